@@ -1,0 +1,1 @@
+"""Data sets and the shifts applied to them."""
