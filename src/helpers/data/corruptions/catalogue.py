@@ -1,0 +1,211 @@
+"""The table of corruptions and severities, and the function that applies them."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import blur, digital, noise, spatter, weather
+from .pixels import Bytes, Floats, to_bytes
+
+SMALLEST_SIDE = 8
+VALUES_PER_CHUNK = 2**17  # 1 MB of floats fits the cache. Changing it changes the random draws.
+
+
+class Recipe(NamedTuple):
+    """A formula, its arguments at severities 1 to 5, and whether it also takes `rng`."""
+
+    formula: Callable[..., Floats]
+    settings: list[Any]  # a tuple for each severity, or a number if there is one argument
+    random: bool = False
+
+
+RECIPES = {
+    "brightness": Recipe(digital.brightness, [0.05, 0.1, 0.15, 0.2, 0.3]),
+    "contrast": Recipe(digital.contrast, [0.75, 0.5, 0.4, 0.3, 0.15]),
+    "defocus_blur": Recipe(
+        blur.defocus_blur,  # radius, sigma
+        [(0.3, 0.4), (0.4, 0.5), (0.5, 0.6), (1, 0.2), (1.5, 0.1)],
+    ),
+    "elastic_transform": Recipe(
+        digital.elastic_transform,  # amplitude, sigma, jitter
+        [(0, 0, 2.56), (1.6, 6.4, 2.24), (2.56, 1.92, 1.92), (3.2, 1.28, 1.6), (3.2, 0.96, 0.96)],
+        random=True,
+    ),
+    "fog": Recipe(
+        weather.fog,  # strength, decay
+        [(0.2, 3), (0.5, 3), (0.75, 2.5), (1, 2), (1.5, 1.75)],
+        random=True,
+    ),
+    "frost": Recipe(
+        weather.frost,  # weight of the image, weight of the frost
+        [(1, 0.2), (1, 0.3), (0.9, 0.4), (0.85, 0.4), (0.75, 0.45)],
+        random=True,
+    ),
+    "gaussian_blur": Recipe(blur.gaussian_blur, [0.4, 0.6, 0.7, 0.8, 1.0]),
+    "gaussian_noise": Recipe(noise.gaussian_noise, [0.04, 0.06, 0.08, 0.09, 0.1], random=True),
+    "glass_blur": Recipe(
+        blur.glass_blur,  # sigma, passes
+        [(0.05, 1), (0.25, 1), (0.4, 1), (0.25, 2), (0.4, 2)],
+        random=True,
+    ),
+    "impulse_noise": Recipe(noise.impulse_noise, [0.01, 0.02, 0.03, 0.05, 0.07], random=True),
+    "jpeg_compression": Recipe(digital.jpeg_compression, [80, 65, 58, 50, 40]),
+    "motion_blur": Recipe(
+        blur.motion_blur,  # radius, sigma
+        [(6, 1), (6, 1.5), (6, 2), (8, 2), (9, 2.5)],
+        random=True,
+    ),
+    "pixelate": Recipe(digital.pixelate, [30, 28, 27, 24, 20]),
+    "saturate": Recipe(
+        digital.saturate,  # factor, offset
+        [(0.3, 0), (0.1, 0), (1.5, 0), (2, 0.1), (2.5, 0.2)],
+    ),
+    "shot_noise": Recipe(noise.shot_noise, [500, 250, 100, 75, 50], random=True),
+    "snow": Recipe(
+        weather.snow,  # mean, sd, zoom, threshold, radius, sigma, mix
+        [
+            (0.1, 0.2, 1, 0.6, 8, 3, 0.95),
+            (0.1, 0.2, 1, 0.5, 10, 4, 0.9),
+            (0.15, 0.3, 1.75, 0.55, 10, 4, 0.9),
+            (0.25, 0.3, 2.25, 0.6, 12, 6, 0.85),
+            (0.3, 0.3, 1.25, 0.65, 14, 12, 0.8),
+        ],
+        random=True,
+    ),
+    "spatter": Recipe(
+        spatter.spatter,  # mean, sd, sigma, threshold, c, liquid
+        [
+            (0.62, 0.1, 0.7, 0.7, 0.5, "water"),
+            (0.65, 0.1, 0.8, 0.7, 0.5, "water"),
+            (0.65, 0.3, 1, 0.69, 0.5, "water"),
+            (0.65, 0.1, 0.7, 0.69, 0.6, "mud"),
+            (0.65, 0.1, 0.5, 0.68, 0.6, "mud"),
+        ],
+        random=True,
+    ),
+    "speckle_noise": Recipe(noise.speckle_noise, [0.06, 0.1, 0.12, 0.16, 0.2], random=True),
+    "zoom_blur": Recipe(blur.zoom_blur, [1.06, 1.11, 1.15, 1.2, 1.25]),
+}
+
+CORRUPTIONS: tuple[str, ...] = tuple(sorted(RECIPES))
+"""The names of the 19 files of CIFAR-10-C, in alphabetical order."""
+
+# TensorFlow Datasets renames two corruptions, and Scemama and Kapusta (2024) follow it.
+ALIASES = {"elastic": "elastic_transform", "frosted_glass_blur": "glass_blur"}
+
+
+def corrupt(images: ArrayLike, name: str, severity: int, seed: int = 0) -> Bytes:
+    """Return a corrupted copy of a stack of images.
+
+    At 32 × 32 these are the algorithms of CIFAR-10-C (Hendrycks and Dietterich, 2019). Its authors
+    set no seed, so the 11 random corruptions match it in distribution, not pixel by pixel.
+
+    At other sizes, blurs, flakes, drops, frost and ripples keep their size in pixels, while fog,
+    zoom, pixelation and the affine part of `elastic_transform` scale with the image. Grey images
+    get grey frost, water and mud, and `saturate` returns them unchanged.
+
+    Args:
+        images: Integers from 0 to 255, of shape (n, H, W, 3), (n, H, W, 1) or (n, H, W), with
+            H and W at least 8.
+        name: One of `CORRUPTIONS`, or another spelling that `canonical_name` knows.
+        severity: From 1 to 5. Higher is usually stronger, but `saturate` removes colour at 1 and
+            2 and adds it from 3, and `elastic_transform` trades one kind of warp for another.
+        seed: The same seed and stack give the same result. Every image, corruption and severity
+            gets independent draws, so corrupting a slice differs from slicing the result.
+
+    Returns:
+        A new uint8 array of the same shape.
+
+    Raises:
+        ValueError: If an argument is not as described above.
+        FileNotFoundError: For frost, if the package with its photographs is not installed.
+
+    Examples:
+        Severity 2 halves the contrast of stripes about their mean of 100:
+
+        >>> stripes = np.tile(np.uint8([0, 200]), (1, 8, 4))
+        >>> stripes.shape
+        (1, 8, 8)
+        >>> corrupt(stripes, "contrast", severity=2)[0, 0]
+        array([ 50, 150,  50, 150,  50, 150,  50, 150], dtype=uint8)
+    """
+    name, severity, images = canonical_name(name), check_severity(severity), _check_images(images)
+    # The stream depends on the letters of the name, so adding a corruption changes no other.
+    stream = np.random.SeedSequence(_check_seed(seed), spawn_key=(severity, *name.encode()))
+
+    formula, settings, random = RECIPES[name]
+    setting = settings[severity - 1]
+    arguments = setting if isinstance(setting, tuple) else (setting,)
+    keywords = {"rng": np.random.default_rng(stream)} if random else {}
+
+    stack = images if images.ndim == 4 else images[..., None]
+    result = np.empty(stack.shape, dtype=np.uint8)
+    per_chunk = max(1, VALUES_PER_CHUNK // math.prod(stack.shape[1:]))
+    for start in range(0, len(stack), per_chunk):
+        chunk = slice(start, start + per_chunk)
+        result[chunk] = to_bytes(formula(stack[chunk] / 255, *arguments, **keywords))
+    return result.reshape(images.shape)
+
+
+def canonical_name(name: str) -> str:
+    """Return the entry of `CORRUPTIONS` that `name` spells, or raise a ValueError.
+
+    >>> canonical_name("Gaussian noise"), canonical_name("frosted glass blur")
+    ('gaussian_noise', 'glass_blur')
+    """
+    if isinstance(name, str):
+        spelling = "_".join(name.lower().split())
+        if spelling in RECIPES or spelling in ALIASES:
+            return ALIASES.get(spelling, spelling)
+    raise ValueError(f"name={name!r} is not a corruption. Use one of: {', '.join(CORRUPTIONS)}.")
+
+
+def check_severity(severity: int) -> int:
+    """Return `severity` as a Python int, or raise a ValueError unless it is 1, 2, 3, 4 or 5."""
+    if not (_is_integer(severity) and 1 <= severity <= 5):
+        raise ValueError(
+            f"severity={severity!r} is not a severity. Use an integer from 1 to 5, "
+            "or the clean images for no corruption."
+        )
+    return int(severity)
+
+
+def _check_seed(seed: int) -> int:
+    if not (_is_integer(seed) and seed >= 0):
+        raise ValueError(f"seed={seed!r} is not a seed. Use a non-negative integer, such as 0.")
+    return int(seed)
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _check_images(images: ArrayLike) -> np.ndarray:
+    """Return `images` as an array, without copying one that already is: it may be a large file."""
+    try:
+        array = np.asarray(images)
+    except ValueError as error:
+        raise ValueError(
+            "images has entries of different shapes. Resize them to one shape first."
+        ) from error
+
+    is_stack = array.ndim == 3 or (array.ndim == 4 and array.shape[3] in (1, 3))
+    if not is_stack or min(array.shape[1:3]) < SMALLEST_SIDE:
+        raise ValueError(
+            f"images has shape {array.shape}. Use (n, H, W, 3), (n, H, W, 1) or (n, H, W), with H "
+            f"and W at least {SMALLEST_SIDE}. For a single image, pass image[None]."
+        )
+    if not np.issubdtype(array.dtype, np.integer):
+        raise ValueError(
+            f"images has dtype {array.dtype}. Use uint8, and corrupt before normalising. "
+            "For values in [0, 1], pass np.round(255 * images).astype(np.uint8)."
+        )
+    if array.dtype != np.uint8 and array.size and not 0 <= array.min() <= array.max() <= 255:
+        raise ValueError(
+            f"images has values from {array.min()} to {array.max()}. Rescale them to 0 to 255."
+        )
+    return array
