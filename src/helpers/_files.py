@@ -1,0 +1,132 @@
+"""Files that survive a kill at any moment: atomic writes, locks, and readers with clear errors."""
+
+import json
+import os
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import ArrayLike, NDArray
+
+# Covers all that a run folder or a fit's folder holds. A change that old folders would not follow
+# needs a new number and a migration; book/run-folders.md describes the format.
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Open a binary file that appears at `path` whole, or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A fixed name, so that the next attempt overwrites whatever a killed one left.
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        with partial.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def to_json(content: Any) -> str:
+    """Serialise settings, which may hold NumPy numbers."""
+    return json.dumps(content, indent=2, default=lambda value: np.asarray(value).tolist()) + "\n"
+
+
+def write_arrays(path: Path, arrays: Mapping[str, ArrayLike]) -> None:
+    """Write named arrays to an .npz file atomically."""
+    named: dict[str, Any] = {name: np.asarray(array) for name, array in arrays.items()}
+    with atomic_write(path) as file:
+        np.savez(file, **named)
+
+
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """Read a whole .npz file, never unpickling."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise ValueError(
+            f"{path} is damaged. Restore it, or delete it and repeat the command that made it."
+        ) from None
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """Read a JSON file of ours, after checking that this release knows its format."""
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["format_version"]
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(
+            f"{path} is damaged, or was not written by bayes-conformal. "
+            "Restore it, or choose another folder."
+        ) from None
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format_version {version!r}, but this release reads {FORMAT_VERSION}. "
+            "Upgrade bayes-conformal-book."
+        )
+    return content
+
+
+def _differences(stored: Any, wanted: Any, name: str) -> Iterator[str]:
+    if isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
+        stored, wanted = dict(enumerate(stored)), dict(enumerate(wanted))
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        for key in stored | wanted:
+            yield from _differences(stored.get(key), wanted.get(key), f"{name}.{key}")
+    elif stored != wanted:
+        yield f"{name[1:]} is {stored!r:.40} there and {wanted!r:.40} here"
+
+
+def check_same(folder: Path, what: str, stored: Any, wanted: Any) -> None:
+    """Refuse to go on in a folder whose work was begun with other settings or data."""
+    if found := list(_differences(stored, json.loads(to_json(wanted)), "")):
+        more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
+        raise ValueError(
+            f"{folder} holds work begun with other {what}: {'; '.join(found[:3])}{more}. "
+            f"Use the same {what} to resume it, or choose another folder."
+        )
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Be the only process that works in `folder`.
+
+    The operating system holds the lock, and drops it when the process dies. The file itself means
+    nothing, so a folder copied from a dead machine is never blocked.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file, but must be a folder. Choose another path.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", timeout=-1 if wait else 0, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BlockingIOError(
+            f"Another process is already running in {folder}. "
+            "Wait for it, stop it, or choose another folder."
+        ) from None
+    except (OSError, NotImplementedError) as error:
+        if isinstance(error, PermissionError):
+            raise
+        warnings.warn(
+            f"{folder} cannot be locked ({error}). Run only one process in it at a time.",
+            stacklevel=1,
+        )
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,41 @@
+"""Long work: showing how much is left, and deciding when to save it."""
+
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # in a notebook without widgets, the text bar is good enough
+    from tqdm.auto import tqdm
+
+_LONGEST_GAP = 40.0  # seconds of work that a kill may cost
+_WORK_PER_SAVE = 20  # within that limit, saving takes about a twentieth of the time
+
+
+def progress_bar(label: str, total: int, *, show: bool, initial: int = 0, **options: Any) -> Any:
+    """Return a bar with the time left: a widget in notebooks, else text on stderr."""
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    if not show:
+        options["disable"] = True  # left unset otherwise, so that TQDM_DISABLE=1 is obeyed
+    interval = 0.2 if watched else 10  # spare the log files
+    return tqdm(desc=label, total=total, initial=initial, mininterval=interval, **options)
+
+
+class Autosave:
+    """Saves between pieces of work: often when saving is cheap, and at least once a minute."""
+
+    def __init__(self, save: Callable[[], None]) -> None:
+        self._save = save
+        self._gap = 0.0
+        self._saved = self._offered = time.monotonic()
+
+    def offer(self) -> None:
+        """Save now, if one more piece of work like the last would put too much at risk."""
+        now = time.monotonic()
+        if (now - self._saved) + (now - self._offered) >= self._gap:
+            self._save()
+            self._saved = time.monotonic()
+            self._gap = min(_LONGEST_GAP, _WORK_PER_SAVE * (self._saved - now))
+        self._offered = time.monotonic()

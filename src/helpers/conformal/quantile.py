@@ -1,0 +1,70 @@
+"""The conformal threshold: one order statistic of the calibration scores."""
+
+import math
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import Floats, as_alpha, as_floats, check_choice
+
+RULES = ("exact", "midpoint")
+
+# A product that should be a whole number can fall just short of it, as 10 * (1 - 0.9) does.
+_NUDGE = 1 + 1e-12
+
+
+def conformal_rank(n: int, alpha: float) -> int:
+    """Return k = ceil((n + 1)(1 - alpha)), computed as n + 1 - floor((n + 1) alpha).
+
+    >>> conformal_rank(1000, 0.05), conformal_rank(9, 0.7)
+    (951, 3)
+    """
+    return max(1, n + 1 - math.floor((n + 1) * alpha * _NUDGE))
+
+
+def row_thresholds(scores: Floats, alpha: float, rule: str, score: str | None = None) -> Floats:
+    """Return one threshold for each calibration set: scores (..., n) give (...)."""
+    check_choice("rule", rule, RULES)
+    n = scores.shape[-1]
+    k = conformal_rank(n, alpha)
+    if k > n:
+        needed = math.ceil(1 / (alpha * _NUDGE)) - 1
+        warnings.warn(
+            f"alpha={alpha:g} needs at least {needed} calibration points, but there are {n}. "
+            "The threshold is infinite, so every set holds every label.",
+            stacklevel=3,
+        )
+        return np.full(scores.shape[:-1], np.inf)
+    if rule == "exact":
+        return np.partition(scores, k - 1, axis=-1)[..., k - 1]
+    # For thr the paper's library takes a low quantile of p, not a high one of 1 - p.
+    level = 1 - alpha * (1 + 1 / n) if score == "thr" else (1 - alpha) * (1 + 1 / n)
+    return np.quantile(scores, np.clip(level, 0, 1), axis=-1, method="midpoint")
+
+
+def threshold(scores: ArrayLike, alpha: float, *, rule: str = "exact") -> float:
+    """Return the k-th smallest of n scores, k = ceil((n + 1)(1 - alpha)).
+
+    A new score that is exchangeable with these is at most the threshold with probability at least
+    1 - alpha. When k > n the threshold is infinite, and a warning says how many scores are needed.
+
+    Args:
+        scores: Calibration scores (n,).
+        alpha: The error tolerance, between 0 and 1.
+        rule: "exact", or "midpoint" for the rule of the library that the paper used (Stutz et
+            al., 2022): halfway between the two scores around the (1 - alpha)(1 + 1/n) quantile.
+            That misses the guarantee by about 1 / (2n).
+
+    >>> threshold(range(1, 20), alpha=0.1)
+    18.0
+    """
+    s = as_floats(scores, "scores")
+    if s.ndim != 1 and s.shape[1:] != (1,):
+        raise ValueError(
+            f"scores must have shape (n,), but has shape {s.shape}. "
+            "Pass one score per example: that of its true label."
+        )
+    if np.isnan(s).any():
+        raise ValueError(f"scores[{np.isnan(s).argmax()}] is NaN. Mend or remove that example.")
+    return float(row_thresholds(s.ravel(), as_alpha(alpha), rule))

@@ -1,0 +1,182 @@
+"""Split conformal prediction: set a threshold on held-out examples, then apply it to new ones."""
+
+import inspect
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import (
+    Booleans,
+    Floats,
+    Integers,
+    as_alpha,
+    as_labelled,
+    as_probs,
+    check_choice,
+    check_count,
+    check_positive,
+)
+from .quantile import row_thresholds
+from .scores import SCORES
+
+Seed = int | np.random.Generator | None
+
+# One seed gives a separate stream of random numbers for each use.
+_CALIBRATE, _PREDICT, _SPLIT = range(3)
+
+
+def _generator(seed: Seed, stream: int) -> np.random.Generator:
+    if isinstance(seed, np.random.Generator):
+        return seed
+    if seed is not None:
+        check_count("seed", seed, least=0)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
+
+
+def _draw_u(n: int, seed: Seed, stream: int, randomise: bool) -> Floats:
+    return _generator(seed, stream).random((n, 1)) if randomise else np.ones((n, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibrated:
+    """A threshold, with all that is needed to apply it. `calibrate` makes one.
+
+    Attributes:
+        threshold: The largest score that a label may have and stay in its set.
+        score: The score's name.
+        alpha: The error tolerance.
+        classes: The number of classes, K.
+        randomise: Whether u is uniform on [0, 1), or always 1.
+        options: The score's further settings.
+    """
+
+    threshold: float
+    score: str
+    alpha: float
+    classes: int
+    randomise: bool = True
+    options: dict[str, float] = field(default_factory=dict)
+
+    def predict(self, probs: ArrayLike, seed: Seed = None, *, allow_empty: bool = True) -> Booleans:
+        """Return the sets {y : s(x, y) <= threshold}, as a boolean array (n, K).
+
+        Args:
+            probs: Probabilities (n, K), from the model that was calibrated.
+            seed: Fixes the random numbers, which are independent of those of `calibrate` even when
+                the seeds are equal. Without a seed they are fresh at each call. To predict row by
+                row, give no seed, or one `numpy.random.Generator`: repeating an integer would give
+                every row the same u, and lose the guarantee.
+            allow_empty: Exact coverage sometimes needs empty sets. If false, such a set gets the
+                most probable label, which can only raise coverage.
+        """
+        p = as_probs(probs)
+        if p.shape[1] != self.classes:
+            raise ValueError(
+                f"probs has {p.shape[1]} columns, but calibration had {self.classes} classes. "
+                "Pass probabilities from the same model, with the columns in the same order."
+            )
+        u = _draw_u(len(p), seed, _PREDICT, self.randomise)
+        sets = SCORES[self.score](p, u, **self.options) <= self.threshold
+        if not allow_empty:
+            sets[np.arange(len(p)), p.argmax(axis=1)] = True
+        return sets
+
+
+def _score_options(score: str, penalty: float | None, free_ranks: int | None) -> dict[str, float]:
+    options: dict[str, float] = {}
+    if penalty is not None:
+        check_positive("penalty", penalty, or_zero=True)
+        options["penalty"] = penalty
+    if free_ranks is not None:
+        check_count("free_ranks", free_ranks, least=0)
+        options["free_ranks"] = free_ranks
+    for name in options.keys() - inspect.signature(SCORES[score]).parameters.keys():
+        raise ValueError(f"{name} is {options[name]}, but {score!r} has no {name}. Leave it out.")
+    return options
+
+
+def calibrate(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    alpha: float,
+    score: str = "aps",
+    seed: Seed = 0,
+    *,
+    rule: str = "exact",
+    randomise: bool = True,
+    penalty: float | None = None,
+    free_ranks: int | None = None,
+) -> Calibrated:
+    """Score each held-out example's true label, and keep the conformal threshold of the scores.
+
+    If these examples and a new one are exchangeable, the new one's set holds its label with
+    probability at least 1 - alpha; with untied scores, at most 1 - alpha + 1/(n + 1). That is an
+    average over calibration sets and new examples. It says nothing of one class, or of shifted
+    data, and it fails if the model was trained or tuned on these examples.
+
+    Args:
+        probs: Probabilities (n, K).
+        labels: True classes (n,) or (n, 1), from 0 to K - 1.
+        alpha: The error tolerance, between 0 and 1.
+        score: "thr", "aps", "raps" or "saps".
+        seed: Fixes the random number u that each example gets.
+        rule: "exact" or "midpoint"; see `threshold`.
+        randomise: If false, u = 1 in calibration and prediction alike. Scores may then tie, and
+            coverage exceed its upper bound.
+        penalty: The cost of each further rank, for "raps" (default 0.01) and "saps" (0.2).
+        free_ranks: The number of ranks that "raps" does not penalise (default 1).
+
+    >>> probs = [[0.75, 0.25], [0.5, 0.5], [0.875, 0.125]]
+    >>> fitted = calibrate(probs, [0, 1, 0], alpha=0.25, score="thr")
+    >>> fitted.threshold
+    0.5
+    >>> fitted.predict([[0.9, 0.1]])
+    array([[ True, False]])
+    """
+    p, y = as_labelled(probs, labels)
+    alpha = as_alpha(alpha)
+    check_choice("score", score, SCORES)
+    options = _score_options(score, penalty, free_ranks)
+
+    u = _draw_u(len(p), seed, _CALIBRATE, randomise)
+    true_scores = SCORES[score](p, u, **options)[np.arange(len(p)), y]
+    tau = float(row_thresholds(true_scores, alpha, rule, score))
+
+    if score in ("thr", "aps") and 1 - 1e-12 <= tau < np.inf:
+        warnings.warn(
+            f"The threshold is 1, the largest {score} score, so sets will hold every label. The "
+            f"model gives the true class next to no probability, or ranks it last, too often for "
+            f"alpha={alpha:g}. Use unrounded probabilities, or a larger alpha.",
+            stacklevel=2,
+        )
+    return Calibrated(
+        threshold=tau,
+        score=score,
+        alpha=alpha,
+        classes=p.shape[1],
+        randomise=randomise,
+        options=options,
+    )
+
+
+def calibration_split(n: int, n_cal: int, seed: Seed = 0) -> tuple[Integers, Integers]:
+    """Split n held-out examples at random into n_cal for calibration and the rest for testing.
+
+    Use the same test indices on every shifted copy of the examples, so that no copy of a
+    calibration image is tested.
+
+    Returns:
+        The calibration indices (n_cal,) and the test indices (n - n_cal,), each in order.
+
+    >>> calibration, test = calibration_split(12, 4)
+    >>> len(calibration), sorted([*calibration, *test]) == list(range(12))
+    (4, True)
+    """
+    check_count("n", n)
+    check_count("n_cal", n_cal)
+    if n_cal >= n:
+        raise ValueError(f"n_cal is {n_cal}, which leaves none of {n} examples to test. Lower it.")
+    order = _generator(seed, _SPLIT).permutation(n)
+    return np.sort(order[:n_cal]), np.sort(order[n_cal:])

@@ -1,0 +1,149 @@
+"""What a run is to do, as frozen dataclasses."""
+
+import re
+from dataclasses import KW_ONLY, asdict, dataclass
+from typing import Any
+
+from .. import networks
+from .._checks import as_alpha, check_choice, check_count, check_positive
+from ..conformal.quantile import RULES
+from ..posteriors import SGD, Laplace
+from ..posteriors.fitting import METHODS, Method
+from ..results.predictions import DEFAULT
+from .tasks import TASKS
+
+_NETWORKS = {
+    "alexnet": lambda classes, width: networks.alexnet(classes, width=width),
+    "resnet18": lambda classes, width: networks.resnet18(classes, width=width),
+    # Only digits use it; these are MNIST's mean and standard deviation.
+    "mlp": lambda classes, width: networks.mlp(
+        classes, hidden=[max(1, round(128 * width))] * 2, mean=0.13, std=0.31
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One method, to be trained once for each seed.
+
+    Attributes:
+        method: The settings of one of `helpers.posteriors`' methods.
+        seeds: The training seeds.
+        from_sgd: Whether each seed starts from the SGD network of the same seed.
+        variant: A name, of letters, digits and "._=-", that tells apart other settings of the
+            same method.
+    """
+
+    method: Method
+    _: KW_ONLY
+    seeds: tuple[int, ...] = (1,)
+    from_sgd: bool = False
+    variant: str = DEFAULT
+
+    def __post_init__(self) -> None:
+        check_choice("The type of method", type(self.method), METHODS)
+        if not self.seeds or len(set(self.seeds)) < len(self.seeds):
+            raise ValueError(f"seeds is {self.seeds}, but must hold one or more distinct seeds.")
+        for seed in self.seeds:
+            check_count("Each of seeds", seed, least=0)
+        if not re.fullmatch(r"[\w.=-]+", self.variant):
+            raise ValueError(f"variant is {self.variant!r}; use only letters, digits and ._=-")
+        if isinstance(self.method, Laplace) and not self.from_sgd:
+            raise ValueError("Laplace needs a trained network. Pass from_sgd=True.")
+
+    @property
+    def name(self) -> str:
+        """The method's name in tables."""
+        return METHODS[type(self.method)][0]
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A number of calibration splits, and the rule for their thresholds ("exact" or "midpoint")."""
+
+    count: int
+    rule: str = "exact"
+
+    def __post_init__(self) -> None:
+        check_count("count", self.count)
+        check_choice("rule", self.rule, RULES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """All that decides a run's results. `settings` gives the book's.
+
+    Attributes:
+        experiment: "digits", "cifar10" or "medmnist".
+        scale: The name of the table that these settings come from.
+        network: "mlp", "alexnet" or "resnet18".
+        width: Multiplies the network's channels, or the MLP's 128 units.
+        fits: The methods to train, in order. ENS is not listed: it averages the default SGD's
+            networks, if there are several.
+        n_cal: The number of calibration images.
+        n_shifted: The number of images in each shifted set; by default all.
+        alphas: The error tolerances.
+        splits: The first gives the headline figures. Each further one adds a variant, such as
+            "3-splits-midpoint", of every default method.
+        corruptions: For "cifar10": "official", "regenerated", or None for the official CIFAR-10-C
+            if the data folder has it.
+        medmnist_version: For "medmnist"; see `data.load_medmnist`.
+    """
+
+    experiment: str
+    scale: str
+    network: str
+    width: float
+    fits: tuple[Fit, ...]
+    n_cal: int
+    n_shifted: int | None = None
+    alphas: tuple[float, ...] = (0.05, 0.01)
+    splits: tuple[Splits, ...] = (Splits(100), Splits(3, "midpoint"))
+    corruptions: str | None = None
+    medmnist_version: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("experiment", self.experiment, TASKS)
+        check_choice("network", self.network, _NETWORKS)
+        check_choice("corruptions", self.corruptions, (None, "official", "regenerated"))
+        if self.corruptions and self.experiment != "cifar10":
+            raise ValueError(
+                f"corruptions applies to cifar10, not {self.experiment}. Leave it out."
+            )
+        check_positive("width", self.width)
+        check_count("n_cal", self.n_cal)
+        if self.n_shifted is not None:
+            check_count("n_shifted", self.n_shifted)
+        for alpha in self.alphas:
+            as_alpha(alpha)
+        names = [(fit.name, fit.variant) for fit in self.fits]
+        for name, items in ("fits", names), ("alphas", self.alphas), ("splits", self.splits):
+            if not items or len(set(items)) < len(items):
+                raise ValueError(f"{name} is {items}, but must hold one or more, none repeated.")
+        trained: set[int] = set()
+        for fit in self.fits:
+            if fit.from_sgd and not trained.issuperset(fit.seeds):
+                raise ValueError(
+                    f"{fit.name} is to start from SGD's seeds {fit.seeds}. "
+                    "List a default SGD with those seeds before it in fits."
+                )
+            if is_default_sgd(fit):
+                trained.update(fit.seeds)
+
+
+def is_default_sgd(fit: Fit) -> bool:
+    """Say whether these are the networks that ENS averages and other methods start from."""
+    return isinstance(fit.method, SGD) and fit.variant == DEFAULT
+
+
+def build_network(settings: Settings, classes: int) -> Any:
+    """Return the Haiku network that the settings name."""
+    return _NETWORKS[settings.network](classes, settings.width)
+
+
+def describe(settings: Settings) -> dict[str, Any]:
+    """Return the settings as plain data, for the manifest."""
+    fits = [
+        asdict(fit) | {"method": fit.name, "settings": asdict(fit.method)} for fit in settings.fits
+    ]
+    return asdict(settings) | {"fits": fits}

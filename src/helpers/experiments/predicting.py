@@ -1,0 +1,94 @@
+"""Run each of a posterior's networks once over every data set, into a running average."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import entr
+
+from .._checks import Floats
+from .._files import read_arrays, write_arrays
+from .._progress import Autosave, progress_bar
+from ..posteriors import Posterior
+from ..posteriors.posterior import Prediction
+from .tasks import EvaluationSet
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def _entropy(probs: Floats) -> Floats:
+    return entr(probs).sum(axis=-1)
+
+
+def _aleatoric(prediction: Prediction) -> Floats:
+    """Return a component's entropy, less the part that its own samples' disagreement explains."""
+    samples = prediction.samples()
+    return _entropy(prediction.probs) - _entropy(samples.mean(axis=0)) + _entropy(samples).mean(0)
+
+
+def _averaged(sums: Mapping[str, NDArray[Any]], count: int, names: Sequence[str]) -> Arrays:
+    """Turn sums into p and the mutual information, H(p) - E_w H(p_w)."""
+    arrays = {}
+    for name in names:
+        probs = arrays[f"probs/{name}"] = sums[f"probs/{name}"] / count
+        information = _entropy(probs) - sums[f"aleatoric/{name}"] / count
+        arrays[f"mutual_information/{name}"] = np.maximum(information, 0)
+    return arrays
+
+
+def save_predictions(
+    posterior: Posterior, sets: Sequence[EvaluationSet], path: Path, label: str, progress: bool
+) -> None:
+    """Write the posterior's predictions to `path`, going on from saved sums if there are any.
+
+    The outer loop is over samples, so that each is read from disk only once.
+    """
+    unfinished = path.with_suffix(".sums.npz")
+    sums = read_arrays(unfinished) if unfinished.exists() else {}
+    done, seconds = int(sums.pop("done", 0)), float(sums.pop("seconds", 0))
+    began = time.perf_counter() - seconds
+
+    def save() -> None:
+        write_arrays(unfinished, {**sums, "done": done, "seconds": time.perf_counter() - began})
+
+    autosave = Autosave(save)
+    sizes = [len(each.labels) for each in sets] * len(posterior)
+    bar_options = {"initial": sum(sizes[:done]), "unit": "image", "unit_scale": True}
+    with progress_bar(f"{label}, predicting", sum(sizes), show=progress, **bar_options) as bar:
+        for component in posterior._components[done // len(sets) :]:
+            weights = component.load()
+            for each in sets[done % len(sets) :]:
+                prediction = component.predict(component.network, weights, each.images())
+                if not np.isfinite(prediction.probs).all():
+                    raise FloatingPointError(
+                        f"{label} predicts NaN on {each.name}: its weights have grown too large. "
+                        "Make step_size ten times smaller, in a new folder."
+                    )
+                for key, value in (
+                    ("probs", prediction.probs),
+                    ("aleatoric", _aleatoric(prediction)),
+                ):
+                    sums[f"{key}/{each.name}"] = sums.get(f"{key}/{each.name}", 0) + value
+                done += 1
+                bar.update(len(each.labels))
+                autosave.offer()
+    arrays = _averaged(sums, len(posterior), [each.name for each in sets])
+    write_arrays(path, {**arrays, "seconds": time.perf_counter() - began})
+    unfinished.unlink(missing_ok=True)
+
+
+def save_ensemble(members: Sequence[Path], names: Sequence[str], path: Path) -> None:
+    """Average saved predictions of single networks, so that ENS runs none of them again."""
+    began = time.perf_counter()
+    sums: Arrays = {}
+    for member in members:
+        arrays = read_arrays(member)
+        for name in names:
+            probs = arrays[f"probs/{name}"]
+            sums[f"probs/{name}"] = sums.get(f"probs/{name}", 0) + probs
+            sums[f"aleatoric/{name}"] = sums.get(f"aleatoric/{name}", 0) + _entropy(probs)
+    arrays = _averaged(sums, len(members), names)
+    write_arrays(path, {**arrays, "seconds": time.perf_counter() - began})

@@ -1,0 +1,48 @@
+"""A Haiku network as a NumPyro model: the joint density that MFV and SGHMC both target."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpyro
+import numpyro.distributions as dist
+
+from .network import Flat, Network, Weights
+
+
+def network_state(mutable_sites: dict[str, Any] | None) -> Flat:
+    """Pick the network's state out of the model's mutable sites, which SVI gives as None if empty."""
+    return mutable_sites["network"]["state"] if mutable_sites else {}
+
+
+def network_model(
+    network: Network, like: Weights, prior_precision: float, n: int | None = None
+) -> Callable[[jax.Array, jax.Array], None]:
+    """Return the model w ~ N(0, 1 / prior_precision), y ~ Categorical(softmax f_w(x)).
+
+    NumPyro does not wrap Haiku, so we declare a sample site for each parameter array. Batch norm's
+    statistics have no prior: they ride along in a mutable site.
+
+    Args:
+        network: The network f.
+        like: Gives the parameters' names and shapes, and the first state.
+        prior_precision: The prior's 1 / variance.
+        n: If given, a batch's log likelihood is scaled up to stand for n examples.
+    """
+
+    def model(x: jax.Array, y: jax.Array) -> None:
+        prior = dist.Normal(0.0, prior_precision**-0.5)
+        params = {
+            name: numpyro.sample(name, prior.expand(w.shape).to_event())
+            for name, w in like.params.items()
+        }
+        holder = {"state": like.state}
+        if like.state:
+            holder = numpyro.primitives.mutable("network", holder)
+        logits, holder["state"] = network.apply(
+            Weights(params, holder["state"]), numpyro.prng_key(), x, is_training=True
+        )
+        with numpyro.plate("batch", len(y)), numpyro.handlers.scale(scale=(n or len(y)) / len(y)):
+            numpyro.sample("y", dist.Categorical(logits=logits), obs=y)
+
+    return model

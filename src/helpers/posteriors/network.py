@@ -1,0 +1,131 @@
+"""One way to call any Haiku network, with its parameters and state in flat dictionaries."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+Flat = dict[str, jax.Array]
+Nested = dict[str, dict[str, jax.Array]]
+
+
+class Weights(NamedTuple):
+    """Parameters, with the state (batch norm's running statistics) that belongs to them."""
+
+    params: Flat
+    state: Flat
+
+
+def flatten(nested: Mapping[str, Mapping[str, jax.Array]]) -> Flat:
+    """Turn Haiku's {"linear": {"w": w}} into {"linear/w": w}: one name for each sample site."""
+    # Escaping keeps the last slash as the divider, whatever an array is called.
+    return {
+        f"{module}/{name.replace('/', '%2F')}": array
+        for module, arrays in nested.items()
+        for name, array in arrays.items()
+    }
+
+
+def nest(flat: Flat) -> Nested:
+    """Undo `flatten`."""
+    nested: Nested = {}
+    for key, array in flat.items():
+        module, name = key.rsplit("/", 1)
+        nested.setdefault(module, {})[name.replace("%2F", "/")] = array
+    return nested
+
+
+def _to_floats(x: jax.Array) -> jax.Array:
+    """Scale pixels to [0, 1]. Doing it batch by batch keeps the data set four times smaller."""
+    return x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x
+
+
+@dataclass(frozen=True)
+class Network:
+    """A Haiku function, transformed or not, with or without state, randomness or `is_training`.
+
+    It is hashable, so that fits of one network share their compiled code.
+    """
+
+    haiku: Any
+
+    def __post_init__(self) -> None:
+        if not (callable(self.haiku) or isinstance(self.haiku, tuple)):
+            raise ValueError(
+                f"network is {self.haiku!r}. Pass one from helpers.networks, a function that "
+                "calls Haiku modules, or the result of hk.transform or hk.transform_with_state."
+            )
+
+    @property
+    def _pure(self) -> Any:
+        return hk.transform_with_state(self.haiku) if callable(self.haiku) else self.haiku
+
+    def _mode(self, is_training: bool) -> dict[str, bool]:
+        accepted = inspect.signature(self._pure.init).parameters
+        return {n: is_training for n in ("is_training", "training", "train") if n in accepted}
+
+    def init(self, key: jax.Array, x: jax.Array) -> Weights:
+        """Draw initial weights for inputs like x."""
+        made = self._pure.init(key, _to_floats(x), **self._mode(True))
+        params, state = made if isinstance(made, tuple) else (made, {})
+        return Weights(flatten(params), flatten(state))
+
+    def apply(
+        self, weights: Weights, key: jax.Array, x: jax.Array, *, is_training: bool
+    ) -> tuple[jax.Array, Flat]:
+        """Return the logits (n, K) and the updated state."""
+        pure = self._pure
+        has_state = isinstance(pure, hk.TransformedWithState)
+        arguments: list[Any] = [nest(weights.params)]
+        if has_state:
+            arguments.append(nest(weights.state))
+        if "rng" in inspect.signature(pure.apply).parameters:
+            arguments.append(key)
+        out = pure.apply(*arguments, _to_floats(x), **self._mode(is_training))
+        return (out[0], flatten(out[1])) if has_state else (out, {})
+
+    def logits(self, weights: Weights, x: jax.Array) -> jax.Array:
+        """Return the logits (n, K) at test time."""
+        return self.apply(weights, jax.random.PRNGKey(0), x, is_training=False)[0]
+
+
+initial_weights = jax.jit(Network.init, static_argnums=0)
+compiled_logits = jax.jit(Network.logits, static_argnums=0)
+
+
+@partial(jax.jit, static_argnums=0)
+def _gather_statistics(network: Network, params: Flat, batches: jax.Array) -> Flat:
+    def update(state: Flat, x: jax.Array) -> tuple[Flat, None]:
+        return network.apply(Weights(params, state), key, x, is_training=True)[1], None
+
+    key = jax.random.PRNGKey(0)
+    return jax.lax.scan(update, network.init(key, batches[0]).state, batches)[0]
+
+
+def with_own_statistics(network: Network, weights: Weights, batches: jax.Array) -> Weights:
+    """Estimate batch norm's statistics afresh for these parameters, on inputs (B, b, ...).
+
+    Statistics gathered under other parameters normalise the wrong activations.
+    """
+    if not (weights.state and len(batches)):
+        return weights
+    return Weights(weights.params, _gather_statistics(network, weights.params, batches))
+
+
+def in_batches(f: Callable[[Any], Any], x: NDArray[Any] | jax.Array) -> Any:
+    """Apply f to the rows of x, a batch at a time, and join its outputs as float64 arrays."""
+    x = np.asarray(x)
+    largest = 128 if jax.default_backend() == "cpu" else 1024
+    size = min(largest, 1 << (len(x) - 1).bit_length())
+    outputs = []
+    for first in range(0, len(x), size):
+        rows = np.arange(first, first + size)
+        outputs.append(f(x.take(rows, axis=0, mode="clip")))  # padded: a new shape would recompile
+    return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float64)[: len(x)], *outputs)

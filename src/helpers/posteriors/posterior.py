@@ -1,0 +1,120 @@
+"""What every method returns: a mixture of components that each turn inputs into probabilities."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
+
+from .._checks import Floats
+from .network import Nested, Network, Weights, compiled_logits, in_batches, nest
+
+History = list[dict[str, float]]
+
+
+def as_inputs(inputs: ArrayLike, name: str) -> NDArray[Any]:
+    """Return inputs (n, ...) as uint8 if they are, else as finite float32."""
+    x = np.asarray(inputs)
+    if x.dtype.kind not in "biuf" or x.ndim < 2 or len(x) == 0:
+        raise ValueError(
+            f"{name} must be numbers of shape (n, ...) with n >= 1, but are {x.dtype} of shape "
+            f"{x.shape}. Pass one row, or one image, per example."
+        )
+    if x.dtype == np.uint8:
+        return x
+    if not np.isfinite(x).all():
+        row = np.argwhere(~np.isfinite(x))[0, 0]
+        raise ValueError(f"Row {row} of {name} holds NaN or infinity. Mend or remove it.")
+    return x.astype(np.float32, copy=False)
+
+
+class InputKind(NamedTuple):
+    """One example's shape, and whether it holds pixels from 0 to 255."""
+
+    shape: tuple[int, ...]
+    is_uint8: bool
+
+    @classmethod
+    def of(cls, x: Any) -> "InputKind":
+        """Describe inputs (n, ...)."""
+        return cls(x.shape[1:], x.dtype == np.uint8)
+
+    def check(self, inputs: ArrayLike, name: str) -> NDArray[Any]:
+        """Return the inputs if they are of this kind; others would be scaled differently."""
+        x = as_inputs(inputs, name)
+        if InputKind.of(x) != self:
+            raise ValueError(
+                f"{name} are {np.asarray(inputs).dtype} of shape {x.shape}, but the training "
+                f"inputs were {'uint8' if self.is_uint8 else 'floats'}, each of shape "
+                f"{self.shape}. Convert or reshape them to match."
+            )
+        return x
+
+
+class Prediction(NamedTuple):
+    """A component's probabilities (n, K), and a function that makes its samples (S, n, K)."""
+
+    probs: Floats
+    samples: Callable[[], Floats]
+
+
+def point_prediction(network: Network, weights: Weights, x: NDArray[Any]) -> Prediction:
+    """Predict with one set of weights. The softmax is in float64, to keep small probabilities."""
+    probs = softmax(in_batches(partial(compiled_logits, network, weights), x), axis=1)
+    return Prediction(probs, lambda: probs[None])
+
+
+class Component(NamedTuple):
+    """One ensemble member or sample. Its weights are read or drawn only when needed."""
+
+    network: Network
+    load: Callable[[], Weights]
+    predict: Callable[[Network, Weights, NDArray[Any]], Prediction] = point_prediction
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Posterior:
+    """An approximate posterior, made by `fit` or `ensemble`.
+
+    `len(posterior)` is the number of networks that a prediction runs.
+
+    Attributes:
+        method: "sgd", "ens", "mfv", "sghmc" or "laplace".
+        history: A dictionary of measurements for each epoch; `pandas.DataFrame` takes the list.
+            Laplace has one, which holds the prior precision that it used.
+    """
+
+    method: str
+    history: History = field(repr=False)
+    _components: tuple[Component, ...] = field(repr=False)
+    _inputs: InputKind = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self._components)
+
+    def _predictions(self, inputs: ArrayLike) -> Iterator[Prediction]:
+        x = self._inputs.check(inputs, "inputs")
+        return (part.predict(part.network, part.load(), x) for part in self._components)
+
+    def predict(self, inputs: ArrayLike) -> Floats:
+        """Return the Bayesian model average, p(y | x) = E_w p(y | x, w), as float64 (n, K).
+
+        It is a running mean, so memory does not grow with the number of samples.
+        """
+        return np.divide(sum(part.probs for part in self._predictions(inputs)), len(self))
+
+    def predict_samples(self, inputs: ArrayLike) -> Floats:
+        """Return p(y | x, w) for each sample w, as float64 (S, n, K).
+
+        Every call uses the same samples. Their mean is `predict`, except under Laplace's probit
+        link, which replaces that mean by a formula.
+        """
+        return np.concatenate([part.samples() for part in self._predictions(inputs)])
+
+    def weights(self, index: int = 0) -> tuple[Nested, Nested]:
+        """Return one network's Haiku parameters and state. For Laplace they are the mode's."""
+        params, state = self._components[index].load()
+        return nest(params), nest(state)

@@ -1,0 +1,45 @@
+"""Coverage tables boiled down, for figures and for the terminal."""
+
+import numpy as np
+import pandas as pd
+
+from .evaluation import SETS
+from .predictions import DEFAULT
+
+KEYS = ["method", "variant", "set", "alpha", "dataset", "severity"]
+FIGURES = ["accuracy", "coverage", "coverage_low", "coverage_high", "size"]
+
+
+def by_severity(table: pd.DataFrame, alpha: float, variant: str = DEFAULT) -> pd.DataFrame:
+    """Average over the shifts at each severity. The index is (method, set, severity).
+
+    The shifted sets share their images, so their errors do not cancel: we average the ends of the
+    intervals too, and do not narrow them. `difference` is the coverage less that of cred.
+    """
+    if missing := [name for name in KEYS + FIGURES if name not in table]:
+        raise ValueError(f"table has no column {missing[0]!r}. Make it with coverage_table.")
+    rows = table[np.isclose(table["alpha"], alpha, atol=0) & (table["variant"] == variant)]
+    if rows.empty:
+        raise ValueError(
+            f"table has no row with alpha={alpha} and variant={variant!r}. It has alphas "
+            f"{table['alpha'].unique().tolist()} and variants {table['variant'].unique().tolist()}."
+        )
+    means = rows.groupby(["method", "set", "severity"], sort=False)[FIGURES].mean()
+    cred = means["coverage"].xs("cred", level="set")
+    means["difference"] = means["coverage"] - cred.reindex(means.index.droplevel("set")).to_numpy()
+    return means
+
+
+def as_text(table: pd.DataFrame, alpha: float) -> str:
+    """Tabulate accuracy, coverage and size, on clean data and under the strongest shift."""
+    means = by_severity(table, alpha)
+    lines = [
+        f"alpha = {alpha:g}: coverage (mean set size)",
+        f"{'method':8}{'severity':>9}{'accuracy':>10}" + "".join(f"{s:>15}" for s in SETS),
+    ]
+    for method in means.index.unique("method"):
+        for severity in sorted({0, table["severity"].max()}):
+            rows = [means.loc[method, kind, severity] for kind in SETS]
+            cells = "".join(f"{row['coverage']:8.3f} ({row['size']:4.2f})" for row in rows)
+            lines.append(f"{method:8}{severity:9}{rows[0]['accuracy']:10.3f}{cells}")
+    return "\n".join(lines)

@@ -1,0 +1,52 @@
+import os
+import socket
+from pathlib import Path
+
+import matplotlib
+import pytest
+from hypothesis import settings
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_DATA = os.environ.get("BAYES_CONFORMAL_DATA")
+
+
+@pytest.fixture(autouse=True)
+def _offline(monkeypatch, tmp_path):
+    """No test reaches beyond this machine, or writes in the user's data folder."""
+    resolve = socket.getaddrinfo
+
+    def loopback_only(host, *args, **kwargs):
+        assert host in ("127.0.0.1", "localhost"), f"a test tried to reach {host}"
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("BAYES_CONFORMAL_DATA", str(tmp_path / "data"))
+
+
+def _finder(folder, variable):
+    def find(name):
+        if folder and (Path(folder) / name).exists():
+            return Path(folder) / name
+        if os.environ.get("BAYES_CONFORMAL_REQUIRE_DATA"):
+            pytest.fail(f"{name} is not in the folder that {variable} names")
+        pytest.skip(f"{name} is not in the folder that {variable} names")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def reference_file():
+    """Find a file of other people's results, or skip the test."""
+    return _finder(os.environ.get("BAYES_CONFORMAL_REFERENCE"), "BAYES_CONFORMAL_REFERENCE")
+
+
+@pytest.fixture(scope="session")
+def data_file():
+    """Find an official data file, or skip the test."""
+    return _finder(_DATA, "BAYES_CONFORMAL_DATA")

@@ -1,0 +1,58 @@
+"""Choose step sizes for an experiment by validation NLL, without looking at any test image.
+
+Usage: python tools/choose_steps.py EXPERIMENT SCALE
+
+Tries four step sizes for SGD, then four each for MFV and SGHMC, which start from the best SGD
+network if the scale says so. Copy the winners into src/helpers/experiments/scales.py.
+"""
+
+import sys
+from dataclasses import replace
+
+from helpers import data, experiments, metrics, posteriors
+from helpers.experiments.plan import build_network
+from helpers.experiments.tasks import TASKS
+
+SGD_RATES = (0.01, 0.02, 0.04, 0.08)  # step size times N
+STEPS = {"mfv": (3e-4, 1e-3, 3e-3, 1e-2), "sghmc": (1e-5, 3e-5, 1e-4, 3e-4)}
+
+
+def choose(settings: experiments.Settings, dataset: data.Dataset) -> None:
+    """Print each candidate's validation scores and diagnostics, and each method's winner."""
+    network = build_network(settings, dataset.classes)
+    steps = STEPS | {"sgd": [float(f"{r / len(dataset.train.labels):.2g}") for r in SGD_RATES]}
+    images, labels = dataset.validation
+    winners = {}
+    for fit in settings.fits:
+        scored = []
+        for step in steps.get(fit.name, ()):
+            try:
+                posterior = posteriors.fit(
+                    replace(fit.method, step_size=step),
+                    network,
+                    dataset.train,
+                    validation=dataset.validation,
+                    start=winners["sgd"] if fit.from_sgd else None,
+                    seed=fit.seeds[0],
+                    progress=False,
+                )
+            except FloatingPointError:
+                print(f"{fit.name} {step:g}: diverged", flush=True)
+                continue
+            probs = posterior.predict(images)
+            nll, accuracy = metrics.nll(probs, labels), metrics.accuracy(probs, labels)
+            last = ", ".join(f"{name} {x:.4g}" for name, x in posterior.history[-1].items())
+            print(
+                f"{fit.name} {step:g}: NLL {nll:.4f}, accuracy {accuracy:.4f}; {last}", flush=True
+            )
+            scored.append((nll, step, posterior))
+        if scored:
+            _, step, winners[fit.name] = min(scored)
+            print(f"{fit.name}: choose {step:g}\n")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    chosen = experiments.settings(*sys.argv[1:])
+    choose(chosen, TASKS[chosen.experiment](chosen, None).dataset)
