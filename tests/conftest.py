@@ -1,10 +1,13 @@
 import os
+import shutil
 import socket
+import threading
 from pathlib import Path
 
 import matplotlib
 import pytest
 from hypothesis import settings
+from published import Server
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -50,3 +53,25 @@ def reference_file():
 def data_file():
     """Find an official data file, or skip the test."""
     return _finder(_DATA, "BAYES_CONFORMAL_DATA")
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield running
+        running.shutdown()
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A tiny run, which tests must not change."""
+    import tiny  # here, so that tests of the NumPy half run without JAX
+
+    return tiny.experiments.run(tiny.SETTINGS, tmp_path_factory.mktemp("run"), progress=False)
+
+
+@pytest.fixture
+def copied(finished, tmp_path):
+    """The folder of a copy of that run."""
+    return shutil.copytree(finished.folder, tmp_path / "run")

@@ -13,7 +13,7 @@ from helpers import data, experiments, metrics, posteriors
 from helpers.experiments.plan import build_network
 from helpers.experiments.tasks import TASKS
 
-SGD_RATES = (0.01, 0.02, 0.04, 0.08)  # step size times N
+SGD_RATES = (0.02, 0.04, 0.08, 0.16)  # step size times N
 STEPS = {"mfv": (3e-4, 1e-3, 3e-3, 1e-2), "sghmc": (1e-5, 3e-5, 1e-4, 3e-4)}
 
 

@@ -30,6 +30,7 @@ _LINES: dict[str, dict[str, Any]] = {
     "aps": {"linestyle": ":", "marker": "^", "markerfacecolor": "white"},
 }
 _STYLE: Any = {
+    "axes.axisbelow": True,
     "axes.grid": True,
     "axes.spines.right": False,
     "axes.spines.top": False,

@@ -45,7 +45,7 @@ def aps(p: Floats, u: Floats) -> Floats:
     >>> aps(np.array([[0.25, 0.625, 0.125]]), u=np.array([[0.5]]))
     array([[0.75  , 0.3125, 0.9375]])
     """
-    return mass_above(p) + u * p
+    return np.minimum(mass_above(p) + u * p, 1)  # a sum can round to just above 1
 
 
 def raps(p: Floats, u: Floats, *, penalty: float = 0.01, free_ranks: int = 1) -> Floats:

@@ -17,7 +17,7 @@ from .tasks import Task
 
 Manifest = dict[str, Any]
 
-ENSEMBLE = {"method": "ens", "variant": DEFAULT, "seed": 0}
+ENSEMBLE: dict[str, Any] = {"method": "ens", "variant": DEFAULT, "seed": 0}
 _LIBRARIES = "bayes-conformal-book dm-haiku jax jaxlib numpy numpyro optax pandas pillow scipy"
 
 

@@ -15,10 +15,7 @@ from .tasks import TASKS
 _NETWORKS = {
     "alexnet": lambda classes, width: networks.alexnet(classes, width=width),
     "resnet18": lambda classes, width: networks.resnet18(classes, width=width),
-    # Only digits use it; these are MNIST's mean and standard deviation.
-    "mlp": lambda classes, width: networks.mlp(
-        classes, hidden=[max(1, round(128 * width))] * 2, mean=0.13, std=0.31
-    ),
+    "mlp": lambda classes, width: networks.mlp(classes, hidden=[max(1, round(128 * width))] * 2),
 }
 
 

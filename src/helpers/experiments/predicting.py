@@ -56,7 +56,11 @@ def save_predictions(
 
     autosave = Autosave(save)
     sizes = [len(each.labels) for each in sets] * len(posterior)
-    bar_options = {"initial": sum(sizes[:done]), "unit": "image", "unit_scale": True}
+    bar_options: dict[str, Any] = {
+        "initial": sum(sizes[:done]),
+        "unit": "image",
+        "unit_scale": True,
+    }
     with progress_bar(f"{label}, predicting", sum(sizes), show=progress, **bar_options) as bar:
         for component in posterior._components[done // len(sets) :]:
             weights = component.load()

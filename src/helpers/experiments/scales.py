@@ -13,7 +13,7 @@ _LAPLACE = Fit(Laplace(), from_sgd=True)
 def _papers_fits(
     *, sgd_step: float | None, mfv_step: float, prior: float, sghmc_step: float, sghmc_epochs: int
 ) -> tuple[Fit, ...]:
-    """Return Tables 1 to 4 and Appendix A, with batch norm and RMSprop as in the paper's library."""
+    """Return Tables 1 to 4 and Appendix A; batch norm and RMSprop are as in its library."""
     sgd = SGD(epochs=100, step_size=sgd_step, prior_precision=prior, validate_every=10)
     mfv = MFV(epochs=100, step_size=mfv_step, prior_precision=prior, statistics_batches=0)
     sghmc = SGHMC(

@@ -55,11 +55,10 @@ def log_joint(
     A constrained site's value is T(z), so log p(z) includes the Jacobian term log |T'(z)|.
     """
     log_jacobians = []
-    mutable = _copy(mutable)
 
     def value_at(site: Sites) -> Any:
         if not _is_latent(site):
-            return mutable.get(site["name"])
+            return _copy(mutable.get(site["name"]))
         onto_support, free = biject_to(site["fn"].support), z[site["name"]]
         value = onto_support(free)
         log_jacobians.append(jnp.sum(onto_support.log_abs_det_jacobian(free, value)))
@@ -69,4 +68,4 @@ def log_joint(
         handlers.substitute(model, substitute_fn=value_at), (), {}, {}
     )
     terms = [p if _is_latent(trace[name]) else scale * p for name, p in log_probs.items()]
-    return sum(terms + log_jacobians), mutable
+    return jnp.asarray(sum(terms + log_jacobians)), {name: trace[name]["value"] for name in mutable}

@@ -111,7 +111,9 @@ def fit(
         start: A fit of `SGD` to start from, in place of random weights. Laplace needs one.
         seed: Fixes the initial weights, the minibatches and the noise.
         folder: Where to keep checkpoints and the result. The same call then resumes an interrupted
-            fit, or loads a finished one. Without it, SGHMC keeps its samples in a temporary folder.
+            fit, or loads a finished one. Other settings, data or weight shapes are refused; other
+            changes to the network's code can't be seen. Without a folder, SGHMC keeps its samples
+            in a temporary one.
         progress: Whether to show a progress bar.
 
     Raises:

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 import optax
 from numpyro.infer import SVI, TraceMeanField_ELBO
 
@@ -18,7 +17,7 @@ from .._checks import check_count, check_positive
 from .minibatches import Data, Minibatches, next_batch, steps_per_epoch
 from .model import network_model, network_state
 from .network import Flat, Weights, with_own_statistics
-from .noise import normal_like
+from .noise import Normal, normal_like
 from .posterior import Component, Posterior
 from .training import Job, is_due, train
 
@@ -84,7 +83,7 @@ def mean_field_svi(model: Callable[..., None], start: Flat, settings: MFV, steps
         rho = numpyro.param("rho", {name: jnp.full_like(w, rho_0) for name, w in start.items()})
         for name in start:
             # The event shape matches the prior's; otherwise NumPyro would silently sample the KL.
-            numpyro.sample(name, dist.Normal(mu[name], jax.nn.softplus(rho[name])).to_event())
+            numpyro.sample(name, Normal(mu[name], jax.nn.softplus(rho[name])).to_event())
 
     # One Adam for both, then a step size for each: the same as two Adams, with a plainer state.
     rho_ratio = (settings.scale_step_size or settings.step_size) / settings.step_size

@@ -11,7 +11,7 @@ from .network import Flat, Network, Weights
 
 
 def network_state(mutable_sites: dict[str, Any] | None) -> Flat:
-    """Pick the network's state out of the model's mutable sites, which SVI gives as None if empty."""
+    """Pick the network's state out of the model's mutable sites, if it has any."""
     return mutable_sites["network"]["state"] if mutable_sites else {}
 
 

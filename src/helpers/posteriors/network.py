@@ -96,7 +96,10 @@ class Network:
         return self.apply(weights, jax.random.PRNGKey(0), x, is_training=False)[0]
 
 
-initial_weights = jax.jit(Network.init, static_argnums=0)
+# It runs once, and optimising its random-number code would take the compiler many seconds.
+initial_weights = jax.jit(
+    Network.init, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
 compiled_logits = jax.jit(Network.logits, static_argnums=0)
 
 

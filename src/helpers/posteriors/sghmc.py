@@ -1,6 +1,8 @@
 """SGHMC on a network: run the kernel, and keep its samples on disk."""
 
+import shutil
 import tempfile
+import weakref
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -83,8 +85,8 @@ class _SampleFiles:
 
     def __init__(self, folder: Path | None, like: Weights) -> None:
         if folder is None:
-            self._temporary = tempfile.TemporaryDirectory(prefix="sghmc-")  # goes when self does
-            folder = Path(self._temporary.name)
+            folder = Path(tempfile.mkdtemp(prefix="sghmc-"))
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self._folder, self._like = folder.absolute() / "samples", like
 
     def save(self, epoch: int, weights: Weights) -> None:

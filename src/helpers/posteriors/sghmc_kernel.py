@@ -79,6 +79,11 @@ class SGHMCKernel(MCMCKernel):
     a Gaussian of precision a, with exact gradients and no preconditioner, the variance is
     1 / (a (1 - step_size a / (4 - 2 friction))). Minibatch noise heats the chain further.
 
+    The preconditioner has a bias that small steps do not remove. As in the paper's library, nothing
+    corrects for the mass depending on the position, so the chain lingers where gradients are large.
+    That is slight when minibatch noise dominates g^2, but with exact gradients it can double a
+    Gaussian's variance.
+
     Attributes:
         model: A NumPyro model whose latent variables are continuous and shared by all examples.
         step_size: The largest step, epsilon_0; see `sghmc_update`.
@@ -94,7 +99,7 @@ class SGHMCKernel(MCMCKernel):
     >>> def model(y):
     ...     mean = numpyro.sample("mean", numpyro.distributions.Normal(0, 1))
     ...     numpyro.sample("y", numpyro.distributions.Normal(mean, 1), obs=y)
-    >>> kernel = SGHMCKernel(model, step_size=1e-3, batch_size=10)
+    >>> kernel = SGHMCKernel(model, step_size=1e-4, batch_size=10)
     >>> mcmc = numpyro.infer.MCMC(kernel, num_warmup=500, num_samples=5000, progress_bar=False)
     >>> mcmc.run(jax.random.key(0), jnp.full(99, 2.0))
     >>> round(float(mcmc.get_samples()["mean"].mean()), 1)
@@ -107,7 +112,7 @@ class SGHMCKernel(MCMCKernel):
     batch_size: int | None = None
     friction: float = 0.1
     cycle_steps: int | None = None
-    precondition: bool = True
+    precondition: bool = False
     initial_v: float = 1.0
     temperature: float = 1.0
 

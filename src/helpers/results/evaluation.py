@@ -18,6 +18,7 @@ from .interval import coverage_interval
 from .predictions import CLEAN, Predictions, clean_rows
 
 SETS = ("cred", "thr", "aps")
+KEYS = ["method", "variant", "set", "alpha", "dataset", "severity"]
 
 
 class _LeftOut(NamedTuple):
@@ -73,7 +74,7 @@ def _measure_model(
     calibration = np.array([calibration_split(pool, n_cal, r + 1)[0] for r in range(splits)])
     is_calibration = np.zeros((splits, pool), bool)
     np.put_along_axis(is_calibration, calibration, True, axis=1)
-    tau = {}
+    tau: dict[tuple[str, float], Floats] = {}
     for score in SETS[1:]:
         true_scores = _at_label(_scores(clean, score), clean)[calibration]
         tau |= {(score, a): row_thresholds(true_scores, a, rule, score) for a in alphas}
@@ -149,18 +150,18 @@ def coverage_table(
     measured = defaultdict(list)
     counts = {}
     for (method, variant, _), model in _by_model(predictions).items():
-        for key, figures in _measure_model(model, alphas, n_cal, splits, rule):
-            measured[method, variant, *key].append(figures)
-            counts[method, variant, *key] = len(model[key[2:]].labels), len(model[CLEAN, 0].labels)
+        for cell, figures in _measure_model(model, alphas, n_cal, splits, rule):
+            key = method, variant, *cell
+            measured[key].append(figures)
+            counts[key] = len(model[cell[2:]].labels), len(model[CLEAN, 0].labels)
 
     rows = []
     for key, by_seed in measured.items():
-        n_test, accuracy, coverage, size, empty = np.moveaxis(by_seed, 1, 0)  # each (S, R)
+        n_test, accuracy, coverage, size, empty = np.stack(by_seed, axis=1)  # each (S, R)
         images, pool = counts[key]
         low, high = coverage_interval(coverage, images, n_cal, pool)
-        names = "method", "variant", "set", "alpha", "dataset", "severity"
         rows.append(
-            dict(zip(names, key, strict=True))
+            dict(zip(KEYS, key, strict=True))
             | {
                 "train_seeds": len(by_seed),
                 "n_cal": n_cal,

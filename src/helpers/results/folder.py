@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from .._files import read_arrays, read_versioned
-from .evaluation import SETS
+from .evaluation import KEYS, SETS
 from .predictions import Predictions
-from .summary import FIGURES, KEYS
+from .summary import FIGURES
 
 MANIFEST = "manifest.json"
 COVERAGE = "coverage.csv"

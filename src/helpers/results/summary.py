@@ -3,10 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from .evaluation import SETS
+from .evaluation import KEYS, SETS
 from .predictions import DEFAULT
 
-KEYS = ["method", "variant", "set", "alpha", "dataset", "severity"]
 FIGURES = ["accuracy", "coverage", "coverage_low", "coverage_high", "size"]
 
 

@@ -1,0 +1,178 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from published import publish_cifar10, publish_cifar10c, publish_organs
+from scipy.stats import entropy
+from tiny import SETTINGS
+
+from helpers import data, experiments, posteriors, results
+from helpers.experiments import Fit, Splits, predicting
+from helpers.experiments.plan import build_network
+from helpers.posteriors import SGD, Laplace, posterior
+
+COLUMNS = (
+    "method,variant,set,alpha,dataset,severity,train_seeds,n_cal,n_test,"
+    "accuracy,coverage,coverage_low,coverage_high,size"
+)
+METHODS = ["sgd", "ens", "mfv", "sghmc", "laplace"]
+
+
+def test_the_table_has_every_cell_and_conformal_sets_cover(finished):
+    assert (finished.folder / "coverage.csv").read_text().startswith(COLUMNS)
+    table = finished.coverage
+    assert set(table["variant"]) == {"default", "tuned", "3-splits-midpoint"}
+    default = table.query("variant == 'default'")
+    assert list(default["method"].unique()) == METHODS
+    assert len(default) == 5 * 3 * 2 * 6
+    assert table.eval("0 <= coverage_low <= coverage <= coverage_high <= 1").all()
+    clean = default.query("dataset == 'clean' and set != 'cred'")
+    assert (clean["n_test"] == 1500).all()
+    assert (clean["accuracy"] > 0.6).all()
+    np.testing.assert_allclose(clean["coverage"], 1 - clean["alpha"], atol=0.012)
+    # A quarter of the clean images calibrate, and so leave the 200 shifted ones too.
+    assert default.query("severity > 0")["n_test"].between(140, 160).all()
+
+
+def test_the_manifest_says_what_ran_and_holds_no_code(finished):
+    manifest = finished.manifest
+    assert (manifest["format_version"], manifest["scale"]) == (1, "modified quick")
+    assert manifest["settings"]["fits"][1]["settings"]["draws"] == 3
+    assert manifest["data"]["checksums"]["mnist_5k.csv.gz"].startswith("sha256:")
+    assert {"jax", "numpyro"} <= manifest["versions"].keys()
+    for stage in "data", "train sghmc-default-1", "predict mfv-default-1", "evaluate":
+        assert manifest["seconds"][stage] > 0
+    for path in finished.folder.rglob("*.json"):
+        assert "helpers." not in path.read_text()
+        assert str(finished.folder) not in path.read_text()
+    for path in finished.folder.rglob("*.npz"):
+        with np.load(path, allow_pickle=False) as arrays:
+            assert all(array.dtype != object for array in arrays.values())
+    assert not (finished.folder / "cache").exists()
+
+
+def test_saved_predictions_are_the_posteriors(finished):
+    digits, network = data.load_digits(), build_network(SETTINGS, 10)
+
+    def refit(number, seed=1, start=None):
+        method = SETTINGS.fits[number].method
+        return posteriors.fit(
+            method, network, digits.train, validation=digits.validation, seed=seed, start=start
+        )
+
+    sgd = refit(0)
+    fits = {"ens": posteriors.ensemble([sgd, refit(0, 2)]), "laplace": refit(3, start=sgd)}
+    for name, fitted in (fits | {"sghmc": refit(2, start=sgd)}).items():
+        saved = next(p for p in finished.predictions(name) if p.severity == 2)
+        images = data.rotate(digits.test.images[saved.index], 30)
+        np.testing.assert_allclose(saved.probs, fitted.predict(images), atol=1e-12)
+        samples = fitted.predict_samples(images)
+        information = entropy(samples.mean(axis=0), axis=-1) - entropy(samples, axis=-1).mean(0)
+        np.testing.assert_allclose(saved.mutual_information, information, atol=1e-12)
+
+
+def test_each_network_predicts_each_data_set_once(tmp_path, monkeypatch):
+    rows, in_batches = [], posterior.in_batches
+    monkeypatch.setattr(
+        posterior, "in_batches", lambda f, x: (rows.append(len(x)), in_batches(f, x))[1]
+    )
+    experiments.run(replace(SETTINGS, fits=SETTINGS.fits[:1]), tmp_path)
+    assert [n for n in rows if n != 500] == 2 * [2000, *5 * [200]]  # the 500s are validation
+
+
+def test_a_finished_run_is_left_alone_and_its_table_can_be_rebuilt(copied, monkeypatch):
+    monkeypatch.setattr(data, "load_digits", None)  # neither needs the images
+    before = {path: path.read_bytes() for path in copied.rglob("*") if path.is_file()}
+    experiments.run(SETTINGS, copied)
+    assert before == {path: path.read_bytes() for path in copied.rglob("*") if path.is_file()}
+    (copied / "coverage.csv").unlink()
+    experiments.run(SETTINGS, copied)
+    assert (copied / "coverage.csv").read_bytes() == before[copied / "coverage.csv"]
+
+
+def test_other_settings_are_refused(copied):
+    with pytest.raises(ValueError, match="other settings: n_cal is 500 there and 400 here"):
+        experiments.run(replace(SETTINGS, n_cal=400), copied)
+
+
+def edit_manifest(folder, change):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    (folder / "predictions/ens-default-0.npz").unlink()
+
+
+def test_other_data_is_refused_but_other_hardware_is_noted(copied):
+    edit_manifest(copied, lambda m: m.update(device="Tesla T4"))
+    manifest = experiments.run(SETTINGS, copied).manifest
+    assert (manifest["device"], len(manifest["resumed_with"])) == ("Tesla T4", 1)
+    edit_manifest(copied, lambda m: m["data"].update(checksums={}))
+    with pytest.raises(ValueError, match="other data"):
+        experiments.run(SETTINGS, copied)
+
+
+@pytest.mark.parametrize("name", ["coverage.csv", "manifest.json", "cache/notes"])
+def test_a_users_own_files_are_not_written_over(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ValueError, match="folder"):
+        experiments.run(SETTINGS, tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_predictions_that_are_nan_stop_the_run(tmp_path):
+    x, y = np.float32([[0], [1]]), np.array([0, 1])
+    sgd = posteriors.fit(SGD(epochs=1), build_network(SETTINGS, 2), (x, y))
+    broken = predicting.EvaluationSet("fog", 1, lambda: x * np.nan, y, y)
+    with pytest.raises(FloatingPointError, match="SGD predicts NaN on fog-1"):
+        predicting.save_predictions(sgd, [broken], tmp_path / "p.npz", "SGD", False)
+
+
+def small(experiment, scale="quick", **changes):
+    options = {"network": "mlp", "width": 0.05, "n_cal": 10, "alphas": (0.2,), "n_shifted": 20}
+    return replace(
+        experiments.settings(experiment, scale),
+        fits=(Fit(SGD(epochs=1, step_size=1e-6)),),
+        splits=(Splits(3),),
+        **options | changes,
+    )
+
+
+def test_cifar10_regenerates_its_corruptions_and_says_so(server, monkeypatch, tmp_path):
+    _, labels = publish_cifar10(server, monkeypatch)
+    run = experiments.run(small("cifar10"), tmp_path / "a")
+    assert run.manifest["data"]["shift_origin"] == "regenerated"
+    assert "regenerated" in run.caption
+    assert set(run.coverage["dataset"]) == {"clean", *data.CORRUPTIONS}
+    assert len(run.coverage) == 96 * 3
+
+    # The official files arrive: a new run takes them, and the old one stays as it began.
+    publish_cifar10c(server, monkeypatch, labels)
+    data.load_cifar10c("fog", 1)
+    assert "official" in experiments.run(small("cifar10"), tmp_path / "b").caption
+    before = list(run.predictions())
+    (tmp_path / "a/predictions/sgd-default-1.npz").unlink()
+    resumed = experiments.run(small("cifar10"), tmp_path / "a")
+    for old, new in zip(before, resumed.predictions(), strict=True):
+        np.testing.assert_array_equal(old.probs, new.probs)
+
+
+def test_the_paper_scale_downloads_the_official_corruptions(server, monkeypatch):
+    publish_cifar10c(server, monkeypatch, publish_cifar10(server, monkeypatch)[1])
+    task = experiments.tasks.TASKS["cifar10"](small("cifar10", "paper"), None)
+    assert server.requests == ["cifar", "cifar-c"]
+    snow = next(each for each in task.shifted if each.name == "snow-4")
+    np.testing.assert_array_equal(snow.images()[:, 0, 0, 0], 3 * 40 + snow.index)
+
+
+def test_medmnist_goes_from_coronal_to_sagittal(server, monkeypatch, tmp_path):
+    publish_organs(server, monkeypatch)
+    settings = small("medmnist", "paper", network="resnet18", width=1 / 32, n_shifted=None)
+    settings = replace(settings, fits=(*settings.fits, Fit(Laplace(), from_sgd=True)))
+    run = experiments.run(settings, tmp_path / "run")
+    assert "2.2.3" in run.manifest["data"]["origin"]
+    # The sagittal images are no copies, although here their labels happen to be the same.
+    sizes = set(zip(run.coverage["dataset"], run.coverage["n_test"], strict=True))
+    assert sizes == {("clean", 34), ("organsmnist", 44)}
+    assert results.load(tmp_path / "run").coverage.equals(run.coverage)

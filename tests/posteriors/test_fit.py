@@ -1,0 +1,214 @@
+"""What all the methods share: the interface, batch norm, bad input, divergence and resuming."""
+
+from dataclasses import replace
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from simulate import logistic
+
+from helpers import _progress, metrics, networks
+from helpers.posteriors import MFV, SGD, SGHMC, Laplace, ensemble, fit, training
+from helpers.posteriors.network import Network, Weights, with_own_statistics
+
+X, Y = logistic(240)
+LINEAR = networks.mlp(3, hidden=())
+TRAINED = {
+    "sgd": SGD(epochs=20),
+    "mfv": MFV(epochs=20, step_size=0.05, draws=4, validate_every=3),
+    "sghmc": SGHMC(epochs=20, step_size=1e-3, burn_in_epochs=4, cycle_epochs=8, sample_every=4),
+}
+
+
+def batch_norm(x, is_training):
+    h = hk.BatchNorm(True, True, 0.9)(hk.Linear(8)(x), is_training)
+    h = hk.dropout(hk.next_rng_key(), 0.1, h) if is_training else h
+    return hk.Linear(3)(jax.nn.relu(h))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    each = {name: fit(m, batch_norm, (X, Y), progress=False) for name, m in TRAINED.items()}
+    other = fit(TRAINED["sgd"], batch_norm, (X, Y), seed=1, progress=False)
+    laplace = fit(Laplace(link="mc", draws=4), batch_norm, (X, Y), start=other, progress=False)
+    return each | {"ens": ensemble([each["sgd"], other]), "laplace": laplace}
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("sgd", 1), ("ens", 2), ("mfv", 4), ("sghmc", 4), ("laplace", 4)]
+)
+def test_every_method_predicts_alike(fitted, name, count):
+    posterior = fitted[name]
+    probs, samples = posterior.predict(X), posterior.predict_samples(X)
+    assert (posterior.method, probs.dtype, samples.shape) == (name, np.float64, (count, 240, 3))
+    assert len(np.unique(samples[:, 0, 0])) == count
+    np.testing.assert_allclose(probs, samples.mean(axis=0))
+    assert metrics.accuracy(probs, Y) > 0.7
+    np.testing.assert_allclose(posterior.predict(X[7:8]), probs[7:8], atol=1e-5)  # no batch-mates
+
+
+@pytest.mark.parametrize("name", ["ens", "mfv", "sghmc"])
+def test_each_sample_has_the_statistics_of_its_own_weights(fitted, name):
+    for s in range(len(fitted[name])):
+        params, state = fitted[name].weights(s)
+        h = X @ params["linear"]["w"] + params["linear"]["b"]
+        mean, variance = (state[f"batch_norm/~/{m}_ema"]["average"][0] for m in ("mean", "var"))
+        np.testing.assert_allclose((h.mean(axis=0) - mean) / h.std(axis=0), 0, atol=0.03)
+        np.testing.assert_allclose(variance, h.var(axis=0), rtol=0.05)
+
+
+@pytest.mark.parametrize(("name", "distinct"), [("mfv", 1), ("sghmc", 4)])
+def test_statistics_as_the_papers_library_keeps_them(name, distinct):
+    settings = replace(TRAINED[name], statistics_batches=0)
+    posterior = fit(settings, batch_norm, (X, Y), progress=False)
+    states = [posterior.weights(s)[1]["batch_norm/~/mean_ema"] for s in range(4)]
+    assert len({float(state["average"][0, 0]) for state in states}) == distinct
+    assert states[-1]["counter"] >= 60  # updated at every step
+
+
+def test_scaled_weights_are_normalised_alike():
+    def scaled(x, is_training):
+        w = hk.get_parameter("w", (), init=jnp.ones)
+        return hk.BatchNorm(False, False, 0.9)(w * x, is_training)
+
+    network, x = Network(scaled), jnp.array([[1.0], [3.0]])
+    one = with_own_statistics(network, network.init(jax.random.key(0), x), x[None])
+    stale = Weights({"~/w": jnp.array(10.0)}, one.state)
+    ten = with_own_statistics(network, stale, x[None])
+    for weights, expected in (one, [-1, 1]), (ten, [-1, 1]), (stale, [8, 28]):
+        np.testing.assert_allclose(network.logits(weights, x)[:, 0], expected, atol=1e-3)
+
+
+def plain(x):
+    return hk.Linear(3)(x) + hk.get_parameter("odd/name", (), init=jnp.zeros)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        hk.transform(plain),
+        hk.without_apply_rng(hk.transform(plain)),
+        hk.transform_with_state(plain),
+        hk.without_apply_rng(hk.transform_with_state(plain)),
+        lambda x, *, training: plain(x),
+    ],
+)
+def test_every_form_of_haiku_network_gives_the_same_fit(network):
+    ours, reference = (fit(SGD(epochs=2), n, (X, Y), progress=False) for n in (network, plain))
+    np.testing.assert_array_equal(ours.predict(X), reference.predict(X))
+
+
+def test_pixels_are_scaled_and_a_column_of_labels_works():
+    pixels = np.uint8(np.clip(128 + 40 * X, 0, 255))
+    raw = fit(SGD(epochs=2), LINEAR, (pixels, Y[:, None]), progress=False)
+    scaled = fit(SGD(epochs=2), LINEAR, ((pixels / 255).tolist(), Y), progress=False)
+    np.testing.assert_allclose(raw.predict(pixels), scaled.predict(pixels / 255), atol=1e-6)
+    with pytest.raises(ValueError, match="training inputs were uint8"):
+        raw.predict(pixels.astype(float))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"method": "sgd"}, "method is 'sgd'"),
+        ({"method": Laplace()}, "start=fit"),
+        ({"network": "mlp"}, "network is 'mlp'"),
+        ({"network": lambda x: hk.Linear(1)(x)}, "even when there are only two"),
+        ({"train": X}, r"must be \(inputs, labels\)"),
+        ({"train": (X, Y + 1)}, r"train labels\[\d+\] is 3"),
+        ({"train": (X, Y[:5])}, "there are 240 rows"),
+        ({"train": (np.where(X > 2, np.nan, X), Y)}, r"Row \d+ of train inputs holds NaN"),
+        ({"validation": (X[:, :1], Y)}, r"validation inputs are float32 of shape \(240, 1\)"),
+        ({"seed": 1.5}, "seed is 1.5"),
+    ],
+)
+def test_bad_arguments(change, message):
+    with pytest.raises(ValueError, match=message):
+        fit(**{"method": SGD(epochs=1), "network": LINEAR, "train": (X, Y)} | change)
+
+
+def test_bad_start(fitted):
+    with pytest.raises(ValueError, match="another network"):
+        fit(Laplace(), LINEAR, (X, Y), start=fitted["sgd"])
+    with pytest.raises(ValueError, match="must be one network"):
+        fit(Laplace(), batch_norm, (X, Y), start=fitted["ens"])
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [
+        ("sgd", "epochs", 0),
+        ("sgd", "momentum", 1),
+        ("sgd", "step_size", -1.0),
+        ("mfv", "initial_sigma", 0),
+        ("mfv", "draws", 2.5),
+        ("sghmc", "friction", 1.5),
+        ("sghmc", "epochs", 7),
+    ],
+)
+def test_bad_settings(name, field, value):
+    with pytest.raises(ValueError, match=f"{field} is {value}"):
+        replace(TRAINED[name], **{field: value})
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_divergence_names_the_method_the_step_and_the_mend(name, tmp_path):
+    message = rf"{name.upper()} \(seed 3\) diverged: .* at step [1-9],.*step_size.*new folder"
+    with pytest.raises(FloatingPointError, match=message):
+        fit(replace(TRAINED[name], step_size=1e37), LINEAR, (X, Y), seed=3, folder=tmp_path)
+    assert not list(tmp_path.rglob("*.npz"))
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_an_interrupted_fit_resumes_to_the_same_bits(name, tmp_path, monkeypatch):
+    def go(folder):
+        options = {"validation": logistic(60, seed=1), "folder": folder, "progress": False}
+        return fit(TRAINED[name], batch_norm, (X, Y), **options)
+
+    def save_then_stop(path, tree, history):
+        save_tree(path, tree, history)
+        saved[:] = history
+        if len(history) == 10:
+            raise KeyboardInterrupt
+
+    saved, save_tree = [], training.save_tree
+    monkeypatch.setattr(_progress, "_LONGEST_GAP", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "save_tree", save_then_stop)
+        with pytest.raises(KeyboardInterrupt):
+            go(tmp_path)
+    resumed, loaded, whole = go(tmp_path), go(tmp_path), go(None)
+    assert resumed.history[:10] == saved  # the timings too, so those epochs were not repeated
+    assert loaded.history == resumed.history
+    assert [row["loss"] for row in resumed.history] == [row["loss"] for row in whole.history]
+    for posterior in resumed, loaded:
+        np.testing.assert_array_equal(posterior.predict_samples(X), whole.predict_samples(X))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"method": SGD(epochs=2)}, "settings.epochs is 1 there and 2 here"),
+        ({"seed": 1}, "seed is 0 there and 1 here"),
+        ({"train": (X, Y[::-1])}, "data is"),
+        ({"network": networks.mlp(3, hidden=[2])}, "shapes"),
+    ],
+)
+def test_a_folder_is_for_one_fit(tmp_path, change, message):
+    first = {"method": SGD(epochs=1), "network": LINEAR, "train": (X, Y), "folder": tmp_path}
+    fit(**first)
+    with pytest.raises(ValueError, match=message):
+        fit(**first | change)
+
+
+def test_progress_shows_the_time_left_on_stderr(capsys):
+    fit(SGD(epochs=2), LINEAR, (X, Y))
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert "SGD (seed 0)" in err
+    assert "6/6 [" in err
+    assert "<00:00" in err
+    fit(SGD(epochs=2), LINEAR, (X, Y), progress=False)
+    assert capsys.readouterr() == ("", "")

@@ -1,0 +1,98 @@
+import json
+import re
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import tiny
+from PIL import Image
+
+from helpers import cli, experiments
+
+
+@pytest.fixture
+def call(monkeypatch):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["bayes-conformal", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        return stopped.value.code
+
+    return call
+
+
+def test_run_then_report(call, monkeypatch, tmp_path, capsys, finished):
+    monkeypatch.setitem(experiments.scales.SCALES["digits"], "laptop", tiny.SETTINGS)
+    assert call("run", "digits", "--scale", "laptop", "--out", tmp_path / "a b") == 0
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert "SGHMC (seed 1)" in err
+
+    assert call("report", tmp_path / "a b") == 0
+    row = finished.coverage.query("method == 'mfv' and set == 'aps' and severity == 5").iloc[0]
+    assert f"{row['coverage']:.3f} ({row['size']:.2f})" in capsys.readouterr().out
+    for alpha in 0.05, 0.01:
+        with Image.open(tmp_path / "a b" / "figures" / f"coverage-alpha-{alpha}.png") as image:
+            assert image.width > 1000
+
+
+def test_the_choices_are_the_packages():
+    assert list(cli._Experiment) == list(experiments.scales.SCALES)
+    assert list(cli._Scale) == list(experiments.scales.SCALES["digits"])
+
+
+def test_mistakes_end_in_one_message(call, copied, tmp_path):
+    (tmp_path / "file").touch()
+    (tmp_path / "organcmnist.npz").write_text("busy")
+    assert "is not a run folder" in call("report", tmp_path / "nothing")
+    assert "is a file" in call("run", "digits", "--out", tmp_path / "file")
+    assert "other settings" in call("run", "digits", "--out", copied)
+    organs = "run", "medmnist", "--out", tmp_path / "new", "--data-dir", tmp_path
+    assert "not the published file" in call(*organs)
+    assert "applies to cifar10" in call(*organs, "--corruptions", "official")
+    assert call("run", "imagenet", "--out", tmp_path / "new") == 2
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda t: t.to_csv(sep=";", decimal=",", index=False), "not as the run wrote it"),
+        (lambda t: t.drop(columns="size").to_csv(index=False), "no column 'size'"),
+        (lambda t: t.assign(coverage=95).to_csv(index=False), "line 2 has '95' as its coverage"),
+        (lambda t: t.assign(size="").to_csv(index=False), "line 2 has '' as its size"),
+        (lambda t: t.drop(index=7).to_csv(index=False), "missing or repeated"),
+        (lambda t: t[:0].to_csv(index=False), "no rows"),
+        (lambda t: "", "not as the run wrote it"),
+    ],
+)
+def test_a_table_that_was_edited_is_not_misread(call, copied, edit, message):
+    (copied / "coverage.csv").write_text(edit(pd.read_csv(copied / "coverage.csv")))
+    assert message in call("report", copied)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{", "damaged"),
+        ("[]", "damaged"),
+        (json.dumps({"format_version": 1}), "has no 'scale'"),
+        (json.dumps({"format_version": 99}), "format_version 99.*Upgrade"),
+    ],
+)
+def test_a_bad_manifest(call, copied, text, message):
+    (copied / "manifest.json").write_text(text)
+    assert re.search(message, call("report", copied))
+
+
+def test_the_numpy_half_works_where_jax_and_haiku_are_broken(copied):
+    code = f"""
+import sys
+sys.modules["jax"] = sys.modules["haiku"] = None
+from helpers import cli, conformal, data, metrics
+print(metrics.set_size(conformal.credible_sets([[0.5, 0.5]], 0.1)))
+sys.argv[1:] = ["report", {str(copied)!r}]
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout.startswith("2.0\nMNIST digits, modified quick scale")
