@@ -2,8 +2,9 @@
 
 Usage: python tools/choose_steps.py EXPERIMENT SCALE
 
-Tries four step sizes for SGD, then four each for MFV and SGHMC, which start from the best SGD
-network if the scale says so. Copy the winners into src/helpers/experiments/scales.py.
+Tries a few step sizes for SGD, then for MFV and SGHMC, which start from the best SGD network if
+the scale says so. Copy the winners into src/helpers/experiments/scales.py. With `--stand-in` as a
+third argument it trains on 13,000 Fashion-MNIST images, the size and shape of OrganCMNIST's.
 """
 
 import sys
@@ -13,8 +14,8 @@ from helpers import data, experiments, metrics, posteriors
 from helpers.experiments.plan import build_network
 from helpers.experiments.tasks import TASKS
 
-SGD_RATES = (0.02, 0.04, 0.08, 0.16)  # step size times N
-STEPS = {"mfv": (3e-4, 1e-3, 3e-3, 1e-2), "sghmc": (1e-5, 3e-5, 1e-4, 3e-4)}
+SGD_RATES = (0.02, 0.04, 0.08, 0.16, 0.32)  # step size times N
+STEPS = {"mfv": (1e-3, 3e-3, 1e-2, 3e-2), "sghmc": (3e-5, 1e-4, 3e-4, 1e-3, 3e-3)}
 
 
 def choose(settings: experiments.Settings, dataset: data.Dataset) -> None:
@@ -38,7 +39,7 @@ def choose(settings: experiments.Settings, dataset: data.Dataset) -> None:
                 )
             except FloatingPointError:
                 print(f"{fit.name} {step:g}: diverged", flush=True)
-                continue
+                break
             probs = posterior.predict(images)
             nll, accuracy = metrics.nll(probs, labels), metrics.accuracy(probs, labels)
             last = ", ".join(f"{name} {x:.4g}" for name, x in posterior.history[-1].items())
@@ -46,13 +47,18 @@ def choose(settings: experiments.Settings, dataset: data.Dataset) -> None:
                 f"{fit.name} {step:g}: NLL {nll:.4f}, accuracy {accuracy:.4f}; {last}", flush=True
             )
             scored.append((nll, step, posterior))
-        if scored:
-            _, step, winners[fit.name] = min(scored)
+        # The largest step that trained may be on the edge: another seed could diverge with it.
+        if safe := scored[:-1]:
+            _, step, winners[fit.name] = min(safe)
             print(f"{fit.name}: choose {step:g}\n")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) < 3 or sys.argv[3:] not in ([], ["--stand-in"]):
         sys.exit(__doc__)
-    chosen = experiments.settings(*sys.argv[1:])
-    choose(chosen, TASKS[chosen.experiment](chosen, None).dataset)
+    chosen = experiments.settings(*sys.argv[1:3])
+    if sys.argv[3:]:
+        fashion = data.load_fashion_mnist()
+        choose(chosen, replace(fashion, train=fashion.train.take(slice(13_000))))
+    else:
+        choose(chosen, TASKS[chosen.experiment](chosen, None).dataset)

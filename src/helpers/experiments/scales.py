@@ -151,9 +151,9 @@ _DIGITS = _scales(
         network="mlp",
         width=1.0,
         fits=_quick_fits(
-            SGD(epochs=30),
+            SGD(epochs=30, step_size=6.4e-5),
             MFV(epochs=40, step_size=3e-3, validate_every=40),
-            SGHMC(epochs=80, step_size=1e-4, burn_in_epochs=20, cycle_epochs=10, sample_every=2),
+            SGHMC(epochs=80, step_size=1e-3, burn_in_epochs=20, cycle_epochs=10, sample_every=2),
         ),
         n_cal=500,
     ),

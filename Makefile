@@ -1,0 +1,40 @@
+# Every target makes .venv first, if need be. `make PYTHON=python3.12 ...` chooses its Python.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: book test lint sync pins clean
+
+book: $(READY)  ## Execute every notebook and write the site to _build/html
+	$(BIN)/python tools/check_notebooks.py
+	PATH="$(CURDIR)/$(BIN):$$PATH" TQDM_DISABLE=1 $(BIN)/jupyter-book build . --all --warningiserror --keep-going
+	$(BIN)/python tools/check_site.py
+
+test: $(READY)  ## Run the tests and the docstrings' examples
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: $(READY)  ## Check style, types, import layers and notebook pairs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python tools/check_notebooks.py
+
+sync: $(READY)  ## Rewrite each .ipynb from its .py source
+	$(BIN)/python tools/check_notebooks.py --write
+
+pins:  ## Rewrite constraints.txt with the newest releases; use the oldest supported Python
+	rm -rf .venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[book,lint,test]"
+	echo "# The versions that the tests and the book are run with. Written by \`make pins\`." > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable >> constraints.txt
+
+clean:  ## Remove the built book
+	rm -rf _build
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: try make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[book,lint,test]"
+	touch $@

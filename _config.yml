@@ -1,0 +1,31 @@
+title: Conformal Prediction Meets Bayesian Deep Learning
+author: the book's authors
+copyright: "2026"
+
+only_build_toc_files: true
+exclude_patterns:
+  - .*
+  - _build
+  - benchmarks
+  - course
+  - notebooks/*.py  # the sources; their .ipynb twins are built
+  - runs
+  - src
+  - tests
+  - tools
+
+execute:
+  execute_notebooks: force
+  timeout: 600
+
+parse:
+  myst_enable_extensions: [colon_fence, dollarmath]
+
+sphinx:
+  extra_extensions:
+    - sphinx-mathjax-offline  # serves MathJax from the site
+  config:
+    myst_heading_anchors: 2
+    nb_execution_raise_on_error: true
+    nb_execution_show_tb: true
+    nb_output_stderr: warn

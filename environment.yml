@@ -1,0 +1,32 @@
+# From the repository's root: conda env create -f environment.yml
+name: bayes-conformal
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - arviz>=0.22
+  - dm-haiku>=0.0.17
+  - filelock>=3.16
+  - jax>=0.7
+  - matplotlib-base>=3.9
+  - mlxtend>=0.23
+  - numpy>=2.0
+  - numpyro>=0.21
+  - optax>=0.2.5
+  - pandas>=2.2
+  - pillow>=10.4
+  - pooch>=1.8
+  - scipy>=1.14
+  - tqdm>=4.66
+  - typer>=0.16
+  # To open the notebooks and build the book
+  - ipywidgets
+  - jupyter-book>=1.0.4,<2
+  - jupyterlab
+  - jupytext>=1.16
+  - pip
+  - pip:
+      - imagecorruptions>=1.1.2
+      - sphinx-mathjax-offline
+      - --editable .

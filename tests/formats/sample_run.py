@@ -1,0 +1,90 @@
+"""A very small experiment on made-up images. As a script, it saves the current format's sample.
+
+The sample is a zip of two run folders: a finished one, and one with work of each kind half done.
+"""
+
+import shutil
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import haiku as hk
+import numpy as np
+
+from helpers import _files, _progress, data, experiments
+from helpers.experiments import Fit, Settings, Splits
+from helpers.posteriors import MFV, SGD, SGHMC, Laplace
+
+SETTINGS = Settings(
+    experiment="digits",
+    scale="sample",
+    network="mlp",
+    width=1.0,
+    fits=(
+        Fit(SGD(epochs=3, batch_size=20), seeds=(1, 2)),
+        Fit(MFV(epochs=3, step_size=0.01, batch_size=20, draws=2), from_sgd=True),
+        Fit(SGHMC(epochs=3, step_size=1e-4, batch_size=20), from_sgd=True),
+        Fit(Laplace(draws=2), from_sgd=True),
+    ),
+    n_cal=10,
+    alphas=(0.2,),
+    splits=(Splits(3),),
+)
+
+
+def network(x, is_training):
+    h = hk.Linear(4, with_bias=False)(hk.Flatten()(x))
+    return hk.Linear(3)(hk.BatchNorm(True, True, 0.9)(h, is_training))
+
+
+@contextmanager
+def made_up_images():
+    images = np.random.RandomState(0).randint(0, 256, (100, 4, 4, 1)).astype(np.uint8)
+    examples = data.Examples(images, images[:, 1, 1, 0].astype(np.int64) // 86)
+    dataset = data.Dataset(
+        name="made-up images",
+        train=examples.take(slice(60)),
+        validation=examples.take(slice(60, 80)),
+        test=examples.take(slice(80, 100)),
+        classes=3,
+        origin="noise",
+        checksums={},
+    )
+    with (
+        patch.object(data, "load_digits", lambda: dataset),
+        patch.object(experiments.runner, "build_network", lambda *_: network),
+    ):
+        yield
+
+
+def make(root):
+    rename, written = Path.replace, {}
+
+    def remember(source, target):
+        written.setdefault(target.relative_to(root / "finished"), []).append(source.read_bytes())
+        return rename(source, target)
+
+    with made_up_images(), patch.object(Path, "replace", remember):
+        experiments.run(SETTINGS, root / "finished")
+    halfway = [
+        "manifest.json",
+        "checkpoints/*/fit.json",
+        "checkpoints/sgd-default-1/result.npz",
+        "checkpoints/*/checkpoint.npz",
+        "samples/epoch-0000[12].npz",
+        "predictions/sgd-default-1.sums.npz",
+        "cache/*",
+    ]
+    for path, versions in written.items():
+        if any(path.match(pattern) for pattern in halfway):
+            (root / "unfinished" / path).parent.mkdir(parents=True, exist_ok=True)
+            (root / "unfinished" / path).write_bytes(versions[:2][-1])
+
+
+if __name__ == "__main__":
+    name = Path(__file__).with_name(f"version-{_files.FORMAT_VERSION}")
+    assert not name.with_suffix(".zip").exists(), "A released format's sample must never change."
+    with tempfile.TemporaryDirectory() as folder, patch.object(_progress, "_LONGEST_GAP", 0):
+        make(Path(folder))
+        shutil.make_archive(str(name), "zip", folder)

@@ -1,0 +1,49 @@
+"""Check that each notebooks/*.ipynb is its .py source, with no outputs; `--write` makes it so."""
+
+import sys
+from pathlib import Path
+
+import jupytext
+import nbformat
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+
+
+def _content(notebook: nbformat.NotebookNode) -> list[tuple[object, ...]]:
+    return [
+        (cell.cell_type, cell.source, cell.metadata.get("tags"), cell.metadata.get("mystnb"))
+        for cell in notebook.cells
+    ]
+
+
+def write(source: Path) -> None:
+    """Derive the .ipynb, with fixed cell ids so that its diffs stay small."""
+    notebook = jupytext.read(source)
+    notebook.metadata.get("jupytext", {}).pop("text_representation", None)
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"
+    nbformat.write(notebook, source.with_suffix(".ipynb"))
+
+
+def problems(folder: Path) -> list[str]:
+    """List what is wrong with the pairs in a folder."""
+    found = []
+    for stem in sorted({path.stem for path in [*folder.glob("*.py"), *folder.glob("*.ipynb")]}):
+        source, twin = folder / f"{stem}.py", folder / f"{stem}.ipynb"
+        if not (source.exists() and twin.exists()):
+            found.append(f"{stem} needs both a .py and an .ipynb.")
+            continue
+        notebook = nbformat.read(twin, as_version=4)
+        if _content(notebook) != _content(jupytext.read(source)):
+            found.append(f"{twin.name} differs from {source.name}.")
+        if any(cell.get("outputs") for cell in notebook.cells):
+            found.append(f"{twin.name} holds outputs.")
+    return found
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--write"]:
+        for path in NOTEBOOKS.glob("*.py"):
+            write(path)
+    if listed := problems(NOTEBOOKS):
+        sys.exit("\n".join([*listed, "`make sync` rewrites each .ipynb from its .py."]))
