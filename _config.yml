@@ -22,9 +22,21 @@ parse:
   myst_enable_extensions: [colon_fence, dollarmath]
 
 sphinx:
-  extra_extensions:
-    - sphinx-mathjax-offline  # serves MathJax from the site
   config:
+    # Listed to leave out sphinx_thebe, whose script throws an error on notebook pages.
+    extensions:
+      - jupyter_book
+      - myst_nb
+      - sphinx-mathjax-offline  # serves MathJax from the site
+      - sphinx_book_theme
+      - sphinx_comments
+      - sphinx_copybutton
+      - sphinx_design
+      - sphinx_external_toc
+      - sphinx_togglebutton
+    html_context: { default_mode: auto }
+    html_css_files: [book.css]
+    html_static_path: [book/_static]
     myst_heading_anchors: 2
     nb_execution_raise_on_error: true
     nb_execution_show_tb: true

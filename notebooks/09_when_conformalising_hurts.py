@@ -17,7 +17,7 @@
 # conformalising do to a model's sets when the data then shift?**
 #
 # Scemama and Kapusta (2024) found that the answer can go either way, and that it depends on the
-# model. In this chapter we train five models, from a plain network to three Bayesian ones, rotate
+# model. In this chapter we train five models, from a plain network to Bayesian ones, rotate
 # their test images, and watch it happen.
 #
 # *You need* basic probability and to know how a network is trained. *It runs* in under a minute on
@@ -27,10 +27,18 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from helpers import (
+    conformal,
+    data,
+    metrics,
+    networks,
+    plots,
+    posteriors,
+    results,
+)
 
-from helpers import conformal, data, metrics, networks, plots, posteriors, results
-
-pd.set_option("display.precision", 3)
+pd.set_option("display.float_format", "{:.3f}".format)
+plt.rcParams["figure.dpi"] = 140
 
 # %% [markdown]
 # ## Digits, and a shift
@@ -45,13 +53,17 @@ pd.set_option("display.precision", 3)
 # %% mystnb={"image": {"alt": "Three handwritten digits, each shown upright and then turned anticlockwise by 15, 30, 45, 60 and 75 degrees."}}
 digits = data.load_digits()
 labels = digits.test.labels
-rotated = [data.rotate(digits.test.images, 15 * severity) for severity in range(6)]
+rotated = [
+    data.rotate(digits.test.images, 15 * severity) for severity in range(6)
+]
 for part in "train", "validation", "test":
     print(f"{part}: {len(getattr(digits, part).labels):,} images")
 
 figure, axes = plt.subplots(3, 6, figsize=(7.5, 3.9), layout="constrained")
 for severity, column in enumerate(axes.T):
-    column[0].set_title(f"Severity {severity}\n{15 * severity}°", fontsize=10)
+    column[0].set_title(
+        f"Severity {severity}\n{15 * severity}°", fontsize=10
+    )
     for ax, digit in zip(column, (2, 4, 7), strict=True):
         ax.imshow(rotated[severity][labels == digit][0], cmap="gray_r")
         ax.set(xticks=[], yticks=[])
@@ -89,13 +101,26 @@ network = networks.mlp(digits.classes)
 
 
 def fit(method, **options):
-    return posteriors.fit(method, network, digits.train, validation=digits.validation, **options)
+    return posteriors.fit(
+        method,
+        network,
+        digits.train,
+        validation=digits.validation,
+        **options,
+    )
 
 
-peaks = [fit(posteriors.SGD(epochs=30, step_size=6.4e-5), seed=seed) for seed in range(1, 6)]
+peaks = [
+    fit(posteriors.SGD(epochs=30, step_size=6.4e-5), seed=seed)
+    for seed in range(1, 6)
+]
 mfv = posteriors.MFV(epochs=40, step_size=3e-3, validate_every=40)
 sghmc = posteriors.SGHMC(
-    epochs=80, step_size=1e-3, burn_in_epochs=20, cycle_epochs=10, sample_every=2
+    epochs=80,
+    step_size=1e-3,
+    burn_in_epochs=20,
+    cycle_epochs=10,
+    sample_every=2,
 )
 models = {
     "sgd": peaks[0],
@@ -110,7 +135,10 @@ models = {
 # probabilities with a row for each image and a column for each digit.
 
 # %%
-probs = {name: [model.predict(images) for images in rotated] for name, model in models.items()}
+probs = {
+    name: [model.predict(images) for images in rotated]
+    for name, model in models.items()
+}
 
 scores = pd.DataFrame(
     {
@@ -125,7 +153,9 @@ scores = pd.DataFrame(
 )
 assert (scores.loc["accuracy, upright"] > 0.9).all()
 assert (scores.loc["accuracy, 75°"] < 0.25).all()
-assert (scores.loc["mean top probability, 75°"] > 2 * scores.loc["accuracy, 75°"]).all()
+sureness = scores.loc["mean top probability, 75°"]
+assert (sureness < scores.loc["mean top probability, upright"]).all()
+assert (sureness > 2 * scores.loc["accuracy, 75°"]).all()
 scores
 
 # %% [markdown]
@@ -178,8 +208,9 @@ sets = 1 - p[test] <= tau
 
 fitted = conformal.calibrate(p[cal], labels[cal], alpha, score="thr")
 assert np.array_equal(sets, fitted.predict(p[test]))
-print(f"k = {k}: keep every label whose probability is at least {1 - tau:.3f}")
-print(f"Coverage on the other {len(test):,} images: {metrics.coverage(sets, labels[test]):.3f}")
+covered = metrics.coverage(sets, labels[test])
+print(f"k = {k}: keep each label of probability {1 - tau:.3f} or more")
+print(f"Coverage on the other {len(test):,} images: {covered:.3f}")
 
 # %% [markdown]
 # One calibration set gives a coverage near 0.95, but not on it, since $\tau$ is itself an estimate.
@@ -204,8 +235,9 @@ table = results.coverage_table(
     n_cal=n,
     alphas=[0.05, 0.01],
 )
-caption = "MNIST digits, quick scale, one training run of each method. Shift: 15° per severity."
+caption = "MNIST digits at quick scale, rotated by 15° per severity"
 plots.coverage_under_shift(table, 0.05, caption=caption)
+plt.show()
 # %% [markdown]
 # Read the top row from the left edge of each panel. On upright digits, thr and aps sit on the
 # target, as promised. The credible sets sit *above* it: they cover more than we asked. The paper
@@ -220,8 +252,9 @@ plots.coverage_under_shift(table, 0.05, caption=caption)
 # The next cell checks each of those statements, and gives the figures at 45°.
 
 # %%
-coverage = table.set_index(["alpha", "severity", "method", "set"])["coverage"].unstack()
-size = table.set_index(["alpha", "severity", "method", "set"])["size"].unstack()
+cells = table.set_index(["alpha", "severity", "method", "set"])
+coverage = cells["coverage"].unstack()[["cred", "thr", "aps"]]
+size = cells["size"].unstack()[["cred", "thr", "aps"]]
 
 assert np.allclose(coverage.loc[0.05, 0][["thr", "aps"]], 0.95, atol=0.005)
 assert (coverage.loc[0.05, 0]["cred"] > 0.96).all()
@@ -229,8 +262,12 @@ assert (coverage.loc[0.05, 5] < 0.85).all(axis=None)
 assert (coverage.loc[0.05, 3].eval("thr - cred") < -0.05).all()
 assert (size.loc[0.05, 3]["cred"] > 1.5 * size.loc[0.05, 0]["cred"]).all()
 assert (size.loc[0.05]["thr"] < 1.6).all()
+assert (size.loc[0.05, 0].idxmin(axis=1) == "thr").all()
 
-at_45 = {"coverage at 45°": coverage.loc[0.05, 3], "set size at 45°": size.loc[0.05, 3]}
+at_45 = {
+    "coverage at 45°": coverage.loc[0.05, 3],
+    "set size at 45°": size.loc[0.05, 3],
+}
 pd.concat(at_45, axis=1).loc[list(models)]
 
 # %% [markdown]
@@ -251,6 +288,7 @@ pd.concat(at_45, axis=1).loc[list(models)]
 
 # %% mystnb={"image": {"alt": "The same grid of plots at alpha 0.01. For SGD the conformal sets now cover more than the credible sets under rotation; for LAPLACE they still cover much less."}}
 plots.coverage_under_shift(table, 0.01, caption=caption)
+plt.show()
 # %% [markdown]
 # Compare the two outer columns. At $\alpha = 0.01$, SGD's credible sets cover too little on clean
 # data, and both of its conformal curves now lie *above* cred. LAPLACE is still underconfident, and
@@ -260,23 +298,23 @@ plots.coverage_under_shift(table, 0.01, caption=caption)
 # all ten pairs of a method and an $\alpha$.
 
 # %%
-clean, shifted = coverage.xs(0, level="severity"), coverage.xs(3, level="severity")
+clean, shifted = (coverage.xs(s, level="severity") for s in (0, 3))
+target = 1 - clean.index.get_level_values("alpha")
 rule = pd.DataFrame(
     {
-        "cred minus target, clean": clean["cred"] - (1 - clean.index.get_level_values("alpha")),
+        "cred minus target, clean": clean["cred"] - target,
         "thr minus cred, 45°": shifted["thr"] - shifted["cred"],
         "aps minus cred, 45°": shifted["aps"] - shifted["cred"],
     }
 ).sort_values("cred minus target, clean")
 surplus, thr_change, aps_change = (rule[column] for column in rule)
 
-assert surplus[0.01, "sgd"] < 0 < min(thr_change[0.01, "sgd"], aps_change[0.01, "sgd"])
-assert surplus[0.01, "laplace"] > 0 > max(thr_change[0.01, "laplace"], aps_change[0.01, "laplace"])
+assert np.sign(rule.loc[(0.01, "sgd")]).tolist() == [-1, 1, 1]
+assert np.sign(rule.loc[(0.01, "laplace")]).tolist() == [1, -1, -1]
 assert (aps_change > thr_change).all()
 for name, change in ("thr", thr_change), ("aps", aps_change):
-    print(
-        f"The rule gives the right sign for {name} in {(surplus * change < 0).sum()} of 10 pairs."
-    )
+    right = (surplus * change < 0).sum()
+    print(f"{name}: the rule has the right sign in {right} of 10 pairs")
 rule
 
 # %% [markdown]
@@ -301,7 +339,7 @@ rule
 # - Calibration is a ceiling as well as a floor. It shrinks an underconfident model's sets, and that
 #   tends to cost coverage under shift; it enlarges an overconfident model's, and that tends to gain.
 # - To see which you have, measure the coverage of credible sets on clean data, at your own $\alpha$.
-# - The score matters. Here thr gave the smallest sets on clean data, and paid for it under shift.
+# - The score matters. At $\alpha = 0.05$ thr gave the smallest sets, and paid for it under shift.
 #
 # ## Exercises
 #

@@ -1,5 +1,6 @@
 """Long work: showing how much is left, and deciding when to save it."""
 
+import os
 import sys
 import time
 import warnings
@@ -17,8 +18,8 @@ _WORK_PER_SAVE = 20  # within that limit, saving takes about a twentieth of the 
 def progress_bar(label: str, total: int, *, show: bool, initial: int = 0, **options: Any) -> Any:
     """Return a bar with the time left: a widget in notebooks, else text on stderr."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    if not show:
-        options["disable"] = True  # left unset otherwise, so that TQDM_DISABLE=1 is obeyed
+    # tqdm's own reading of this variable does not reach its notebook widgets.
+    options["disable"] = not show or bool(os.environ.get("TQDM_DISABLE"))
     interval = 0.2 if watched else 10  # spare the log files
     return tqdm(desc=label, total=total, initial=initial, mininterval=interval, **options)
 

@@ -40,5 +40,5 @@ def as_text(table: pd.DataFrame, alpha: float) -> str:
         for severity in sorted({0, table["severity"].max()}):
             rows = [means.loc[method, kind, severity] for kind in SETS]
             cells = "".join(f"{row['coverage']:8.3f} ({row['size']:4.2f})" for row in rows)
-            lines.append(f"{method:8}{severity:9}{rows[0]['accuracy']:10.3f}{cells}")
+            lines.append(f"{method:8}{severity:9g}{rows[0]['accuracy']:10.3f}{cells}")
     return "\n".join(lines)
