@@ -24,6 +24,9 @@
 # two CPU cores, with no download.
 
 # %%
+import math
+from fractions import Fraction
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -202,7 +205,8 @@ alpha, n = 0.05, 500
 cal, test = conformal.calibration_split(len(labels), n, seed=1)
 p = probs["mfv"][0]
 
-k = int(np.ceil((n + 1) * (1 - alpha)))
+# In exact fractions: a rounding error could tip the ceiling over.
+k = math.ceil((n + 1) * (1 - Fraction(str(alpha))))
 tau = np.sort(1 - p[cal, labels[cal]])[k - 1]
 sets = 1 - p[test] <= tau
 
@@ -324,7 +328,7 @@ rule
 # First, a small surplus means little. A credible set adds whole labels until it *exceeds*
 # $1 - \alpha$, so even a perfectly calibrated model over-covers, and counts as underconfident.
 #
-# Second, the kinds of set are not nested, and they react differently to doubt. When a model spreads
+# Second, one kind of set need not lie inside another, and they react differently to doubt. When a model spreads
 # its probability over many labels, aps needs more of them to reach $\tau$, whereas fewer may clear
 # thr's fixed bar. In every row, aps keeps more coverage than thr.
 #

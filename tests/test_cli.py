@@ -37,6 +37,16 @@ def test_run_then_report(call, monkeypatch, tmp_path, capsys, finished):
             assert image.width > 1000
 
 
+def test_report_shows_other_variants_on_request(call, copied, capsys):
+    assert call("report", copied, "--variant", "tuned") == 0
+    out = capsys.readouterr().out
+    assert "Variant: tuned" in out
+    assert "sgd" not in out
+    assert "--variant: default, 3-splits-midpoint" in out
+    assert (copied / "figures" / "coverage-alpha-0.05-tuned.png").exists()
+    assert "'default', 'tuned'" in call("report", copied, "--variant", "other")
+
+
 def test_the_choices_are_the_packages():
     assert list(cli._Experiment) == list(experiments.scales.SCALES)
     assert list(cli._Scale) == list(experiments.scales.SCALES["digits"])

@@ -102,7 +102,7 @@ def check_same(folder: Path, what: str, stored: Any, wanted: Any) -> None:
 
 
 @contextmanager
-def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+def locked(folder: Path, name: str = ".lock", *, wait: bool = False) -> Iterator[None]:
     """Be the only process that works in `folder`.
 
     The operating system holds the lock, and drops it when the process dies. The file itself means
@@ -111,7 +111,7 @@ def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file, but must be a folder. Choose another path.")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", timeout=-1 if wait else 0, fallback_to_soft=False)
+    lock = FileLock(folder / name, timeout=-1 if wait else 0, fallback_to_soft=False)
     try:
         lock.acquire()
     except Timeout:

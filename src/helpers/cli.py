@@ -70,6 +70,7 @@ def run(
 @app.command()
 def report(
     folder: Annotated[Path, typer.Argument(help="A finished run folder.", metavar="DIR")],
+    variant: Annotated[str, typer.Option(help="Which variant of the table to show.")] = "default",
 ) -> None:
     """Print a run's main figures, and draw them in DIR/figures."""
     import matplotlib
@@ -81,14 +82,19 @@ def report(
 
     finished = results.load(folder)
     table = finished.coverage
-    print(finished.caption)
+    caption, suffix = finished.caption, ""
+    if variant != "default":
+        caption, suffix = f"{caption} Variant: {variant}.", f"-{variant}"
+    print(caption)
     for alpha in table["alpha"].unique():
-        print(f"\n{as_text(table, alpha)}")
-        path = finished.folder / "figures" / f"coverage-alpha-{alpha:g}.png"
-        figure = plots.coverage_under_shift(table, alpha, caption=finished.caption)
+        print(f"\n{as_text(table, alpha, variant)}")
+        path = finished.folder / "figures" / f"coverage-alpha-{alpha:g}{suffix}.png"
+        figure = plots.coverage_under_shift(table, alpha, caption=caption, variant=variant)
         with atomic_write(path) as file:
             figure.savefig(file, format="png", dpi=150)
         print(f"Figure: {path}")
+    if others := [name for name in table["variant"].unique() if name != variant]:
+        print(f"\nAlso in this run, for --variant: {', '.join(others)}")
 
 
 def main() -> None:

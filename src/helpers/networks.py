@@ -26,7 +26,7 @@ def _standardise(x: jax.Array, mean: PerChannel, std: PerChannel) -> jax.Array:
                 f"{name} is {value}, but the inputs, of shape {x.shape}, have {x.shape[-1]} "
                 f"channel(s). Build the network with one {name} per channel, or one for all."
             )
-    return (x - jnp.asarray(mean)) / jnp.asarray(std)
+    return (x - jnp.asarray(mean, jnp.float32)) / jnp.asarray(std, jnp.float32)
 
 
 def _check_images(x: jax.Array) -> None:

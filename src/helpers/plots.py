@@ -61,16 +61,10 @@ def coverage_under_shift(
     """
     means = by_severity(table, alpha, variant)
     methods = means.index.unique("method")
+    # Made outside rc_context, which would undo the set-up of a notebook's first figure.
+    figure = plt.figure(figsize=(max(7.5, 1 + 1.9 * len(methods)), 7.2), layout="constrained")
     with plt.rc_context(_STYLE):
-        figure, axes = plt.subplots(
-            len(_ROWS),
-            len(methods),
-            figsize=(max(7.5, 1 + 1.9 * len(methods)), 7.2),
-            sharex=True,
-            sharey="row",
-            squeeze=False,
-            layout="constrained",
-        )
+        axes = figure.subplots(len(_ROWS), len(methods), sharex=True, sharey="row", squeeze=False)
         for (method, kind), curve in means.groupby(["method", "set"], sort=False):
             curve = curve.droplevel(["method", "set"]).sort_index()
             colour = _GREY if kind == "cred" else COLOURS.get(method, _OTHER_COLOUR)

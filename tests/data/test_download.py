@@ -10,7 +10,7 @@ CONTENT = bytes(range(256)) * 100
 
 
 def files_in(folder):
-    found = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+    found = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"]
     return sorted(path.relative_to(folder).as_posix() for path in found)
 
 

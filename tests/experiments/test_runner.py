@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from published import publish_cifar10, publish_cifar10c, publish_organs
+from published import publish_cifar10, publish_cifar10c, publish_organs, saved
 from scipy.stats import entropy
 from tiny import SETTINGS
 
@@ -64,12 +64,12 @@ def test_saved_predictions_are_the_posteriors(finished):
     sgd = refit(0)
     fits = {"ens": posteriors.ensemble([sgd, refit(0, 2)]), "laplace": refit(3, start=sgd)}
     for name, fitted in (fits | {"sghmc": refit(2, start=sgd)}).items():
-        saved = next(p for p in finished.predictions(name) if p.severity == 2)
-        images = data.rotate(digits.test.images[saved.index], 30)
-        np.testing.assert_allclose(saved.probs, fitted.predict(images), atol=1e-12)
+        stored = next(p for p in finished.predictions(name) if p.severity == 2)
+        images = data.rotate(digits.test.images[stored.index], 30)
+        np.testing.assert_allclose(stored.probs, fitted.predict(images), atol=1e-12)
         samples = fitted.predict_samples(images)
         information = entropy(samples.mean(axis=0), axis=-1) - entropy(samples, axis=-1).mean(0)
-        np.testing.assert_allclose(saved.mutual_information, information, atol=1e-12)
+        np.testing.assert_allclose(stored.mutual_information, information, atol=1e-12)
 
 
 def test_each_network_predicts_each_data_set_once(tmp_path, monkeypatch):
@@ -89,6 +89,16 @@ def test_a_finished_run_is_left_alone_and_its_table_can_be_rebuilt(copied, monke
     (copied / "coverage.csv").unlink()
     experiments.run(SETTINGS, copied)
     assert (copied / "coverage.csv").read_bytes() == before[copied / "coverage.csv"]
+
+
+def test_damaged_generated_images_are_made_again(finished, copied):
+    (copied / "predictions/laplace-default-1.npz").unlink()
+    (copied / "cache").mkdir()
+    (copied / "cache/rotation-1.npy").touch()
+    (copied / "cache/rotation-2.npy").write_bytes(saved(np.save, np.ones(999))[:500])
+    resumed = experiments.run(SETTINGS, copied).predictions("laplace")
+    for ours, whole in zip(resumed, finished.predictions("laplace"), strict=True):
+        np.testing.assert_array_equal(ours.probs, whole.probs)
 
 
 def test_other_settings_are_refused(copied):
@@ -170,7 +180,7 @@ def test_medmnist_goes_from_coronal_to_sagittal(server, monkeypatch, tmp_path):
     publish_organs(server, monkeypatch)
     settings = small("medmnist", "paper", network="resnet18", width=1 / 32, n_shifted=None)
     settings = replace(settings, fits=(*settings.fits, Fit(Laplace(), from_sgd=True)))
-    run = experiments.run(settings, tmp_path / "run")
+    run = experiments.run(settings, tmp_path / "run", data_dir=tmp_path / "run")  # one folder
     assert "2.2.3" in run.manifest["data"]["origin"]
     # The sagittal images are no copies, although here their labels happen to be the same.
     sizes = set(zip(run.coverage["dataset"], run.coverage["n_test"], strict=True))

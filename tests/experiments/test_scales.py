@@ -43,7 +43,10 @@ def test_the_paper_scale_is_the_papers_tables(experiment, steps, priors, samples
     ("change", "message"),
     [
         ({"fits": (Fit(Laplace(), from_sgd=True),)}, "List a default SGD"),
-        ({"fits": (Fit(SGD(epochs=1)), Fit(SGD(epochs=2)))}, "none repeated"),
+        ({"fits": (Fit(SGD(epochs=1)), Fit(SGD(epochs=2)))}, "none repeats"),
+        ({"fits": (SGD(epochs=1),)}, r"such as \[Fit"),
+        ({"splits": (10,)}, r"such as \[Splits"),
+        ({"alphas": 0.1}, "alphas is 0.1"),
         ({"alphas": (5,)}, "alpha is 5"),
         ({"corruptions": "official"}, "applies to cifar10"),
         ({"network": "vgg"}, "network is 'vgg'"),

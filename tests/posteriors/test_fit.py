@@ -6,6 +6,7 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from simulate import logistic
 
@@ -68,6 +69,19 @@ def test_statistics_as_the_papers_library_keeps_them(name, distinct):
     assert states[-1]["counter"] >= 60  # updated at every step
 
 
+def test_state_that_is_not_batch_norms_is_kept():
+    def random_features(x, is_training):
+        def draw(shape, dtype):
+            return jax.random.normal(hk.next_rng_key(), shape)
+
+        return batch_norm(x @ hk.get_state("projection", (2, 5), init=draw), is_training)
+
+    network = Network(random_features)
+    weights = network.init(jax.random.key(5), X)
+    state = with_own_statistics(network, weights, X[None]).state
+    np.testing.assert_array_equal(state["~/projection"], weights.state["~/projection"])
+
+
 def test_scaled_weights_are_normalised_alike():
     def scaled(x, is_training):
         w = hk.get_parameter("w", (), init=jnp.ones)
@@ -107,6 +121,32 @@ def test_pixels_are_scaled_and_a_column_of_labels_works():
     np.testing.assert_allclose(raw.predict(pixels), scaled.predict(pixels / 255), atol=1e-6)
     with pytest.raises(ValueError, match="training inputs were uint8"):
         raw.predict(pixels.astype(float))
+    with pytest.raises(ValueError, match="training inputs were float32"):
+        scaled.predict(pixels.tolist())
+
+
+def test_tokens_and_mixed_tables_are_inputs_too():
+    def embed(tokens):
+        return hk.Embed(3, 3)(tokens[:, 0])
+
+    table = pd.DataFrame({"is_one": Y == 1, "is_two": 1.0 * (Y == 2)})
+    for network, inputs in (embed, Y[:, None]), (LINEAR, table):
+        sgd = fit(SGD(epochs=100), network, (inputs, Y), progress=False)
+        assert metrics.accuracy(sgd.predict(inputs), Y) == 1
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_double_precision_mode_leaves_the_network_in_single(name):
+    def convolution(x):
+        return hk.Linear(3)(hk.Conv1D(4, 2, padding="VALID")(x[..., None])[:, 0])
+
+    was = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    try:
+        posterior = fit(TRAINED[name], convolution, (X, Y), progress=False)
+        assert metrics.accuracy(posterior.predict(X), Y) > 0.7
+    finally:
+        jax.config.update("jax_enable_x64", was)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +156,8 @@ def test_pixels_are_scaled_and_a_column_of_labels_works():
         ({"method": Laplace()}, "start=fit"),
         ({"network": "mlp"}, "network is 'mlp'"),
         ({"network": lambda x: hk.Linear(1)(x)}, "even when there are only two"),
+        ({"network": lambda x: jax.nn.softmax(hk.Linear(3)(x))}, "Remove its softmax"),
+        ({"network": lambda x, fitting=True: batch_norm(x, fitting)}, "depends on the others"),
         ({"train": X}, r"must be \(inputs, labels\)"),
         ({"train": (X, Y + 1)}, r"train labels\[\d+\] is 3"),
         ({"train": (X, Y[:5])}, "there are 240 rows"),

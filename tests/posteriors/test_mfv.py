@@ -7,8 +7,9 @@ import pytest
 from simulate import logistic
 
 from helpers import networks
-from helpers.posteriors import MFV, fit
+from helpers.posteriors import MFV, fit, mfv
 from helpers.posteriors.mfv import mean_field_svi
+from helpers.posteriors.minibatches import Minibatches, next_batch
 from helpers.posteriors.model import network_model
 from helpers.posteriors.network import Network, Weights
 
@@ -27,7 +28,7 @@ def test_conjugate_regression_gives_the_exact_mean_and_the_mean_field_variance()
 
     svi = mean_field_svi(model, {"w": jnp.zeros(2)}, MFV(epochs=1, step_size=0.005), 60_000)
     q = svi.run(KEY, 60_000, progress_bar=False).params
-    np.testing.assert_allclose(q["mu"]["w"], np.linalg.solve(precision, X.T @ y), atol=0.01)
+    np.testing.assert_allclose(q["loc"]["w"], np.linalg.solve(precision, X.T @ y), atol=0.01)
     # Mean field matches the precision's diagonal, not the (here larger) marginal variances.
     sigma = jax.nn.softplus(q["rho"]["w"])
     np.testing.assert_allclose(sigma, np.diag(precision) ** -0.5, rtol=0.03)
@@ -54,6 +55,24 @@ def test_a_far_weight_has_a_finite_log_prior_in_float32():
     seeded = numpyro.handlers.seed(model, 0)
     log_probs, _ = numpyro.infer.util.compute_log_probs(seeded, batch, {}, start.params)
     assert log_probs["~/w"] == pytest.approx(-198.616, abs=1e-3)
+
+
+def test_rebuilding_svis_state_at_each_step_changes_nothing():
+    network, batch = Network(networks.mlp(3, hidden=())), logistic(30)
+    start = network.init(KEY, batch[0])
+    settings = MFV(epochs=5, step_size=0.1)
+    svi = mean_field_svi(network_model(network, start, 5.0), start.params, settings, 5)
+    theirs = svi.init(KEY, *batch)
+    first = svi.get_params(theirs)
+    zeros = jax.tree.map(jnp.zeros_like, first)
+    q = mfv.MeanField(first["loc"], first["rho"], {})
+    ours = mfv._State(q, zeros, zeros, Minibatches.start(KEY, 30))
+    for _ in range(5):
+        key = next_batch(ours.batches, batch, 30)[2]
+        theirs, _ = jax.jit(svi.update)(theirs._replace(rng_key=key), *batch)
+        ours, _ = mfv._step(svi, 30, ours, batch)
+    for name, expected in svi.get_params(theirs)["loc"].items():
+        np.testing.assert_allclose(ours.q.mu[name], expected, atol=1e-5)
 
 
 def test_means_and_scales_have_their_own_step_sizes():

@@ -116,6 +116,19 @@ def test_minibatches_need_one_row_per_example():
         draw(SGHMCKernel(lambda x, y: None, step_size=1, batch_size=2), np.ones(4), np.ones(5))
 
 
+def test_a_plate_that_would_scale_the_batch_again_is_refused():
+    def model(y, size):
+        mean = numpyro.sample("mean", dist.Normal())
+        with numpyro.plate("n", size, subsample_size=len(y)):
+            numpyro.sample("y", dist.Normal(mean), obs=y)
+
+    kernel, data = SGHMCKernel(model, step_size=1e-4, batch_size=5), (np.ones(50),)
+    with pytest.raises(ValueError, match="scaled up twice"):
+        kernel.init(KEY, 0, None, data, {"size": 50})
+    with pytest.raises(ValueError, match="init_params has"):
+        kernel.init(KEY, 0, {"maen": 0.0}, data, {"size": 5})
+
+
 def test_samples_live_on_disk_and_go_with_the_posterior(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     network, (x, y) = networks.mlp(3, hidden=[200, 200]), logistic(20)

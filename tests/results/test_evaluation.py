@@ -66,7 +66,8 @@ def test_aps_agrees_with_the_public_functions_up_to_its_random_numbers():
         assert row.size == pytest.approx(metrics.set_size(sets), abs=0.03)
 
 
-def test_the_interval_holds_the_true_coverage_and_is_not_idly_wide():
+@pytest.mark.parametrize("splits", [1, 3, 100])
+def test_the_interval_holds_the_true_coverage_and_is_not_idly_wide(splits):
     # The label's probability is uniform, so thr covers k / (n + 1) = 0.9. Under the shift it is
     # squared, so coverage is 1 - E sqrt(t), where the threshold t is Beta(10, 90).
     truth = {"clean": 0.9, "shift": 1 - stats.beta(10, 90).expect(np.sqrt)}
@@ -75,7 +76,7 @@ def test_the_interval_holds_the_true_coverage_and_is_not_idly_wide():
         p, q = rng.random(600), rng.random(600) ** 2
         clean = Predictions(method="m", probs=np.c_[p, 1 - p], labels=np.zeros(600))
         shifted = replace(clean, dataset="shift", severity=1, probs=np.c_[q, 1 - q])
-        table = coverage_table([clean, shifted], n_cal=99, alphas=[0.1], splits=20)
+        table = coverage_table([clean, shifted], n_cal=99, alphas=[0.1], splits=splits)
         rows += table[table["set"] == "thr"].itertuples()
     for dataset, value in truth.items():
         assert (
@@ -101,6 +102,12 @@ def test_seeds_that_disagree_widen_the_interval():
 
 def test_wilson_equals_scipys():
     assert wilson(0.9, 50) == pytest.approx(stats.binomtest(45, 50).proportion_ci(method="wilson"))
+
+
+def test_a_threshold_of_one_warns():
+    always_wrong = Predictions(method="m", probs=[[1, 0]] * 40, labels=[1] * 40)
+    with pytest.warns(UserWarning, match="threshold is 1"):
+        coverage_table([always_wrong], n_cal=20, alphas=[0.1])
 
 
 def test_too_few_calibration_points_give_full_sets():

@@ -37,10 +37,19 @@ def row_thresholds(scores: Floats, alpha: float, rule: str, score: str | None = 
         )
         return np.full(scores.shape[:-1], np.inf)
     if rule == "exact":
-        return np.partition(scores, k - 1, axis=-1)[..., k - 1]
-    # For thr the paper's library takes a low quantile of p, not a high one of 1 - p.
-    level = 1 - alpha * (1 + 1 / n) if score == "thr" else (1 - alpha) * (1 + 1 / n)
-    return np.quantile(scores, np.clip(level, 0, 1), axis=-1, method="midpoint")
+        tau = np.partition(scores, k - 1, axis=-1)[..., k - 1]
+    else:
+        # For thr the paper's library takes a low quantile of p, not a high one of 1 - p.
+        level = 1 - alpha * (1 + 1 / n) if score == "thr" else (1 - alpha) * (1 + 1 / n)
+        tau = np.quantile(scores, np.clip(level, 0, 1), axis=-1, method="midpoint")
+    if score in ("thr", "aps") and (tau >= 1 - 1e-15).any():
+        warnings.warn(
+            f"The threshold is 1, the largest {score} score, so sets will hold every label. The "
+            f"model gives the true class next to no probability too often for alpha={alpha:g}. "
+            "Use unrounded probabilities, or a larger alpha.",
+            stacklevel=3,
+        )
+    return tau
 
 
 def threshold(scores: ArrayLike, alpha: float, *, rule: str = "exact") -> float:

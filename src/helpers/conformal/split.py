@@ -1,7 +1,6 @@
 """Split conformal prediction: set a threshold on held-out examples, then apply it to new ones."""
 
 import inspect
-import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -143,14 +142,6 @@ def calibrate(
     u = _draw_u(len(p), seed, _CALIBRATE, randomise)
     true_scores = SCORES[score](p, u, **options)[np.arange(len(p)), y]
     tau = float(row_thresholds(true_scores, alpha, rule, score))
-
-    if score in ("thr", "aps") and 1 - 1e-12 <= tau < np.inf:
-        warnings.warn(
-            f"The threshold is 1, the largest {score} score, so sets will hold every label. The "
-            f"model gives the true class next to no probability, or ranks it last, too often for "
-            f"alpha={alpha:g}. Use unrounded probabilities, or a larger alpha.",
-            stacklevel=2,
-        )
     return Calibrated(
         threshold=tau,
         score=score,

@@ -14,6 +14,8 @@ from .._files import atomic_write, locked
 
 Folder = str | os.PathLike[str] | None
 
+_LOCK = ".download.lock"  # not a run's lock, for the two folders may be one
+
 
 def data_folder(data_dir: Folder) -> Path:
     """Return `data_dir`, else $BAYES_CONFORMAL_DATA, else the user's cache folder."""
@@ -72,7 +74,7 @@ def _download(path: Path, url: str, known: Collection[str]) -> None:
 def fetch(path: Path, url: str, known: Collection[str]) -> str:
     """Make sure that `path` holds a file with one of the `known` checksums, and return which."""
     if not path.exists():
-        with locked(path.parent, wait=True):
+        with locked(path.parent, _LOCK, wait=True):
             if not path.exists():  # another process may have fetched it while we waited
                 _download(path, url, known)
     return verify(path, known, url, path)
@@ -107,7 +109,7 @@ def fetch_members(
     """
     folder = archive.parent
     if not all((folder / name).exists() for name in wanted):
-        with locked(folder, wait=True):
+        with locked(folder, _LOCK, wait=True):
             if missing := [name for name in members if not (folder / name).exists()]:
                 ours = not archive.exists()
                 if ours:

@@ -1,7 +1,9 @@
 """What a run is to do, as frozen dataclasses."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, asdict, dataclass
+from numbers import Integral, Real
 from typing import Any
 
 from .. import networks
@@ -17,6 +19,17 @@ _NETWORKS = {
     "resnet18": lambda classes, width: networks.resnet18(classes, width=width),
     "mlp": lambda classes, width: networks.mlp(classes, hidden=[max(1, round(128 * width))] * 2),
 }
+
+
+def _freeze(settings: object, name: str, kind: type, example: str) -> None:
+    """Store a field as a tuple, after checking that it holds one or more distinct `kind`s."""
+    value = getattr(settings, name)
+    items = tuple(value) if isinstance(value, Iterable) else ()
+    if not (items and all(isinstance(x, kind) for x in items) and len(set(items)) == len(items)):
+        raise ValueError(
+            f"{name} is {value!r:.80}, but must be a list such as [{example}], none repeated."
+        )
+    object.__setattr__(settings, name, items)
 
 
 @dataclass(frozen=True)
@@ -39,8 +52,7 @@ class Fit:
 
     def __post_init__(self) -> None:
         check_choice("The type of method", type(self.method), METHODS)
-        if not self.seeds or len(set(self.seeds)) < len(self.seeds):
-            raise ValueError(f"seeds is {self.seeds}, but must hold one or more distinct seeds.")
+        _freeze(self, "seeds", Integral, "1, 2")
         for seed in self.seeds:
             check_count("Each of seeds", seed, least=0)
         if not re.fullmatch(r"[\w.=-]+", self.variant):
@@ -64,6 +76,11 @@ class Splits:
     def __post_init__(self) -> None:
         check_count("count", self.count)
         check_choice("rule", self.rule, RULES)
+
+    @property
+    def name(self) -> str:
+        """Its name as a variant."""
+        return f"{self.count}-splits-{self.rule}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,12 +128,14 @@ class Settings:
         check_count("n_cal", self.n_cal)
         if self.n_shifted is not None:
             check_count("n_shifted", self.n_shifted)
+        _freeze(self, "alphas", Real, "0.05")
+        _freeze(self, "splits", Splits, "Splits(100)")
+        _freeze(self, "fits", Fit, "Fit(SGD(epochs=10))")
         for alpha in self.alphas:
             as_alpha(alpha)
         names = [(fit.name, fit.variant) for fit in self.fits]
-        for name, items in ("fits", names), ("alphas", self.alphas), ("splits", self.splits):
-            if not items or len(set(items)) < len(items):
-                raise ValueError(f"{name} is {items}, but must hold one or more, none repeated.")
+        if len(set(names)) < len(names):
+            raise ValueError(f"fits holds {names}. Give methods a variant, so that none repeats.")
         trained: set[int] = set()
         for fit in self.fits:
             if fit.from_sgd and not trained.issuperset(fit.seeds):

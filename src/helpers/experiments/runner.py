@@ -4,6 +4,7 @@ A stage is finished when its file exists, and files appear whole or not at all. 
 just running again.
 """
 
+import itertools
 import os
 import shutil
 import time
@@ -12,7 +13,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from .. import posteriors, results
 from .._files import atomic_write, locked, read_arrays, write_arrays, write_text
@@ -22,7 +22,7 @@ from ..results import folder as layout
 from ..results.predictions import DEFAULT
 from . import manifest as manifests
 from .manifest import Manifest
-from .plan import Settings, build_network, is_default_sgd
+from .plan import Settings, Splits, build_network, is_default_sgd
 from .predicting import save_ensemble, save_predictions
 from .tasks import TASKS, EvaluationSet, Task
 
@@ -37,10 +37,13 @@ def _prepare_sets(task: Task, folder: Path, progress: bool) -> list[EvaluationSe
         for each in task.sets:
             if each.is_generated:
                 path = folder / layout.CACHE / f"{each.name}.npy"
-                if not path.exists():
+                read = partial(np.load, path, mmap_mode="r")
+                try:
+                    read()
+                except (FileNotFoundError, EOFError, ValueError):  # not made yet, or damaged
                     with atomic_write(path) as file:
                         np.save(file, each.images())
-                each = replace(each, images=partial(np.load, path, mmap_mode="r"))
+                each = replace(each, images=read)
             sets.append(each)
             bar.update()
     return sets
@@ -94,21 +97,42 @@ def _train_and_predict(
         record(job)
 
 
-def _evaluate(settings: Settings, saved: results.Run, progress: bool) -> pd.DataFrame:
-    headline, *further = settings.splits
-    measure = partial(results.coverage_table, n_cal=settings.n_cal, alphas=settings.alphas)
-    methods = dict.fromkeys(job["method"] for job in saved.manifest["jobs"])
-    tables, extras = [], []
-    with progress_bar("Prediction sets", len(methods), show=progress, unit="method") as bar:
-        for method in methods:
-            predictions = list(saved.predictions(method))
-            tables.append(measure(predictions, splits=headline.count, rule=headline.rule))
-            if defaults := [p for p in predictions if p.variant == DEFAULT]:
-                for splits in further:
-                    table = measure(defaults, splits=splits.count, rule=splits.rule)
-                    extras.append(table.assign(variant=f"{splits.count}-splits-{splits.rule}"))
+def _table_part(settings: Settings, saved: results.Run, method: str, splits: Splits) -> str:
+    """Return one method's rows under one protocol, as CSV; or nothing, if it has none."""
+    is_headline = splits == settings.splits[0]
+    predictions = [p for p in saved.predictions(method) if is_headline or p.variant == DEFAULT]
+    if not predictions:
+        return ""
+    table = results.coverage_table(
+        predictions,
+        n_cal=settings.n_cal,
+        alphas=settings.alphas,
+        splits=splits.count,
+        rule=splits.rule,
+    )
+    if not is_headline:
+        table["variant"] = splits.name
+    return table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
+
+
+def _evaluate(settings: Settings, folder: Path, manifest: Manifest, progress: bool) -> None:
+    """Write `coverage.csv`. That can take minutes, so each part is saved as it is made."""
+    methods = dict.fromkeys(job["method"] for job in manifest["jobs"])
+    parts = list(itertools.product(settings.splits, methods))
+    lines: list[str] = []
+    with progress_bar("Prediction sets", len(parts), show=progress, unit="table") as bar:
+        for splits, method in parts:
+            path = folder / layout.CACHE / f"{method}-{splits.name}.npz"
+            if not path.exists():
+                began = time.perf_counter()
+                text = _table_part(settings, results.Run(folder, manifest), method, splits)
+                write_arrays(path, {"csv": text.encode()})
+                seconds = manifest["seconds"].get("evaluate", 0) + time.perf_counter() - began
+                manifests.save(folder, manifest, "evaluate", seconds)
+            text = read_arrays(path)["csv"].item().decode()
+            lines += text.splitlines(keepends=True)[1 if lines else 0 :]  # one header is enough
             bar.update()
-    return pd.concat(tables + extras)
+    write_text(folder / layout.COVERAGE, "".join(lines))
 
 
 def _has_predictions(folder: Path, manifest: Manifest) -> bool:
@@ -158,11 +182,7 @@ def run(
         manifest = manifests.find(folder, settings)
         if manifest is None or not _has_predictions(folder, manifest):
             manifest = _make_predictions(settings, folder, manifest, data_dir, progress)
-        shutil.rmtree(folder / layout.CACHE, ignore_errors=True)
         if not (folder / layout.COVERAGE).exists():
-            began = time.perf_counter()
-            table = _evaluate(settings, results.Run(folder, manifest), progress)
-            manifests.save(folder, manifest, "evaluate", time.perf_counter() - began)
-            text = table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
-            write_text(folder / layout.COVERAGE, text)
+            _evaluate(settings, folder, manifest, progress)
+        shutil.rmtree(folder / layout.CACHE, ignore_errors=True)
     return results.load(folder)

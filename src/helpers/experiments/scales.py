@@ -93,9 +93,9 @@ _CIFAR10 = _scales(
         network="alexnet",
         width=0.125,
         fits=_quick_fits(
-            SGD(epochs=3, step_size=8e-7),
+            SGD(epochs=3, step_size=8.4e-7),
             MFV(epochs=4, step_size=3e-3, draws=8),
-            SGHMC(epochs=8, step_size=1e-4, burn_in_epochs=2, cycle_epochs=2),
+            SGHMC(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2),
         ),
         n_cal=1000,
         n_shifted=250,

@@ -27,7 +27,9 @@ def _copy(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf, tree)
 
 
-def find_sites(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], Sites]:
+def find_sites(
+    model: Callable[[], Any], is_batch: bool
+) -> tuple[dict[str, tuple[int, ...]], Sites]:
     """Return each latent site's unconstrained shape, and each mutable site's first value."""
     shapes, mutable = {}, {}
 
@@ -35,6 +37,11 @@ def find_sites(model: Callable[[], Any]) -> tuple[dict[str, tuple[int, ...]], Si
         name = site["name"]
         if site["type"] == "mutable":
             mutable[name] = _copy(site["value"])
+        if is_batch and site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
+            raise ValueError(
+                f"Plate {name!r} subsamples, and so does batch_size: the likelihood would be "
+                "scaled up twice. Remove subsample_size, and make the plate as long as the batch."
+            )
         if not _is_latent(site):
             return None
         if site["fn"].support.is_discrete:

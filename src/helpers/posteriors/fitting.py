@@ -5,20 +5,21 @@ import os
 import zlib
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .._checks import as_labels, check_count
 from .._files import FORMAT_VERSION, check_same, locked, read_versioned, to_json, write_text
 from .laplace import Laplace, fit_laplace
 from .mfv import MFV, fit_mfv
 from .minibatches import Data
-from .network import Network, Weights, initial_weights
+from .network import TRAINING_FLAGS, Network, Weights, compiled_logits, in_batches, initial_weights
 from .posterior import InputKind, Posterior, as_inputs
 from .sgd import SGD, fit_sgd
 from .sghmc import SGHMC, fit_sghmc
@@ -45,12 +46,25 @@ def _on_device(x: Any, labels: ArrayLike, classes: int, name: str) -> Data:
     return jnp.asarray(x), jnp.asarray(as_labels(labels, len(x), classes, name), jnp.int32)
 
 
-def _count_classes(network: Network, weights: Weights, x: Any) -> int:
+def _count_classes(network: Network, weights: Weights, x: NDArray[Any]) -> int:
+    """Return K, after trying the network for the mistakes that would otherwise pass unseen."""
     shape = getattr(jax.eval_shape(network.logits, weights, x), "shape", None)
     if shape is None or len(shape) != 2 or shape[0] != len(x) or shape[1] < 2:
         raise ValueError(
             f"network maps inputs of shape {x.shape} to an output of shape {shape}, but must "
             "return logits (n, K): one for each class, even when there are only two."
+        )
+    run = partial(in_batches, partial(compiled_logits, network, weights))
+    logits, alone = run(x), run(x[[0] * len(x)])
+    if (logits >= 0).all() and np.allclose(logits.sum(axis=1), 1, atol=1e-3):
+        raise ValueError(
+            "network returns probabilities, but must return logits. Remove its softmax: "
+            "a second one would make it look underconfident."
+        )
+    if np.isfinite(logits).all() and np.abs(logits[0] - alone[0]).max() > 1e-3 * np.ptp(logits):
+        raise ValueError(
+            "At test time, network's output for one example depends on the others in its batch. "
+            f"Give it an argument named {' or '.join(TRAINING_FLAGS)}, and pass that to batch norm."
         )
     return int(shape[1])
 
@@ -103,9 +117,10 @@ def fit(
     Args:
         method: The settings of `SGD`, `MFV`, `SGHMC` or `Laplace`.
         network: Any Haiku network from inputs (n, ...) to logits (n, K): a plain function, or a
-            transformed one. If it takes `is_training` (or `training`, or `train`), that is set.
-        train: Inputs and labels. uint8 inputs reach the network divided by 255, and all others as
-            float32.
+            transformed one. If it takes `is_training` (or `is_train`, `training` or `train`),
+            that is set.
+        train: Inputs and labels. uint8 inputs reach the network divided by 255, other integers
+            (such as tokens) as int32, and the rest as float32.
         validation: Inputs and labels on which SGD and MFV choose their checkpoint. Without them
             the last is kept.
         start: A fit of `SGD` to start from, in place of random weights. Laplace needs one.
@@ -146,7 +161,7 @@ def fit(
     else:
         like = jax.eval_shape(network.init, init_key, x[:2])
         weights = _starting_weights(start, like, InputKind.of(x))
-    classes = _count_classes(network, weights, x[:2])
+    classes = _count_classes(network, weights, x[:128])
     held_out = None
     if validation is not None:
         held_x, held_labels = _as_pair(validation, "validation")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,12 @@ import numpy as np
 import numpyro
 import optax
 from numpyro.infer import SVI, TraceMeanField_ELBO
+from numpyro.infer.svi import SVIState
+from optax.tree_utils import tree_get, tree_set
 
 from .._checks import check_count, check_positive
 from .minibatches import Data, Minibatches, next_batch, steps_per_epoch
-from .model import network_model, network_state
+from .model import mutable_sites, network_model, network_state
 from .network import Flat, Weights, with_own_statistics
 from .noise import Normal, normal_like
 from .posterior import Component, Posterior
@@ -74,13 +76,17 @@ class MeanField(NamedTuple):
     state: Flat
 
 
+def _first_rho(mu: Flat, settings: MFV) -> Flat:
+    rho = math.log(math.expm1(settings.initial_sigma))  # the inverse of softplus
+    return {name: jnp.full_like(w, rho) for name, w in mu.items()}
+
+
 def mean_field_svi(model: Callable[..., None], start: Flat, settings: MFV, steps: int) -> SVI:
     """Pair a model with a mean-field guide whose means start at `start`, a value for each site."""
-    rho_0 = math.log(math.expm1(settings.initial_sigma))
 
     def guide(*batch: jax.Array) -> None:
-        mu = numpyro.param("mu", start)
-        rho = numpyro.param("rho", {name: jnp.full_like(w, rho_0) for name, w in start.items()})
+        mu = numpyro.param("loc", start)
+        rho = numpyro.param("rho", _first_rho(start, settings))
         for name in start:
             # The event shape matches the prior's; otherwise NumPyro would silently sample the KL.
             numpyro.sample(name, Normal(mu[name], jax.nn.softplus(rho[name])).to_event())
@@ -89,7 +95,7 @@ def mean_field_svi(model: Callable[..., None], start: Flat, settings: MFV, steps
     rho_ratio = (settings.scale_step_size or settings.step_size) / settings.step_size
     optimiser = optax.chain(
         optax.adam(optax.cosine_decay_schedule(settings.step_size, steps)),
-        optax.masked(optax.scale(rho_ratio), {"mu": False, "rho": True}),
+        optax.masked(optax.scale(rho_ratio), {"loc": False, "rho": True}),
     )
     return SVI(model, guide, optimiser, TraceMeanField_ELBO())
 
@@ -102,28 +108,35 @@ def _draw(q: MeanField, key: jax.Array) -> Weights:
 
 
 class _State(NamedTuple):
-    svi: Any
+    """What a checkpoint holds: our own names, so that it outlives changes inside NumPyro."""
+
+    q: MeanField
+    m: dict[str, Flat]  # Adam's running means of the gradient,
+    v: dict[str, Flat]  # and of its square
     batches: Minibatches
+
+
+def _step(svi: SVI, batch_size: int, state: _State, data: Data) -> tuple[_State, jax.Array]:
+    batches, batch, key = next_batch(state.batches, data, batch_size)
+    adam = svi.optim.init({"loc": state.q.mu, "rho": state.q.rho})
+    adam = tree_set(adam, mu=state.m, nu=state.v, count=state.batches.t)
+    # Not stable_update, which would hide a NaN loss yet let it into batch norm's state.
+    new, loss = svi.update(SVIState(adam, mutable_sites(state.q.state), key), *batch)
+    params = svi.get_params(new)
+    q = MeanField(params["loc"], params["rho"], network_state(new.mutable_state))
+    m, v = (tree_get(new.optim_state, name) for name in ("mu", "nu"))
+    return _State(q, m, v, batches), loss
 
 
 def fit_mfv(settings: MFV, job: Job) -> Posterior:
     """Maximise the ELBO, and return `settings.draws` samples from q."""
-    model = network_model(job.network, job.start, settings.prior_precision, job.n)
+    network = job.network  # the samples outlive the job, and should not keep its data alive
+    model = network_model(network, job.start, settings.prior_precision, job.n)
     steps = settings.epochs * steps_per_epoch(job.n, settings.batch_size)
     svi = mean_field_svi(model, job.start.params, settings, steps)
-    svi_key, batch_key, draw_key = jax.random.split(job.key, 3)
+    jax.eval_shape(svi.init, job.key, *(array[:2] for array in job.train))  # finds the sites
+    batch_key, draw_key = jax.random.split(job.key)
     inputs = job.sample_batches(settings.statistics_batches, settings.batch_size)
-
-    @jax.jit
-    def step(state: _State, data: Data) -> tuple[_State, jax.Array]:
-        batches, batch, _ = next_batch(state.batches, data, settings.batch_size)
-        # Not stable_update, which would hide a NaN loss yet let it into batch norm's state.
-        svi_state, loss = svi.update(state.svi, *batch)
-        return _State(svi_state, batches), loss
-
-    def result(state: _State) -> MeanField:
-        params = svi.get_params(state.svi)
-        return MeanField(params["mu"], params["rho"], network_state(state.svi.mutable_state))
 
     def sample(q: MeanField, s: int) -> Weights:
         return with_own_statistics(network, _draw(q, jax.random.fold_in(draw_key, s)), inputs)
@@ -132,14 +145,14 @@ def fit_mfv(settings: MFV, job: Job) -> Posterior:
         return [Component(network, partial(sample, q, s)) for s in range(settings.draws)]
 
     def review(state: _State, epoch: int) -> dict[str, float]:
-        q = result(state)
-        rho = np.concatenate([np.ravel(array) for array in q.rho.values()])
+        rho = np.concatenate([np.ravel(array) for array in state.q.rho.values()])
         row = {"mean_sigma": float(jax.nn.softplus(rho).mean())}
         due = is_due(epoch, settings.validate_every, settings.epochs)
-        return row | job.validate(samples(q)) if due else row
+        return row | job.validate(samples(state.q)) if due else row
 
-    network = job.network  # the samples outlive the job, and should not keep its data alive
-    first_batch = (array[: settings.batch_size] for array in job.train)
-    state = _State(jax.jit(svi.init)(svi_key, *first_batch), Minibatches.start(batch_key, job.n))
-    q, history = train(job, settings, state, step, review, result)
+    first = MeanField(job.start.params, _first_rho(job.start.params, settings), job.start.state)
+    zeros = jax.tree.map(jnp.zeros_like, {"loc": first.mu, "rho": first.rho})
+    state = _State(first, zeros, zeros, Minibatches.start(batch_key, job.n))
+    step = jax.jit(partial(_step, svi, settings.batch_size))
+    q, history = train(job, settings, state, step, review, lambda state: state.q)
     return job.posterior(samples(q), history)

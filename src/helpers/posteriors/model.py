@@ -10,9 +10,14 @@ import numpyro.distributions as dist
 from .network import Flat, Network, Weights
 
 
-def network_state(mutable_sites: dict[str, Any] | None) -> Flat:
-    """Pick the network's state out of the model's mutable sites, if it has any."""
-    return mutable_sites["network"]["state"] if mutable_sites else {}
+def mutable_sites(state: Flat) -> dict[str, Any] | None:
+    """Wrap the network's state as the model's mutable sites. SVI expects None for none."""
+    return {"network": {"state": state}} if state else None
+
+
+def network_state(sites: dict[str, Any] | None) -> Flat:
+    """Undo `mutable_sites`."""
+    return sites["network"]["state"] if sites else {}
 
 
 def network_model(
@@ -33,7 +38,7 @@ def network_model(
     def model(x: jax.Array, y: jax.Array) -> None:
         prior = dist.Normal(0.0, prior_precision**-0.5)
         params = {
-            name: numpyro.sample(name, prior.expand(w.shape).to_event())
+            name: numpyro.sample(name, prior.expand(w.shape).to_event()).astype(w.dtype)
             for name, w in like.params.items()
         }
         holder = {"state": like.state}

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 Flat = dict[str, jax.Array]
 Nested = dict[str, dict[str, jax.Array]]
 
+TRAINING_FLAGS = ("is_training", "is_train", "training", "train")
+
 
 class Weights(NamedTuple):
     """Parameters, with the state (batch norm's running statistics) that belongs to them."""
@@ -69,7 +71,7 @@ class Network:
 
     def _mode(self, is_training: bool) -> dict[str, bool]:
         accepted = inspect.signature(self._pure.init).parameters
-        return {n: is_training for n in ("is_training", "training", "train") if n in accepted}
+        return {n: is_training for n in TRAINING_FLAGS if n in accepted}
 
     def init(self, key: jax.Array, x: jax.Array) -> Weights:
         """Draw initial weights for inputs like x."""
@@ -103,13 +105,21 @@ initial_weights = jax.jit(
 compiled_logits = jax.jit(Network.logits, static_argnums=0)
 
 
-@partial(jax.jit, static_argnums=0)
-def _gather_statistics(network: Network, params: Flat, batches: jax.Array) -> Flat:
-    def update(state: Flat, x: jax.Array) -> tuple[Flat, None]:
-        return network.apply(Weights(params, state), key, x, is_training=True)[1], None
+def _statistics(state: Flat) -> Flat:
+    """Pick batch norm's moving averages out of a state, which may hold other things."""
+    return {k: v for k, v in state.items() if "/mean_ema/" in k or "/var_ema/" in k}
 
-    key = jax.random.PRNGKey(0)
-    return jax.lax.scan(update, network.init(key, batches[0]).state, batches)[0]
+
+@partial(jax.jit, static_argnums=0)
+def _gather_statistics(network: Network, weights: Weights, batches: jax.Array) -> Flat:
+    def update(statistics: Flat, batch: tuple[jax.Array, jax.Array]) -> tuple[Flat, None]:
+        current = Weights(weights.params, weights.state | statistics)
+        return _statistics(network.apply(current, *batch, is_training=True)[1]), None
+
+    keys = jax.random.split(jax.random.PRNGKey(0), len(batches))
+    # Haiku debiases its averages, so one that starts from zero is right after a single batch.
+    blank = jax.tree.map(jnp.zeros_like, _statistics(weights.state))
+    return jax.lax.scan(update, blank, (keys, batches))[0]
 
 
 def with_own_statistics(network: Network, weights: Weights, batches: jax.Array) -> Weights:
@@ -117,9 +127,9 @@ def with_own_statistics(network: Network, weights: Weights, batches: jax.Array) 
 
     Statistics gathered under other parameters normalise the wrong activations.
     """
-    if not (weights.state and len(batches)):
+    if not (_statistics(weights.state) and len(batches)):
         return weights
-    return Weights(weights.params, _gather_statistics(network, weights.params, batches))
+    return Weights(weights.params, weights.state | _gather_statistics(network, weights, batches))
 
 
 def in_batches(f: Callable[[Any], Any], x: NDArray[Any] | jax.Array) -> Any:

@@ -24,4 +24,5 @@ class Normal(dist.Normal):
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         """Return loc + scale xi, which has gradients in both."""
         shape = self.shape(sample_shape)
-        return self.loc + self.scale * jax.random.normal(key, (math.prod(shape),)).reshape(shape)
+        xi = jax.random.normal(key, (math.prod(shape),), self.loc.dtype)
+        return self.loc + self.scale * xi.reshape(shape)

@@ -9,22 +9,24 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
-from .._checks import Floats
+from .._checks import Floats, as_floats
 from .network import Nested, Network, Weights, compiled_logits, in_batches, nest
 
 History = list[dict[str, float]]
 
 
 def as_inputs(inputs: ArrayLike, name: str) -> NDArray[Any]:
-    """Return inputs (n, ...) as uint8 if they are, else as finite float32."""
+    """Return inputs (n, ...) as uint8 pixels, int32 or finite float32, whichever they are."""
     x = np.asarray(inputs)
-    if x.dtype.kind not in "biuf" or x.ndim < 2 or len(x) == 0:
+    if x.dtype.kind not in "iuf":  # booleans, or a table whose columns differ in type
+        x = as_floats(x, name)
+    if x.ndim < 2 or len(x) == 0:
         raise ValueError(
-            f"{name} must be numbers of shape (n, ...) with n >= 1, but are {x.dtype} of shape "
-            f"{x.shape}. Pass one row, or one image, per example."
+            f"{name} must have shape (n, ...) with n >= 1, but have shape {x.shape}. "
+            "Pass one row, or one image, per example."
         )
-    if x.dtype == np.uint8:
-        return x
+    if x.dtype.kind != "f":
+        return x if x.dtype == np.uint8 else x.astype(np.int32, copy=False)
     if not np.isfinite(x).all():
         row = np.argwhere(~np.isfinite(x))[0, 0]
         raise ValueError(f"Row {row} of {name} holds NaN or infinity. Mend or remove it.")
@@ -32,24 +34,23 @@ def as_inputs(inputs: ArrayLike, name: str) -> NDArray[Any]:
 
 
 class InputKind(NamedTuple):
-    """One example's shape, and whether it holds pixels from 0 to 255."""
+    """One example's shape, and its type as `as_inputs` leaves it."""
 
     shape: tuple[int, ...]
-    is_uint8: bool
+    dtype: str
 
     @classmethod
     def of(cls, x: Any) -> "InputKind":
         """Describe inputs (n, ...)."""
-        return cls(x.shape[1:], x.dtype == np.uint8)
+        return cls(x.shape[1:], x.dtype.name)
 
     def check(self, inputs: ArrayLike, name: str) -> NDArray[Any]:
-        """Return the inputs if they are of this kind; others would be scaled differently."""
+        """Return the inputs if they are of this kind; others are probably on another scale."""
         x = as_inputs(inputs, name)
         if InputKind.of(x) != self:
             raise ValueError(
-                f"{name} are {np.asarray(inputs).dtype} of shape {x.shape}, but the training "
-                f"inputs were {'uint8' if self.is_uint8 else 'floats'}, each of shape "
-                f"{self.shape}. Convert or reshape them to match."
+                f"{name} are {x.dtype} of shape {x.shape}, but the training inputs were "
+                f"{self.dtype}, each of shape {self.shape}. Prepare them in the same way."
             )
         return x
 

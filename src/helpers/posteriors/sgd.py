@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from .._checks import check_count, check_positive
@@ -60,15 +61,11 @@ def negative_log_posterior(
 
 
 class _State(NamedTuple):
+    """What a checkpoint holds: our own names, so that it outlives changes inside Optax."""
+
     weights: Weights
-    optimiser: Any
+    m: Flat
     batches: Minibatches
-
-
-def _optimiser(settings: SGD, n: int) -> optax.GradientTransformation:
-    steps = settings.epochs * steps_per_epoch(n, settings.batch_size)
-    schedule = optax.cosine_decay_schedule(settings.step_size or 0.038 / n, steps)
-    return optax.sgd(schedule, settings.momentum)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -82,9 +79,11 @@ def _step(network: Network, settings: SGD, state: _State, data: Data) -> tuple[_
         return negative_log_posterior(params, logits, y, n, settings.prior_precision), updated
 
     (loss, statistics), gradient = jax.value_and_grad(objective, has_aux=True)(params)
-    change, optimiser = _optimiser(settings, n).update(gradient, state.optimiser)
-    weights = Weights(optax.apply_updates(params, change), statistics)
-    return _State(weights, optimiser, batches), loss
+    steps = settings.epochs * steps_per_epoch(n, settings.batch_size)
+    eta = optax.cosine_decay_schedule(settings.step_size or 0.038 / n, steps)(state.batches.t)
+    m = {name: settings.momentum * state.m[name] - gradient[name] for name in params}
+    params = optax.apply_updates(params, {name: eta * m[name] for name in params})
+    return _State(Weights(params, statistics), m, batches), loss
 
 
 def fit_sgd(settings: SGD, job: Job) -> Posterior:
@@ -95,8 +94,8 @@ def fit_sgd(settings: SGD, job: Job) -> Posterior:
             return {}
         return job.validate([Component(job.network, lambda: state.weights)])
 
-    optimiser = _optimiser(settings, job.n).init(job.start.params)
-    state = _State(job.start, optimiser, Minibatches.start(job.key, job.n))
+    at_rest = jax.tree.map(jnp.zeros_like, job.start.params)
+    state = _State(job.start, at_rest, Minibatches.start(job.key, job.n))
     step = partial(_step, job.network, settings)
     weights, history = train(job, settings, state, step, review, lambda state: state.weights)
     return job.posterior([Component(job.network, lambda: weights)], history)

@@ -77,7 +77,8 @@ class SGHMCKernel(MCMCKernel):
 
     There is no Metropolis test, so samples are biased by an amount that shrinks with the step. On
     a Gaussian of precision a, with exact gradients and no preconditioner, the variance is
-    1 / (a (1 - step_size a / (4 - 2 friction))). Minibatch noise heats the chain further.
+    1 / (a (1 - step_size a / (4 - 2 friction))). Minibatch noise heats the chain further,
+    and too long a step makes the samples NaN: `MCMC` does not check for that.
 
     The preconditioner has a bias that small steps do not remove. As in the paper's library, nothing
     corrects for the mass depending on the position, so the chain lingers where gradients are large.
@@ -134,6 +135,10 @@ class SGHMCKernel(MCMCKernel):
         """Return the function that maps a draw back to its sites' supports."""
         return partial(constrain_fn, handlers.seed(self.model, 0), model_args, model_kwargs)
 
+    def get_diagnostics_str(self, state: SGHMCState) -> str:
+        """Show the energy in the progress bar, where a chain that diverges reads "nan"."""
+        return f"potential energy {float(jnp.mean(state.potential_energy)):.4g}"
+
     def _mass(self, v: jax.Array) -> Any:
         return 1e-7 + jnp.sqrt(v) if self.precondition else 1.0
 
@@ -158,13 +163,15 @@ class SGHMCKernel(MCMCKernel):
             )
         n = shapes[0][0] if self.batch_size else 1
         batch = tuple(a[: self.batch_size] for a in model_args) if self.batch_size else model_args
-        shapes_of, mutable = find_sites(partial(self.model, *batch, **model_kwargs))
-        batch_key, *keys = jax.random.split(rng_key, 1 + len(shapes_of))
+        model = partial(self.model, *batch, **model_kwargs)
+        shape_of, mutable = find_sites(model, is_batch=bool(self.batch_size))
+        given = {name: jnp.asarray(value) * 1.0 for name, value in (init_params or {}).items()}
+        if unknown := given.keys() - shape_of.keys():
+            raise ValueError(f"init_params has {unknown}, but the sites are {list(shape_of)}.")
+        batch_key, *keys = jax.random.split(rng_key, 1 + len(shape_of))
         z = {
-            name: jnp.asarray(init_params[name], float)
-            if init_params and name in init_params
-            else jax.random.uniform(key, shape, float, -2, 2)
-            for key, (name, shape) in zip(keys, shapes_of.items(), strict=True)
+            name: given[name] if name in given else jax.random.uniform(key, shape, float, -2, 2)
+            for key, (name, shape) in zip(keys, shape_of.items(), strict=True)
         }
         return SGHMCState(
             z=z,
@@ -199,6 +206,7 @@ class SGHMCKernel(MCMCKernel):
             z[k], m[k] = sghmc_update(
                 w, state.m[k], g[k], xi[k], mass, epsilon, self.friction, self.temperature
             )
+        z, m = jax.tree.map(lambda new, old: new.astype(old.dtype), (z, m), (state.z, state.m))
         return SGHMCState(z, m, v, mutable, -log_p, state.burn_in, batches)
 
     def kinetic_temperature(self, state: SGHMCState) -> jax.Array:

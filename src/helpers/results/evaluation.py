@@ -147,19 +147,21 @@ def coverage_table(
     """
     alphas = list(dict.fromkeys(as_alpha(alpha) for alpha in np.atleast_1d(alphas)))
     check_count("splits", splits)
+    drawn = max(splits, 100)  # a few splits would not show how much splits vary
     measured = defaultdict(list)
     counts = {}
     for (method, variant, _), model in _by_model(predictions).items():
-        for cell, figures in _measure_model(model, alphas, n_cal, splits, rule):
+        for cell, figures in _measure_model(model, alphas, n_cal, drawn, rule):
             key = method, variant, *cell
             measured[key].append(figures)
             counts[key] = len(model[cell[2:]].labels), len(model[CLEAN, 0].labels)
 
     rows = []
     for key, by_seed in measured.items():
-        n_test, accuracy, coverage, size, empty = np.stack(by_seed, axis=1)  # each (S, R)
+        every_split = np.stack(by_seed, axis=1)  # (5 figures, seeds, splits)
+        n_test, accuracy, coverage, size, empty = every_split[..., :splits]
         images, pool = counts[key]
-        low, high = coverage_interval(coverage, images, n_cal, pool)
+        low, high = coverage_interval(every_split[2], splits, images, n_cal, pool)
         rows.append(
             dict(zip(KEYS, key, strict=True))
             | {

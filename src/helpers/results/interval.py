@@ -19,30 +19,32 @@ def wilson(p: float, n: int) -> tuple[float, float]:
     return (centre - half) / (1 + _Z**2 / n), (centre + half) / (1 + _Z**2 / n)
 
 
-def coverage_interval(coverage: Floats, images: int, n_cal: int, pool: int) -> tuple[float, float]:
-    """Bound the coverage to expect from a new training run, calibration set and test image.
+def coverage_interval(
+    coverage: Floats, R: int, images: int, n_cal: int, pool: int
+) -> tuple[float, float]:
+    """Return a confidence interval for coverage, averaged over trainings, calibrations and images.
 
-    Three margins are added in quadrature, on each side of the mean:
+    It is about that average: a single calibration set can land well outside it. Three margins are
+    added in quadrature, on each side of the mean of the first R splits:
 
     - test images: Wilson's, for this many images;
     - training: Student's t for the mean of S seeds. One seed shows no spread, so then the interval
       speaks of that trained model alone;
-    - calibration: z s sqrt(1/R + n_cal / (pool - n_cal)), where s is the spread over R splits. The
+    - calibration: z s sqrt(1/R + n_cal / (pool - n_cal)), where s is the spread over splits. The
       second term is what no number of splits removes, since all are drawn from one pool.
 
     Args:
-        coverage: For each training seed and calibration split, (S, R).
+        coverage: For each of S training seeds (rows) and many calibration splits (columns).
+        R: How many of the splits the mean takes. All of them serve to estimate s.
         images: The number of images in the data set.
         n_cal: The number of calibration images.
         pool: The number of clean images that they are drawn from.
     """
-    S, R = coverage.shape
-    mean = float(coverage.mean())
-    squared = 0.0
+    by_seed = coverage[:, :R].mean(axis=1)
+    mean, S = float(by_seed.mean()), len(by_seed)
+    squared = _Z**2 * coverage.mean(axis=0).var(ddof=1) * (1 / R + n_cal / (pool - n_cal))
     if S > 1:
-        squared += stdtrit(S - 1, 0.975) ** 2 * coverage.mean(axis=1).var(ddof=1) / S
-    if R > 1:
-        squared += _Z**2 * coverage.mean(axis=0).var(ddof=1) * (1 / R + n_cal / (pool - n_cal))
+        squared += stdtrit(S - 1, 0.975) ** 2 * by_seed.var(ddof=1) / S
     low, high = wilson(mean, images)
     below, above = np.sqrt(np.square([mean - low, high - mean]) + squared)
     return max(0.0, mean - below), min(1.0, mean + above)

@@ -29,9 +29,9 @@ def by_severity(table: pd.DataFrame, alpha: float, variant: str = DEFAULT) -> pd
     return means
 
 
-def as_text(table: pd.DataFrame, alpha: float) -> str:
+def as_text(table: pd.DataFrame, alpha: float, variant: str) -> str:
     """Tabulate accuracy, coverage and size, on clean data and under the strongest shift."""
-    means = by_severity(table, alpha)
+    means = by_severity(table, alpha, variant)
     lines = [
         f"alpha = {alpha:g}: coverage (mean set size)",
         f"{'method':8}{'severity':>9}{'accuracy':>10}" + "".join(f"{s:>15}" for s in SETS),
