@@ -122,9 +122,9 @@ _MEDMNIST = _scales(
         network="resnet18",
         width=0.125,
         fits=_quick_fits(
-            SGD(epochs=4, step_size=6e-6, prior_precision=10.0),
+            SGD(epochs=4, step_size=1.5e-6, prior_precision=10.0),
             MFV(epochs=4, step_size=3e-3, prior_precision=10.0, draws=8),
-            SGHMC(epochs=8, step_size=1e-4, burn_in_epochs=2, cycle_epochs=2),
+            SGHMC(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2),
         ),
         n_cal=500,
     ),
