@@ -24,7 +24,9 @@ def test_scores_equal_scikit_learns():
     assert metrics.accuracy(p, y) == sk.accuracy_score(y, p.argmax(axis=1))
     assert metrics.nll(p, y) == pytest.approx(sk.log_loss(y, p))
     assert metrics.brier(p, y) == pytest.approx(5 * sk.mean_squared_error(np.eye(5)[y], p))
-    accuracy, confidence = calibration.calibration_curve(p.argmax(1) == y, p.max(1), n_bins=10)
+    accuracy, confidence = calibration.calibration_curve(
+        p.argmax(1) == y, p.max(1), n_bins=10, strategy="uniform"
+    )
     curve = metrics.reliability_curve(p, y, bins=10)
     np.testing.assert_allclose(curve.accuracy, accuracy)
     np.testing.assert_allclose(curve.confidence, confidence)
