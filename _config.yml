@@ -22,6 +22,7 @@ parse:
   myst_enable_extensions: [colon_fence, dollarmath]
 
 sphinx:
+  recursive_update: true
   config:
     # Listed to leave out sphinx_thebe, whose script throws an error on notebook pages.
     extensions:
@@ -37,6 +38,7 @@ sphinx:
     html_context: { default_mode: auto }
     html_css_files: [book.css]
     html_static_path: [book/_static]
+    html_theme_options: { navbar_persistent: [] }  # the sidebar already has a search box
     myst_heading_anchors: 2
     nb_execution_raise_on_error: true
     nb_execution_show_tb: true
