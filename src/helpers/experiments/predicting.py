@@ -29,6 +29,12 @@ def _aleatoric(prediction: Prediction) -> Floats:
     return _entropy(prediction.probs) - _entropy(samples.mean(axis=0)) + _entropy(samples).mean(0)
 
 
+def _add(sums: Arrays, name: str, probs: Floats, aleatoric: Floats) -> None:
+    """Add one component's prediction of one data set to the running sums."""
+    for key, value in (f"probs/{name}", probs), (f"aleatoric/{name}", aleatoric):
+        sums[key] = sums.get(key, 0) + value
+
+
 def _averaged(sums: Mapping[str, NDArray[Any]], count: int, names: Sequence[str]) -> Arrays:
     """Turn sums into p and the mutual information, H(p) - E_w H(p_w)."""
     arrays = {}
@@ -71,11 +77,7 @@ def save_predictions(
                         f"{label} predicts NaN on {each.name}: its weights have grown too large. "
                         "Make step_size ten times smaller, in a new folder."
                     )
-                for key, value in (
-                    ("probs", prediction.probs),
-                    ("aleatoric", _aleatoric(prediction)),
-                ):
-                    sums[f"{key}/{each.name}"] = sums.get(f"{key}/{each.name}", 0) + value
+                _add(sums, each.name, prediction.probs, _aleatoric(prediction))
                 done += 1
                 bar.update(len(each.labels))
                 autosave.offer()
@@ -92,7 +94,6 @@ def save_ensemble(members: Sequence[Path], names: Sequence[str], path: Path) -> 
         arrays = read_arrays(member)
         for name in names:
             probs = arrays[f"probs/{name}"]
-            sums[f"probs/{name}"] = sums.get(f"probs/{name}", 0) + probs
-            sums[f"aleatoric/{name}"] = sums.get(f"aleatoric/{name}", 0) + _entropy(probs)
+            _add(sums, name, probs, _entropy(probs))
     arrays = _averaged(sums, len(members), names)
     write_arrays(path, {**arrays, "seconds": time.perf_counter() - began})

@@ -46,8 +46,8 @@ def _on_device(x: Any, labels: ArrayLike, classes: int, name: str) -> Data:
     return jnp.asarray(x), jnp.asarray(as_labels(labels, len(x), classes, name), jnp.int32)
 
 
-def _count_classes(network: Network, weights: Weights, x: NDArray[Any]) -> int:
-    """Return K, after trying the network for the mistakes that would otherwise pass unseen."""
+def _check_network(network: Network, weights: Weights, x: NDArray[Any]) -> int:
+    """Try the network for mistakes that would otherwise pass unseen, and return its K."""
     shape = getattr(jax.eval_shape(network.logits, weights, x), "shape", None)
     if shape is None or len(shape) != 2 or shape[0] != len(x) or shape[1] < 2:
         raise ValueError(
@@ -161,7 +161,7 @@ def fit(
     else:
         like = jax.eval_shape(network.init, init_key, x[:2])
         weights = _starting_weights(start, like, InputKind.of(x))
-    classes = _count_classes(network, weights, x[:128])
+    classes = _check_network(network, weights, x[:128])
     held_out = None
     if validation is not None:
         held_x, held_labels = _as_pair(validation, "validation")
