@@ -1,12 +1,14 @@
 """The interface of `corrupt`: shapes, seeds and bad input."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 import tracemalloc
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from helpers.data.corruptions import (
     CORRUPTIONS,
@@ -105,13 +107,23 @@ def test_each_image_gets_its_own_draws_within_and_across_chunks(name, monkeypatc
     assert len(np.unique(result, axis=0)) == 5
 
 
+@pytest.mark.parametrize("name", CORRUPTIONS)
+def test_the_number_of_threads_changes_nothing(name, monkeypatch):
+    monkeypatch.setattr(catalogue, "VALUES_PER_CHUNK", 2 * 16 * 16 * 3)
+    images = random_images(21, 16, 16, 3)
+    results = []
+    for cores in 1, 64:
+        monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
+        results.append(corrupt(images, name, 3))
+    np.testing.assert_array_equal(*results)
+
+
 def test_frost_still_varies_on_images_larger_than_the_photographs():
     frosted = corrupt(np.zeros((12, 130, 190), np.uint8), "frost", 5)
     assert len({image.tobytes() for image in frosted}) == 12
 
 
-# How many random numbers a Poisson draw uses up depends on its mean, so shot noise is left out.
-@pytest.mark.parametrize("name", [name for name in CORRUPTIONS if name != "shot_noise"])
+@pytest.mark.parametrize("name", CORRUPTIONS)
 def test_an_image_is_unaffected_by_the_others_in_its_chunk(name):
     images = random_images(3, 16, 16, 3) // 2
     changed = images.copy()
@@ -129,10 +141,12 @@ def test_corruptions_and_severities_have_independent_streams():
 def test_the_stream_is_derived_from_the_letters_of_the_name():
     rng = np.random.default_rng(np.random.SeedSequence(5, spawn_key=(1, *b"gaussian_noise")))
     result = corrupt(np.full((1, 8, 8), 128, np.uint8), "Gaussian noise", 1, seed=5)
-    np.testing.assert_array_equal(result, np.floor(rng.normal(128, 0.04 * 255, (1, 8, 8))))
+    uniform = (rng.bit_generator.random_raw(16).view(np.uint16).reshape(1, 8, 8) + 0.5) / 2**16
+    np.testing.assert_array_equal(result, np.floor(stats.norm.ppf(uniform, 128, 0.04 * 255)))
 
 
-def test_memory_beyond_the_result_stays_small():
+def test_memory_beyond_the_result_stays_small(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
     images = random_images(2000, 32, 32, 3)  # 49 MB as floats
     tracemalloc.start()
     try:

@@ -1,25 +1,25 @@
 """Each corruption against an independent answer, at all five severities.
 
-The answers are closed forms, other libraries, and slow loops over one image. The severities are
-written out again here, so that a slip in either copy fails.
+The answers are closed forms, other libraries, and the loops over one image in `per_image`. The
+severities are written out again there, so that a slip in either copy fails.
 """
 
-import io
 import itertools
 import math
 
 import numpy as np
 import pytest
-from PIL import Image
 from scipy import ndimage, stats
-from skimage import color, filters, transform
 
-from helpers.data.corruptions import corrupt, spatter, weather
+from benchmarks import per_image
+from helpers.data.corruptions import CORRUPTIONS, corrupt, glints, noise, weather
 
 IMAGES = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
 IMAGES[0, 0, :3] = [[0], [100], [255]]  # black and grey are HSV's special cases
 IMAGES[1] //= 2
 X = IMAGES / 255
+
+every_severity = pytest.mark.parametrize("severity", range(1, 6))
 
 
 def by_severity(*settings):
@@ -38,25 +38,43 @@ def assert_gives(name, severity, expected, images=IMAGES):
     assert lost.max() < 1
 
 
-def gaussian(x, sigma):
-    return filters.gaussian(x, sigma, channel_axis=-1)
+def assert_matches_loop(name, severity, images=IMAGES, rngs=None):
+    """Compare with `per_image`, which draws from `corrupt`'s stream or from one of `rngs` each."""
+    rngs = rngs or [stream(name, severity)] * len(images)
+    expected = [
+        per_image.corrupt_one(image / 255, name, severity, rng)
+        for image, rng in zip(images, rngs, strict=True)
+    ]
+    assert_gives(name, severity, expected, images)
 
 
-def scipy_zoom(x, z):
-    (h, w), (a, b) = x.shape[:2], (math.ceil(side / z) for side in x.shape[:2])
-    crop = x[(h - a) // 2 :, (w - b) // 2 :][:a, :b]
-    big = np.dstack([ndimage.zoom(c, z, order=1, mode="nearest") for c in np.moveaxis(crop, 2, 0)])
-    return big[(big.shape[0] - h) // 2 :, (big.shape[1] - w) // 2 :][:h, :w]
+class Replay:
+    """Hands one image its share of draws that `corrupt` makes for the whole batch at once."""
+
+    def __init__(self, *standard_draws):
+        self.draws = iter(standard_draws)
+
+    def normal(self, mean, sd, size):
+        return mean + sd * next(self.draws).reshape(size)
+
+    def uniform(self, low, high, size=()):
+        return low + (high - low) * next(self.draws).reshape(size)
+
+    def integers(self, high):
+        draw, its_high = next(self.draws)
+        assert high == its_high
+        return draw
 
 
-def streak(x, radius, sigma, degrees):
-    weights = stats.norm.pdf(range(2 * radius + 1), scale=sigma)
-    total = 0
-    for i, weight in enumerate(weights / weights.sum()):
-        rows = np.arange(32) + math.ceil(i * math.sin(math.radians(degrees)) - 0.5)
-        columns = np.arange(32) + math.ceil(i * math.cos(math.radians(degrees)) - 0.5)
-        total += weight * x[rows.clip(0, 31)][:, columns.clip(0, 31)]
-    return np.round(255 * total) / 255
+def batch_last(images):
+    return np.stack(images, axis=-1)
+
+
+@every_severity
+@pytest.mark.parametrize("width", [32, 19])
+@pytest.mark.parametrize("name", [formula.__name__ for formula in per_image.DETERMINISTIC])
+def test_deterministic_corruptions(name, severity, width):
+    assert_matches_loop(name, severity, IMAGES[:, :, :width])
 
 
 # Noise
@@ -88,28 +106,22 @@ def test_impulse_noise_hits_channels_separately(severity, setting):
     assert np.mean(np.any(noisy != 102, -1)) == pytest.approx(1 - (1 - setting) ** 3, rel=0.1)
 
 
+@pytest.mark.parametrize("photons", [500, 75])
+def test_the_table_for_shot_noise_is_poisson_at_every_level(photons):
+    table = noise._shot_quantiles(photons)
+    found = np.array([np.bincount(row, minlength=256).cumsum()[:255] for row in table]) / 2**16
+    most_counts = photons * np.arange(1, 256) / 255 - 1e-6
+    cdf = stats.poisson.cdf(most_counts, photons * np.arange(256)[:, None] / 255)
+    assert np.abs(found - cdf).max() <= 2**-17
+
+
 # Blur
-
-
-@by_severity(0.4, 0.6, 0.7, 0.8, 1)
-def test_gaussian_blur(severity, setting):
-    assert_gives("gaussian_blur", severity, [gaussian(x, setting) for x in X])
-
-
-@by_severity((0.3, 0.4), (0.4, 0.5), (0.5, 0.6), (1, 0.2), (1.5, 0.1))
-def test_defocus_blur(severity, setting):
-    radius, sigma = setting
-    disc = np.sum(np.mgrid[-8:9, -8:9] ** 2, axis=0) <= radius**2
-    bell = stats.norm.pdf([-1, 0, 1], scale=sigma)
-    kernel = ndimage.correlate(disc / disc.sum(), np.outer(bell, bell) / bell.sum() ** 2)
-    expected = ndimage.correlate(X, kernel[None, :, :, None], mode="mirror")
-    assert_gives("defocus_blur", severity, expected)
 
 
 @by_severity((0.05, 1), (0.25, 1), (0.4, 1), (0.25, 2), (0.4, 2))
 def test_glass_blur_equals_copying_in_place(severity, setting):
     sigma, passes = setting
-    rng = stream("glass_blur", severity)
+    rng, gaussian = stream("glass_blur", severity), per_image.gaussian_blur
     x = np.array([np.floor(255 * gaussian(x, sigma) + 1e-9) / 255 for x in X])
     for _ in range(passes):
         a, b = rng.integers(2, size=(2, 2, 32, 32), dtype=bool)
@@ -118,59 +130,33 @@ def test_glass_blur_equals_copying_in_place(severity, setting):
     assert_gives("glass_blur", severity, [gaussian(image, sigma) for image in x])
 
 
-@by_severity((6, 1), (6, 1.5), (6, 2), (8, 2), (9, 2.5))
-def test_motion_blur(severity, setting):
-    rng = stream("motion_blur", severity)
-    assert_gives("motion_blur", severity, [streak(x, *setting, rng.uniform(-45, 45)) for x in X])
-
-
-@pytest.mark.parametrize("width", [32, 19])
-@by_severity(7, 12, 16, 21, 26)
-def test_zoom_blur(severity, setting, width):
-    x = X[0, :, :width]
-    expected = np.mean([x, *(scipy_zoom(x, z) for z in np.arange(1, 2, 0.01)[:setting])], axis=0)
-    assert_gives("zoom_blur", severity, [expected], IMAGES[:1, :, :width])
+@every_severity
+@pytest.mark.parametrize("width", [32, 9])
+def test_motion_blur(severity, width):
+    assert_matches_loop("motion_blur", severity, IMAGES[:, :, :width])
 
 
 # Weather
 
 
-@by_severity((0.2, 3), (0.5, 3), (0.75, 2.5), (1, 2), (1.5, 1.75))
-def test_fog(severity, setting):
-    a, decay = setting
-    rng = stream("fog", severity)
-    cloud, w = np.zeros((32, 32)), 100
-    for half in 16, 8, 4, 2, 1:
-        cells = 16 // half
-        noise = rng.uniform(-(w**2), w**2, (3, cells, cells))
-        square = list(itertools.product([-half, half], repeat=2))
-        diamond = [(-half, 0), (half, 0), (0, -half), (0, half)]
-        stages = [(half, half, square), (0, half, diamond), (half, 0, diamond)]
-        for k, (top, left, neighbours) in enumerate(stages):
-            for i, j in np.ndindex(cells, cells):
-                r, c = top + 2 * half * i, left + 2 * half * j
-                around = sum(cloud[(r + dr) % 32, (c + dc) % 32] for dr, dc in neighbours)
-                cloud[r, c] = around / 4 + noise[k, i, j]
-        w /= decay
-    cloud = (cloud - cloud.min())[..., None] / np.ptp(cloud)
-    m = X[1].max()
-    assert_gives("fog", severity, [(X[1] + a * cloud) * m / (m + a)], IMAGES[1:])
+@every_severity
+@pytest.mark.parametrize("width", [32, 19])
+def test_fog(severity, width):
+    assert_matches_loop("fog", severity, IMAGES[1:, :, :width])
 
 
-@by_severity((1, 0.2), (1, 0.3), (0.9, 0.4), (0.85, 0.4), (0.75, 0.45))
-def test_frost(severity, setting):
-    a, b = setting
+@every_severity
+def test_frost(severity):
     rng = stream("frost", severity)
-    patches = []
+    rngs = []
     for i in rng.integers(5, size=2):
-        photograph = weather.frost_photographs(32, 32)[i]
-        top, left = (rng.integers(side - 32) for side in photograph.shape[:2])
-        patches.append(photograph[top : top + 32, left : left + 32])
-    assert_gives("frost", severity, a * X + b * np.array(patches))
+        room = np.subtract(weather.frost_photographs(32, 32)[i].shape[1:], 32)
+        rngs.append(Replay((i, 5), *[(rng.integers(side), side) for side in room]))
+    assert_matches_loop("frost", severity, rngs=rngs)
 
 
 def test_frost_photographs_shrink_as_in_opencv():
-    found = [(p.shape[:2], (255 * p[10, 20]).tolist()) for p in weather.frost_photographs(32, 32)]
+    found = [(p.shape[1:], p[:, 10, 20].tolist()) for p in weather.frost_photographs(32, 32)]
     assert found == [
         ((120, 180), [94, 158, 171]),
         ((63, 112), [217, 226, 235]),
@@ -180,55 +166,29 @@ def test_frost_photographs_shrink_as_in_opencv():
     ]
 
 
-@by_severity(
-    (0.1, 0.2, 1, 0.6, 8, 3, 0.95),
-    (0.1, 0.2, 1, 0.5, 10, 4, 0.9),
-    (0.15, 0.3, 1.75, 0.55, 10, 4, 0.9),
-    (0.25, 0.3, 2.25, 0.6, 12, 6, 0.85),
-    (0.3, 0.3, 1.25, 0.65, 14, 12, 0.8),
-)
-def test_snow(severity, setting):
-    mean, sd, z, threshold, radius, sigma, mix = setting
+@every_severity
+def test_snow(severity):
     rng = stream("snow", severity)
-    expected = []
-    for x, field in zip(X, rng.normal(mean, sd, (2, 32, 32, 1)), strict=True):
-        flakes = scipy_zoom(field, z)
-        flakes[flakes < threshold] = 0
-        flakes = streak(
-            np.floor(255 * flakes.clip(0, 1)) / 255, radius, sigma, rng.uniform(-135, -45)
-        )
-        y = np.sum(x * [0.299, 0.587, 0.114], axis=-1, keepdims=True)
-        scene = mix * x + (1 - mix) * np.maximum(x, 1.5 * y + 0.5)
-        expected.append(scene + flakes + np.rot90(flakes, 2))
-    assert_gives("snow", severity, expected)
+    fields, angles = rng.standard_normal((2, 32, 32)), rng.random(2)
+    assert_matches_loop("snow", severity, rngs=list(map(Replay, fields, angles)))
 
 
 # Spatter. The expected edges, distances and shading were computed with OpenCV 5.1.
 
 
-@by_severity(
-    (0.62, 0.1, 0.7, 0.7),
-    (0.65, 0.1, 0.8, 0.7),
-    (0.65, 0.3, 1, 0.69),
-    (0.65, 0.1, 0.7, 0.69),
-    (0.65, 0.1, 0.5, 0.68),
-)
-def test_spatter(severity, setting):
-    mean, sd, sigma, threshold = setting
-    rng = stream("spatter", severity)
-    expected = []
-    for x in X:
-        liquid = gaussian(rng.normal(mean, sd, (32, 32, 1)), sigma)
-        liquid[liquid < threshold] = 0
-        if severity <= 3:
-            drops = np.int64(255 * liquid[None, ..., 0]).astype(np.uint8)
-            m = 0.5 * spatter.glints(drops)[0, ..., None]
-            expected.append(x + m * [175, 238, 238] / 255)
-        else:
-            m = gaussian(1.0 * (liquid > 0), 0.6)
-            m[m < 0.8] = 0
-            expected.append((1 - m) * x + m * [63, 42, 20] / 255)
-    assert_gives("spatter", severity, expected)
+@every_severity
+def test_spatter(severity, monkeypatch):
+    monkeypatch.setattr(per_image, "glints", lambda drops: glints.glints(drops[None])[0])
+    assert_matches_loop("spatter", severity)
+
+
+def test_glints_match_opencv():
+    pytest.importorskip("cv2", exc_type=ImportError)
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(165, 25, (50, 32, 32)), 0.7)
+    drops = np.uint8(field * (field > 175))
+    errors = np.abs(glints.glints(drops) - [per_image.glints(image) for image in drops])
+    # OpenCV sums distances in float32, so a mean that is a whole number can truncate either way.
+    assert np.mean(errors.max(axis=(1, 2)) < 1e-12) > 0.9
 
 
 def test_canny_keeps_weak_edges_only_if_they_touch_strong_ones_in_the_same_image():
@@ -236,8 +196,8 @@ def test_canny_keeps_weak_edges_only_if_they_touch_strong_ones_in_the_same_image
     weak[3:7, 4:7] = weak[6, 1] = 30
     both = weak.copy()
     both[1:4, 1:5] += 200
-    edges = spatter.canny(np.stack([both, weak // 3 * 2]), low=50, high=150)
-    assert ["".join(".#"[int(edge)] for edge in row) for row in edges[0]] == [
+    edges = glints.canny(batch_last([both, weak // 3 * 2]), low=50, high=150)
+    assert ["".join(".#"[int(edge)] for edge in row) for row in edges[..., 0]] == [
         "..##....",
         ".#..#...",
         "#....#..",
@@ -247,14 +207,14 @@ def test_canny_keeps_weak_edges_only_if_they_touch_strong_ones_in_the_same_image
         "....###.",
         "........",
     ]
-    assert not edges[1].any()
+    assert not edges[..., 1].any()
 
 
 def test_canny_on_a_texture():
     texture = ndimage.uniform_filter(
         np.uint8(np.arange(1024).reshape(1, 32, 32) ** 3 % 251), (1, 3, 3)
     )
-    edges = np.flatnonzero(spatter.canny(texture, low=50, high=150))
+    edges = np.flatnonzero(glints.canny(batch_last(texture), low=50, high=150))
     assert (len(edges), edges.sum()) == (361, 184366)
 
 
@@ -262,7 +222,8 @@ def test_chamfer_distance():
     edges = np.zeros((3, 30, 30), bool)
     edges[0, 0, 0] = True
     edges[1] = np.random.default_rng(0).random((30, 30)) < 0.01
-    corner, scattered, empty = spatter.distance_to(edges, cap=20)
+    distance = glints.distance_to(batch_last(edges), cap=20 * glints.PIXEL) / glints.PIXEL
+    corner, scattered, empty = np.moveaxis(distance, -1, 0)
     np.testing.assert_allclose(corner[:3, :3], [[0, 1, 2], [1, 1.4, 2.1969], [2, 2.1969, 2.8]])
     assert corner[[7, 0, 29], [16, 19, 29]] == pytest.approx([17.3783, 19, 20])
     np.testing.assert_allclose(scattered, ndimage.distance_transform_edt(~edges[1]), rtol=0.02)
@@ -271,7 +232,8 @@ def test_chamfer_distance():
 
 def test_equalise():
     images = np.uint8([[[3, 3, 5], [9, 9, 20]], [[7, 7, 7], [7, 7, 7]]])
-    assert spatter.equalise(images).tolist() == [[[0, 0, 64], [191, 191, 255]], images[1].tolist()]
+    result = np.moveaxis(glints.equalise(batch_last(images)), -1, 0)
+    assert result.tolist() == [[[0, 0, 64], [191, 191, 255]], images[1].tolist()]
 
 
 def test_glints_on_one_drop_and_on_a_dry_image():
@@ -285,38 +247,19 @@ def test_glints_on_one_drop_and_on_a_dry_image():
         [85, 113, 113, 142, 170],
         [85, 57, 85, 142, 198],
     ]
-    np.testing.assert_allclose(spatter.glints(drops), drops * light / (237 * 198))
+    np.testing.assert_allclose(glints.glints(drops), drops * light / (237 * 198))
 
 
 # Digital
 
 
-@by_severity(0.05, 0.1, 0.15, 0.2, 0.3)
-def test_brightness(severity, setting):
-    hsv = np.clip(color.rgb2hsv(X) + np.array([0, 0, setting]), 0, 1)
-    assert_gives("brightness", severity, color.hsv2rgb(hsv))
-
-
-@by_severity((0.3, 0), (0.1, 0), (1.5, 0), (2, 0.1), (2.5, 0.2))
-def test_saturate(severity, setting):
-    hsv = color.rgb2hsv(X)
-    hsv[..., 1] = np.clip(setting[0] * hsv[..., 1] + setting[1], 0, 1)
-    assert_gives("saturate", severity, color.hsv2rgb(hsv))
-
-
-@by_severity(0.75, 0.5, 0.4, 0.3, 0.15)
-def test_contrast(severity, setting):
-    expected = [setting * x + (1 - setting) * x.reshape(-1, 3).mean(axis=0) for x in X]
-    assert_gives("contrast", severity, expected)
-
-
-@by_severity(80, 65, 58, 50, 40)
-def test_jpeg_compression(severity, setting):
-    file = io.BytesIO()
-    Image.fromarray(IMAGES[1]).save(file, "JPEG", quality=setting)
-    np.testing.assert_array_equal(
-        corrupt(IMAGES, "jpeg_compression", severity)[1], Image.open(file)
-    )
+@every_severity
+@pytest.mark.parametrize("name", ["jpeg_compression", "pixelate"])
+def test_results_are_exactly_pillows(name, severity):
+    for side in range(8, 39):  # never taller than wide, when Pillow may treat the height first
+        images = np.random.default_rng(side).integers(256, size=(2, side, 77 - side, 3))
+        expected = per_image.corrupt(images, name, severity)
+        np.testing.assert_array_equal(corrupt(images, name, severity), expected)
 
 
 @by_severity((30, 26), (28, 24), (27, 23), (24, 21), (20, 17))
@@ -325,24 +268,26 @@ def test_pixelate_leaves_this_many_distinct_rows_of_32_and_columns_of_28(severit
     assert (np.unique(image, axis=0).shape[0], np.unique(image, axis=1).shape[1]) == setting
 
 
-@pytest.mark.parametrize(("height", "unit"), [(32, 1), (16, 0.5)])
-@by_severity(
-    (0, 0, 2.56), (1.6, 6.4, 2.24), (2.56, 1.92, 1.92), (3.2, 1.28, 1.6), (3.2, 0.96, 0.96)
-)
-def test_elastic_transform(severity, setting, height, unit):
-    amplitude, sigma, jitter = setting
+@every_severity
+@pytest.mark.parametrize("height", [32, 16, 8])
+def test_elastic_transform(severity, height):
     rng = stream("elastic_transform", severity)
-    old = unit * np.array([(26, 26), (6, 26), (6, 6)]) + (0, 16 - 16 * unit)
-    moves = unit * rng.uniform(-jitter, jitter, (2, 3, 2))
-    noise = rng.uniform(-1, 1, (2, 2, height, 32))
-    expected = []
-    for i, x in enumerate(X[:, :height]):
-        affine = transform.estimate_transform("affine", old[:, ::-1], (old + moves[i])[:, ::-1])
-        warped = transform.warp(x, affine.inverse, order=1, mode="reflect")  # SciPy's "mirror"
-        ripple = [ndimage.gaussian_filter(u, sigma, truncate=3) for u in noise[:, i]]
-        at = np.indices((height, 32)) + amplitude * np.array(ripple)
-        planes = np.moveaxis(warped, 2, 0)
-        expected.append(
-            np.dstack([ndimage.map_coordinates(p, at, order=1, mode="reflect") for p in planes])
-        )
-    assert_gives("elastic_transform", severity, expected, IMAGES[:, :height])
+    moves, ripples = rng.random((2, 3, 2)), rng.random((2, 2, height, 32))
+    rngs = list(map(Replay, moves, ripples.swapaxes(0, 1)))
+    assert_matches_loop("elastic_transform", severity, IMAGES[:, :height], rngs)
+
+
+# The benchmark's check
+
+
+@pytest.mark.parametrize("name", CORRUPTIONS)
+def test_the_benchmarks_check_accepts_the_right_severity_only(name):
+    if name == "spatter":
+        pytest.importorskip("cv2", exc_type=ImportError)
+    pixels = np.random.default_rng(0).integers(256, size=(100, 16, 16, 3), dtype=np.uint8)
+    clean = ndimage.uniform_filter(pixels, 2, axes=(1, 2))
+    theirs = per_image.corrupt(clean, name, 3)
+    scores = {
+        s: per_image.disagreement(corrupt(clean, name, s), theirs, clean, name) for s in (1, 3, 5)
+    }
+    assert [s for s, score in scores.items() if score <= per_image.TOLERANCE] == [3]

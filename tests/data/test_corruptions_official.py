@@ -7,8 +7,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, optimize
 
-from helpers.data.corruptions import CORRUPTIONS, blur, corrupt, digital, weather
+from helpers.data.corruptions import CORRUPTIONS, blur, corrupt, elastic, weather
 from helpers.data.corruptions.catalogue import RECIPES
+from helpers.data.corruptions.pixels import from_planes, to_planes
 
 SEVERITIES = (1, 3, 5)  # all that the file has
 RANDOM = [name for name in CORRUPTIONS if RECIPES[name].random]
@@ -75,8 +76,8 @@ def test_jpeg_matches_in_luma(clean, official, severity):
 @pytest.mark.parametrize("severity", SEVERITIES)
 def test_motion_blur_matches_at_some_angle(clean, official, severity):
     degrees = np.arange(-45, 45, 0.25)
-    copies = np.repeat(clean[None] / 255, len(degrees), axis=0)
-    ours = np.round(255 * blur.streak(copies, *setting("motion_blur", severity), degrees))
+    copies = np.repeat(to_planes(clean[None]), len(degrees), axis=0)
+    ours = from_planes(blur.streak(copies, *setting("motion_blur", severity), degrees))
     assert np.abs(ours - official["motion_blur", severity]).max(axis=(1, 2, 3)).min() <= 1
 
 
@@ -86,7 +87,7 @@ def test_frost_matches_with_some_patch(clean, official, severity):
     target = official["frost", severity]
     errors = []
     for photograph in weather.frost_photographs(32, 32):
-        patches = sliding_window_view(255 * photograph, (32, 32, 3))[:, :, 0]
+        patches = sliding_window_view(np.moveaxis(photograph, 0, -1), (32, 32, 3))[:, :, 0]
         first_rows = np.minimum(a * clean[0] + b * patches[:, :, 0], 255)
         best = np.unravel_index(rms(first_rows - target[0], (2, 3)).argmin(), patches.shape[:2])
         errors.append(np.abs(np.minimum(a * clean + b * patches[best], 255) // 1 - target).max())
@@ -94,11 +95,11 @@ def test_frost_matches_with_some_patch(clean, official, severity):
 
 
 def test_mildest_elastic_transform_matches_with_some_affine_map(clean, official):
-    points = np.array([(26, 26), (6, 26), (6, 6)])
+    planes, points = to_planes(clean[None]), np.array([(26, 26), (6, 26), (6, 6)])
 
     def error(moves):
-        warped = digital.warp_affine(clean[None] / 255, points, points + moves.reshape(1, 3, 2))
-        return (255 * warped[0] - 0.5 - official["elastic_transform", 1]).ravel()
+        warped = elastic.warp_affine(planes, points, points + moves.reshape(1, 3, 2))
+        return (from_planes(warped)[0] - 0.5 - official["elastic_transform", 1]).ravel()
 
     # The error has local minima, so descend from the best of many starts.
     starts = np.random.default_rng(0).uniform(-2.5, 2.5, (300, 6))

@@ -4,8 +4,10 @@ The algorithms and their five severities are those of Hendrycks and Dietterich (
 "Benchmarking Neural Network Robustness to Common Corruptions and Perturbations", ICLR.
 
 Start reading at `catalogue`, which holds the table of severities and `corrupt`. The formulas are
-in `noise`, `blur`, `weather`, `spatter` and `digital`. Each is a function of a batch `x` of shape
-(n, H, W, C) with values in [0, 1], and leaves clipping and the return to 8 bits to `corrupt`.
+in `noise`, `blur`, `weather`, `spatter`, `digital` and `elastic`. Each is a function of a uint8
+batch `x` of shape (n, C, H, W). It returns grey levels, and leaves clipping and the return to 8
+bits to `corrupt`. Fractions are float64, because truncation would turn float32's round-off into
+whole grey levels.
 """
 
 from .catalogue import CORRUPTIONS, canonical_name, check_severity, corrupt

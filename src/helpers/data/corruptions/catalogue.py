@@ -1,24 +1,27 @@
 """The table of corruptions and severities, and the function that applies them."""
 
 import math
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import blur, digital, noise, spatter, weather
-from .pixels import Bytes, Floats, to_bytes
+from . import blur, digital, elastic, noise, spatter, weather
+from .pixels import Bytes, Levels, from_planes, to_bytes, to_planes
 
 SMALLEST_SIDE = 8
 VALUES_PER_CHUNK = 2**17  # 1 MB of floats fits the cache. Changing it changes the random draws.
+MOST_THREADS = 4  # each holds a chunk in memory, and all take turns at Python's global lock
 
 
 class Recipe(NamedTuple):
     """A formula, its arguments at severities 1 to 5, and whether it also takes `rng`."""
 
-    formula: Callable[..., Floats]
+    formula: Callable[..., Levels]
     settings: list[Any]  # a tuple for each severity, or a number if there is one argument
     random: bool = False
 
@@ -31,7 +34,7 @@ RECIPES = {
         [(0.3, 0.4), (0.4, 0.5), (0.5, 0.6), (1, 0.2), (1.5, 0.1)],
     ),
     "elastic_transform": Recipe(
-        digital.elastic_transform,  # amplitude, sigma, jitter
+        elastic.elastic_transform,  # amplitude, sigma, jitter
         [(0, 0, 2.56), (1.6, 6.4, 2.24), (2.56, 1.92, 1.92), (3.2, 1.28, 1.6), (3.2, 0.96, 0.96)],
         random=True,
     ),
@@ -108,6 +111,8 @@ def corrupt(images: ArrayLike, name: str, severity: int, seed: int = 0) -> Bytes
     zoom, pixelation and the affine part of `elastic_transform` scale with the image. Grey images
     get grey frost, water and mud, and `saturate` returns them unchanged.
 
+    Chunks of the stack are shared among up to four threads. The result is the same with one.
+
     Args:
         images: Integers from 0 to 255, of shape (n, H, W, 3), (n, H, W, 1) or (n, H, W), with
             H and W at least 8.
@@ -140,14 +145,20 @@ def corrupt(images: ArrayLike, name: str, severity: int, seed: int = 0) -> Bytes
     formula, settings, random = RECIPES[name]
     setting = settings[severity - 1]
     arguments = setting if isinstance(setting, tuple) else (setting,)
-    keywords = {"rng": np.random.default_rng(stream)} if random else {}
 
     stack = images if images.ndim == 4 else images[..., None]
     result = np.empty(stack.shape, dtype=np.uint8)
     per_chunk = max(1, VALUES_PER_CHUNK // math.prod(stack.shape[1:]))
-    for start in range(0, len(stack), per_chunk):
-        chunk = slice(start, start + per_chunk)
-        result[chunk] = to_bytes(formula(stack[chunk] / 255, *arguments, **keywords))
+
+    def fill(i: int) -> None:
+        # Each chunk has its own stretch of the stream, so the order of the work does not matter.
+        keywords = {"rng": np.random.Generator(np.random.PCG64(stream).jumped(i))} if random else {}
+        chunk = slice(i * per_chunk, (i + 1) * per_chunk)
+        levels = formula(to_planes(stack[chunk]), *arguments, **keywords)
+        result[chunk] = from_planes(to_bytes(levels))
+
+    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+        list(pool.map(fill, range(math.ceil(len(stack) / per_chunk))))
     return result.reshape(images.shape)
 
 

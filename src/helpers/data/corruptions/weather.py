@@ -8,23 +8,24 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from .blur import streak, zoom
-from .pixels import Floats, luma, match_channels, to_bytes
+from .blur import streak
+from .filters import separable, zoom_matrix
+from .pixels import WHITE, Bytes, Floats, luma, match_channels, to_bytes
 
 # There is a sixth photograph, which CIFAR-10-C never uses.
 FROST_FILES = ("frost1.png", "frost2.png", "frost3.png", "frost4.jpg", "frost5.jpg")
 FROST_MARGIN = 30  # room for the patch to move; at 32 × 32 every photograph already has it
 
 
-def fog(x: Floats, a: float, decay: float, *, rng: Generator) -> Floats:
-    """Return (x + a F) m / (m + a), for a cloud F spanning [0, 1] and the image's maximum m."""
-    n, height, width, _ = x.shape
+def fog(x: Bytes, a: float, decay: float, *, rng: Generator) -> Floats:
+    """Return (x + F) m / (m + 255 a), for a cloud F spanning [0, 255 a] and the maximum m of x."""
+    n, _, height, width = x.shape
     levels = (max(height, width) - 1).bit_length()  # the least with 2 ** levels ≥ both sides
-    cloud = diamond_square(n, levels, decay, rng)[:, :height, :width, None]
-    cloud = cloud - cloud.min(axis=(1, 2), keepdims=True)
-    cloud = cloud / cloud.max(axis=(1, 2), keepdims=True)
+    cloud = diamond_square(n, levels, decay, rng)[:, None, :height, :width]
+    cloud = cloud - cloud.min(axis=(2, 3), keepdims=True)
+    cloud *= WHITE * a / cloud.max(axis=(2, 3), keepdims=True)
     m = x.max(axis=(1, 2, 3), keepdims=True)
-    return (x + a * cloud) * (m / (m + a))
+    return (x + cloud) * (m / (m + float(WHITE * a)))
 
 
 def diamond_square(n: int, levels: int, decay: float, rng: Generator) -> Floats:
@@ -49,28 +50,28 @@ def diamond_square(n: int, levels: int, decay: float, rng: Generator) -> Floats:
     return corners
 
 
-def frost(x: Floats, a: float, b: float, *, rng: Generator) -> Floats:
+def frost(x: Bytes, a: float, b: float, *, rng: Generator) -> Floats:
     """Return a x + b P, for a random patch P of one of five photographs of frost."""
-    n, height, width, _ = x.shape
+    n, _, height, width = x.shape
     photographs = frost_photographs(height, width)
     chosen = rng.integers(len(photographs), size=(n,))
-    room = np.array([photograph.shape[:2] for photograph in photographs]) - (height, width)
+    room = np.array([photograph.shape[1:] for photograph in photographs]) - (height, width)
     patches = [
-        photographs[i][top : top + height, left : left + width]
+        photographs[i][:, top : top + height, left : left + width]
         for i, (top, left) in zip(chosen, rng.integers(room[chosen]), strict=True)
     ]
-    return a * x + b * match_channels(np.stack(patches), x)
+    return float(a) * x + float(b) * match_channels(np.stack(patches), x)
 
 
 @functools.lru_cache(maxsize=1)
-def frost_photographs(height: int, width: int) -> tuple[Floats, ...]:
-    """Load the RGB photographs at a fifth of their size, mirrored if need be to exceed an image."""
-    needed = (height + FROST_MARGIN, width + FROST_MARGIN, 3)
+def frost_photographs(height: int, width: int) -> tuple[Bytes, ...]:
+    """Load the photographs as RGB planes at a fifth of their size, mirrored to exceed an image."""
+    needed = (3, height + FROST_MARGIN, width + FROST_MARGIN)
     photographs = []
     for path in _frost_paths():
         with Image.open(path) as file:
             # Bilinear shrinking by 5 without anti-aliasing reads the centre of each 5 × 5 block.
-            small = np.asarray(file.convert("RGB"))[2::5, 2::5] / 255
+            small = np.asarray(file.convert("RGB"))[2::5, 2::5].transpose(2, 0, 1).copy()
         short_by = np.maximum(0, np.subtract(needed, small.shape))
         photographs.append(np.pad(small, [(0, extra) for extra in short_by], mode="symmetric"))
     return tuple(photographs)
@@ -90,7 +91,7 @@ def _frost_paths() -> list[Path]:
 
 
 def snow(
-    x: Floats,
+    x: Bytes,
     mean: float,
     sd: float,
     z: float,
@@ -104,11 +105,13 @@ def snow(
     """Whiten the scene, then add a layer of falling flakes and the same layer turned by 180°.
 
     The flakes are the values above `threshold` in a field of N(mean, sd²) noise enlarged by z,
-    streaked within 45° of the vertical. The scene becomes mix x + (1 − mix) max(x, 1.5 Y + 0.5),
-    where Y is its grey level.
+    streaked within 45° of the vertical. The scene x becomes
+    mix x + (1 − mix) max(x, 1.5 Y + 127.5), where Y is its grey level.
     """
-    field = zoom(rng.normal(mean, sd, x.shape[:3]), z)[..., None]
-    flakes: Floats = to_bytes(np.where(field < threshold, 0, field)) / 255
+    n, _, height, width = x.shape
+    noise = rng.normal(WHITE * mean, WHITE * sd, (n, 1, height, width))
+    field = separable(zoom_matrix(height, z), noise, zoom_matrix(width, z))
+    flakes = to_bytes(field) * (field >= WHITE * threshold)
     flakes = streak(flakes, radius, sigma, degrees=rng.uniform(-135, -45, len(x)))
-    scene = mix * x + (1 - mix) * np.maximum(x, 1.5 * luma(x) + 0.5)
-    return scene + flakes + flakes[:, ::-1, ::-1]
+    layer = np.add(flakes, flakes[..., ::-1, ::-1], dtype=float)
+    return mix * x + (1 - mix) * np.maximum(x, 1.5 * luma(x) + WHITE / 2) + layer
