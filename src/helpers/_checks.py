@@ -39,6 +39,11 @@ def as_probs(probs: ArrayLike, name: str = "probs") -> Floats:
             3: f"For posterior samples (S, n, K), pass their average, {name}.mean(axis=0).",
         }.get(p.ndim, "Pass one row per example and one column per class.")
         raise ValueError(f"{name} must have shape (n, K), but has shape {p.shape}. {mend}")
+    with np.errstate(invalid="ignore", over="ignore"):
+        sums = p @ np.ones(p.shape[1])
+    wrong = ~(np.abs(sums - 1) <= _SUM_TOLERANCE)
+    if not wrong.any() and p.min(initial=0) == 0:  # two passes show that all is well
+        return p
     if not np.isfinite(p).all():
         i, k = np.argwhere(~np.isfinite(p))[0]
         value = "NaN" if np.isnan(p[i, k]) else p[i, k]
@@ -46,21 +51,18 @@ def as_probs(probs: ArrayLike, name: str = "probs") -> Floats:
             f"{name}[{i}, {k}] is {value}. Probabilities must be finite: "
             "check whether the model's training diverged, or its input has missing values."
         )
-    if p.size and (p.min() < 0 or p.max() > 1 + _SUM_TOLERANCE):
+    if p.min() < 0 or p.max() > 1 + _SUM_TOLERANCE:
         i, k = np.argwhere((p < 0) | (p > 1 + _SUM_TOLERANCE))[0]
         raise ValueError(
             f"{name}[{i}, {k}] is {p[i, k]:g}, outside [0, 1]. If these are logits or "
             f"log-probabilities, pass scipy.special.softmax({name}, axis=1); "
             "if they are per cent, divide by 100."
         )
-    sums = p.sum(axis=1)
-    if (wrong := np.abs(sums - 1) > _SUM_TOLERANCE).any():
-        i = wrong.argmax()
-        raise ValueError(
-            f"Row {i} of {name} sums to {sums[i]:g}, not 1. If these are logits, apply a softmax; "
-            "if they are rounded probabilities, divide each row by its sum."
-        )
-    return p
+    i = wrong.argmax()
+    raise ValueError(
+        f"Row {i} of {name} sums to {sums[i]:g}, not 1. If these are logits, apply a softmax; "
+        "if they are rounded probabilities, divide each row by its sum."
+    )
 
 
 def as_labels(labels: ArrayLike, n: int, classes: int, name: str = "labels") -> Integers:

@@ -1,7 +1,6 @@
 """The interface of `corrupt`: shapes, seeds and bad input."""
 
 import importlib.util
-import os
 import subprocess
 import sys
 import tracemalloc
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from helpers import _threads
 from helpers.data.corruptions import (
     CORRUPTIONS,
     canonical_name,
@@ -113,7 +113,7 @@ def test_the_number_of_threads_changes_nothing(name, monkeypatch):
     images = random_images(21, 16, 16, 3)
     results = []
     for cores in 1, 64:
-        monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
+        monkeypatch.setattr(_threads, "_cores", lambda cores=cores: cores)
         results.append(corrupt(images, name, 3))
     np.testing.assert_array_equal(*results)
 
@@ -146,7 +146,7 @@ def test_the_stream_is_derived_from_the_letters_of_the_name():
 
 
 def test_memory_beyond_the_result_stays_small(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(_threads, "_cores", lambda: 64)
     images = random_images(2000, 32, 32, 3)  # 49 MB as floats
     tracemalloc.start()
     try:

@@ -4,7 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import Booleans, as_alpha, as_probs
+from .ranking import sets_within
 from .scores import mass_above
+
+
+def credible_threshold(alpha: float, classes: int) -> float:
+    """Return 1 - alpha, with room for rounding: 0.8 + 0.15 comes to 0.9500000000000001."""
+    return float(1 - alpha + classes * np.finfo(np.float64).eps)
 
 
 def credible_sets(probs: ArrayLike, alpha: float) -> Booleans:
@@ -24,6 +30,4 @@ def credible_sets(probs: ArrayLike, alpha: float) -> Booleans:
     array([[False,  True,  True]])
     """
     p, alpha = as_probs(probs), as_alpha(alpha)
-    # 0.8 + 0.15 is 0.9500000000000001 in floating point, yet does not exceed 0.95.
-    rounding = p.shape[1] * np.finfo(np.float64).eps
-    return mass_above(p) <= 1 - alpha + rounding
+    return sets_within(p, lambda q, _: mass_above(q), credible_threshold(alpha, p.shape[1]))

@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,8 @@ from .._checks import (
     check_positive,
 )
 from .quantile import row_thresholds
-from .scores import SCORES
+from .ranking import in_blocks, place_of, ranked, sets_within
+from .scores import SCORES, thr
 
 Seed = int | np.random.Generator | None
 
@@ -77,7 +79,11 @@ class Calibrated:
                 "Pass probabilities from the same model, with the columns in the same order."
             )
         u = _draw_u(len(p), seed, _PREDICT, self.randomise)
-        sets = SCORES[self.score](p, u, **self.options) <= self.threshold
+        score, tau = partial(SCORES[self.score], **self.options), self.threshold
+        if self.score == "thr":  # needs no sorting
+            sets = in_blocks(lambda rows: thr(p[rows], u[rows]) <= tau, p, np.empty(p.shape, bool))
+        else:
+            sets = sets_within(p, lambda q, rows: score(q, u[rows]), tau)
         if not allow_empty:
             sets[np.arange(len(p)), p.argmax(axis=1)] = True
         return sets
@@ -140,7 +146,14 @@ def calibrate(
     options = _score_options(score, penalty, free_ranks)
 
     u = _draw_u(len(p), seed, _CALIBRATE, randomise)
-    true_scores = SCORES[score](p, u, **options)[np.arange(len(p)), y]
+
+    def of_true_labels(rows: slice) -> Floats:
+        if score == "thr":
+            return thr(p[rows][np.arange(len(y[rows])), y[rows]], u)
+        by_rank = SCORES[score](ranked(p[rows]), u[rows], **options)
+        return by_rank[np.arange(len(by_rank)), place_of(p[rows], y[rows])]
+
+    true_scores = in_blocks(of_true_labels, p, np.empty(len(p)))
     tau = float(row_thresholds(true_scores, alpha, rule, score))
     return Calibrated(
         threshold=tau,

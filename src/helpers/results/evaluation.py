@@ -1,19 +1,24 @@
 """Coverage and set size over many calibration splits.
 
-Every label is scored once. A split then only moves a threshold and leaves out some rows.
+Each data set is sorted and scored once. A split then only moves a threshold, and omits some rows.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from .._checks import Booleans, Floats, Integers, as_alpha, check_count
-from ..conformal import calibration_split, credible_sets
+from .._checks import Floats, Integers, as_alpha, check_count
+from .._threads import thread_map
+from ..conformal import calibration_split
+from ..conformal.credible import credible_threshold
 from ..conformal.quantile import row_thresholds
-from ..conformal.scores import SCORES
+from ..conformal.ranking import place_of, ranked
+from ..conformal.scores import aps, mass_above, thr
+from .counting import count_within
 from .interval import coverage_interval
 from .predictions import CLEAN, Predictions, clean_rows
 
@@ -21,44 +26,33 @@ SETS = ("cred", "thr", "aps")
 KEYS = ["method", "variant", "set", "alpha", "dataset", "severity"]
 
 
-class _LeftOut(NamedTuple):
-    """The (split, row) pairs where a row is a calibration image, or a copy of one."""
-
-    split: Integers
-    row: Integers
-    n_test: Integers  # the rows that each of the R splits keeps
-
-
-def _left_out(is_calibration: Booleans, copy_of: Integers) -> _LeftOut:
-    removed = is_calibration[:, copy_of] & (copy_of >= 0)
-    split, row = np.nonzero(removed)
-    return _LeftOut(split, row, len(copy_of) - removed.sum(axis=1))
-
-
-def _mean_count(scores: Floats, tau: Floats, out: _LeftOut) -> Floats:
-    """Return, for each split, the mean number of a test row's scores (n, J) that are <= tau (R,).
-
-    One binary search counts them in all the rows; the few rows left out are then subtracted.
-    """
-    in_all = np.searchsorted(np.sort(scores, axis=None), tau, side="right")
-    in_left_out = (scores[out.row] <= tau[out.split, None]).sum(axis=1)
-    return (in_all - np.bincount(out.split, in_left_out, len(tau))) / out.n_test
-
-
-def _rate(values: Any, out: _LeftOut) -> Floats:
-    """Return each split's mean of one value per row (n,), over its test rows."""
-    left_out = np.bincount(out.split, values[out.row], len(out.n_test))
-    return (values.sum() - left_out) / out.n_test
-
-
-def _scores(p: Predictions, score: str) -> Floats:
+def _scores(p: Predictions) -> tuple[dict[str, Floats], Integers]:
+    """Return each kind of set's scores, by rank (n, K), and the true labels' columns (n,)."""
+    q = ranked(p.probs)
     # Each data set has its own u, the same for every method, so that methods compare more sharply.
-    u = np.random.default_rng([p.severity, *p.dataset.encode()]).random((len(p.probs), 1))
-    return SCORES[score](p.probs, u)
+    u = np.random.default_rng([p.severity, *p.dataset.encode()]).random((len(q), 1))
+    scores = {"cred": mass_above(q), "thr": thr(q, u), "aps": aps(q, u)}
+    return scores, place_of(p.probs, p.labels)
 
 
-def _at_label(array: Any, p: Predictions) -> Any:
-    return array[np.arange(len(p.labels)), p.labels]
+def _at(scores: Floats, place: Integers) -> Floats:
+    return scores[np.arange(len(place)), place]
+
+
+def _measure_set(
+    p: Predictions, is_tested: NDArray[np.int16], tau: dict[tuple[str, float], Floats]
+) -> dict[tuple[str, float], list[Any]]:
+    """Return n_test, accuracy, coverage, size and empty rate, each (R,), by kind and alpha."""
+    scores, place = _scores(p)
+    n_test = is_tested.sum(axis=0, dtype=np.int32)
+    accuracy, cells = is_tested[place == 0].sum(axis=0, dtype=np.int32) / n_test, {}
+    for (kind, alpha), thresholds in tau.items():
+        s = scores[kind]
+        # Is the true label in the set? How many labels are? Is the first one?
+        parts = _at(s, place)[:, None], s, s[:, :1].copy()
+        covered, size, filled = (count_within(x, thresholds, is_tested) / n_test for x in parts)
+        cells[kind, alpha] = [n_test, accuracy, covered, size, 1 - filled]
+    return cells
 
 
 def _measure_model(
@@ -68,35 +62,36 @@ def _measure_model(
     splits: int,
     rule: str,
 ) -> Iterator[tuple[tuple[str, float, str, int], list[Any]]]:
-    """Yield n_test, accuracy, coverage, size and empty rate, each (R,), for one trained model."""
+    """Calibrate one trained model in every split, and yield its figures on each data set."""
     clean = model[CLEAN, 0]
     pool = len(clean.labels)
     calibration = np.array([calibration_split(pool, n_cal, r + 1)[0] for r in range(splits)])
-    is_calibration = np.zeros((splits, pool), bool)
-    np.put_along_axis(is_calibration, calibration, True, axis=1)
-    tau: dict[tuple[str, float], Floats] = {}
-    for score in SETS[1:]:
-        true_scores = _at_label(_scores(clean, score), clean)[calibration]
-        tau |= {(score, a): row_thresholds(true_scores, a, rule, score) for a in alphas}
+    is_calibration = np.zeros((pool, splits), bool)
+    np.put_along_axis(is_calibration, calibration.T, True, axis=0)
+    scores, place = _scores(clean)
+    tau = {
+        ("cred", a): np.full(splits, credible_threshold(a, clean.probs.shape[1])) for a in alphas
+    }
+    for kind in SETS[1:]:
+        true_scores = _at(scores[kind], place)[calibration]
+        tau |= {(kind, a): row_thresholds(true_scores, a, rule, kind) for a in alphas}
 
-    for where, p in model.items():
-        out = _left_out(is_calibration, np.arange(pool) if p is clean else clean_rows(p, clean))
-        if not out.n_test.all():
+    copy_of, sets = np.zeros(0, np.int64), []
+    for p in model.values():
+        last, copy_of = copy_of, np.arange(pool) if p is clean else clean_rows(p, clean)
+        if not np.array_equal(last, copy_of):  # shifted sets usually share their images
+            is_tested = (~is_calibration[copy_of] | (copy_of < 0)[:, None]).astype(np.int16)
+            is_usable = is_tested.any(axis=0).all()
+        if not is_usable:
             raise ValueError(
                 f"n_cal is {n_cal}, and some split leaves none of the {len(p.labels)} images of "
                 f"{p.dataset!r} to test. Lower n_cal, or predict on more images."
             )
-        common = [out.n_test, _rate(p.probs.argmax(axis=1) == p.labels, out)]
-        for alpha in alphas:
-            sets = credible_sets(p.probs, alpha)
-            per_row = _at_label(sets, p), sets.sum(axis=1), ~sets.any(axis=1)
-            yield ("cred", alpha, *where), common + [_rate(values, out) for values in per_row]
-        for score in SETS[1:]:
-            s = _scores(p, score)
-            parts = _at_label(s, p)[:, None], s, s.min(axis=1, keepdims=True)
-            for alpha in alphas:
-                covered, size, filled = (_mean_count(x, tau[score, alpha], out) for x in parts)
-                yield (score, alpha, *where), [*common, covered, size, 1 - filled]
+        sets.append((p, is_tested))
+    measured = thread_map(lambda pair: _measure_set(*pair, tau), sets)
+    for where, cells in zip(model, measured, strict=True):
+        for cell, figures in cells.items():
+            yield (*cell, *where), figures
 
 
 def _by_model(

@@ -1,21 +1,19 @@
 """The table of corruptions and severities, and the function that applies them."""
 
 import math
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._threads import thread_map
 from . import blur, digital, elastic, noise, spatter, weather
 from .pixels import Bytes, Levels, from_planes, to_bytes, to_planes
 
 SMALLEST_SIDE = 8
 VALUES_PER_CHUNK = 2**17  # 1 MB of floats fits the cache. Changing it changes the random draws.
-MOST_THREADS = 4  # each holds a chunk in memory, and all take turns at Python's global lock
 
 
 class Recipe(NamedTuple):
@@ -111,7 +109,7 @@ def corrupt(images: ArrayLike, name: str, severity: int, seed: int = 0) -> Bytes
     zoom, pixelation and the affine part of `elastic_transform` scale with the image. Grey images
     get grey frost, water and mud, and `saturate` returns them unchanged.
 
-    Chunks of the stack are shared among up to four threads. The result is the same with one.
+    Chunks of the stack are shared among threads. The result is the same with one.
 
     Args:
         images: Integers from 0 to 255, of shape (n, H, W, 3), (n, H, W, 1) or (n, H, W), with
@@ -157,8 +155,7 @@ def corrupt(images: ArrayLike, name: str, severity: int, seed: int = 0) -> Bytes
         levels = formula(to_planes(stack[chunk]), *arguments, **keywords)
         result[chunk] = from_planes(to_bytes(levels))
 
-    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
-        list(pool.map(fill, range(math.ceil(len(stack) / per_chunk))))
+    thread_map(fill, range(math.ceil(len(stack) / per_chunk)))
     return result.reshape(images.shape)
 
 
