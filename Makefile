@@ -1,9 +1,10 @@
-# Every target makes .venv first, if need be. `make PYTHON=python3.12 ...` chooses its Python.
+# Each target makes its environment first, if need be.
+# `make PYTHON=python3.12 ...` chooses its Python.
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: book test lint sync pins clean
+.PHONY: book test lint bench sync pins clean
 
 book: $(READY)  ## Execute every notebook and write the site to _build/html
 	$(BIN)/python tools/check_notebooks.py
@@ -19,6 +20,9 @@ lint: $(READY)  ## Check style, types, import layers and notebook pairs
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python tools/check_notebooks.py
+
+bench: .venv-bench/.installed  ## Time our code beside its peers; see book/speed.md
+	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 sync: $(READY)  ## Rewrite each .ipynb from its .py source
 	$(BIN)/python tools/check_notebooks.py --write
@@ -37,4 +41,11 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: try make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[book,lint,test]"
+	touch $@
+
+.venv-bench/.installed: pyproject.toml constraints.txt
+	test -x .venv-bench/bin/python || $(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet "pip>=25.1"
+	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --editable . --group bench
+	.venv-bench/bin/python -m pip install --quiet --no-deps --group bench-alone
 	touch $@

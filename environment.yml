@@ -18,6 +18,7 @@ dependencies:
   - pillow>=10.4
   - pooch>=1.8
   - scipy>=1.14
+  - submitit>=1.5
   - tqdm>=4.66
   - typer>=0.16
   # To open the notebooks and build the book

@@ -30,6 +30,14 @@ def _offline(monkeypatch, tmp_path):
         if name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("BAYES_CONFORMAL_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(params=["cpu", "accelerator"])
+def path(request, monkeypatch):
+    """Run a test once on each path."""
+    monkeypatch.setenv("BAYES_CONFORMAL_PATH", request.param)
+    return request.param
 
 
 def _finder(folder, variable):

@@ -106,3 +106,30 @@ cli.main()
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.startswith("2.0\nMNIST digits, modified quick scale")
+
+
+def test_jobs_dry_runs_and_precision(call, monkeypatch, copied, capsys):
+    monkeypatch.setitem(experiments.scales.SCALES["digits"], "quick", tiny.SETTINGS)
+    monkeypatch.setattr(experiments.estimating, "_SECONDS_PER_TIMING", 0)
+    for name in "laplace-tuned-1", "mfv-default-1":
+        (copied / f"predictions/{name}.npz").unlink()
+    run = "run", "digits", "--out", copied
+    assert call(*run, "--job", "laplace", "--dry-run") == 0
+    out = capsys.readouterr().out
+    assert re.search(r"train h .*disk GB .*memory GB.*laplace-tuned-1.*In all", out, re.DOTALL)
+    assert call(*run, "--job", "laplace", "--job", "sgd") == 0
+    assert "The run's other jobs: mfv-default-1." in capsys.readouterr().err
+    assert "No job is called 'ens'" in call(*run, "--job", "ens")
+    assert "precision is 'float32' there" in call(*run, "--precision", "float16")
+    assert "only with --slurm" in call(*run, "--sbatch", "gres=gpu:1")
+    assert "long option" in call(*run, "--slurm", "--sbatch", "-p gpu")
+    assert cli._sbatch_options(["export=A=1", "exclusive"]) == {"export": "A=1", "exclusive": True}
+    assert list(cli._Precision) == list(experiments.plan.PRECISIONS)
+
+
+def test_help_loads_neither_jax_nor_numpy():
+    command = [sys.executable, "-X", "importtime", "-m", "helpers.cli", "run", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--dry-run" in done.stdout
+    assert "typer" in done.stderr
+    assert not re.search(r"\b(jax|numpy)\b", done.stderr)

@@ -1,9 +1,13 @@
+from functools import partial
+
 import haiku as hk
 import jax
 import numpy as np
 import pytest
 
+from benchmarks.plain import from_haikus_resnet, plain_alexnet
 from helpers import networks
+from helpers.networks.layers import Conv
 
 KEY = jax.random.key(0)
 
@@ -13,7 +17,7 @@ KEY = jax.random.key(0)
     [
         (networks.alexnet(), (32, 32, 3), 1_488_202),
         (networks.alexnet(width=0.25), (32, 32, 3), 172_634),
-        (networks.resnet18(), (28, 28, 1), 11_175_883),
+        (networks.resnet18(), (28, 28, 1), 4_229_067),
         (networks.mlp(10, hidden=[50]), (28, 28, 1), 785 * 50 + 51 * 10),
     ],
 )
@@ -22,49 +26,109 @@ def test_weight_counts(network, shape, weights):
     assert hk.data_structures.tree_size(params) == weights
 
 
-def test_resnet18_is_haikus_operation_for_operation():
-    def haikus(x, is_training):
-        return hk.nets.ResNet18(11)((x - jax.numpy.asarray(0.49)) / 0.2, is_training)
-
-    def layers(network):
-        x = np.zeros((2, 28, 28, 1), "f")
-        params, state = jax.eval_shape(lambda: network.init(KEY, x, True))
-        jaxpr = jax.make_jaxpr(lambda p, s, x: network.apply(p, s, None, x, True))(params, state, x)
-        return [(op.primitive, str(op.params), op.outvars[0].aval.shape) for op in jaxpr.eqns]
-
-    def kept(ops):
-        return [op for op in ops if op[0].name in ("conv_general_dilated", "reduce_window_max")]
-
-    ours, theirs = layers(networks.resnet18()), layers(hk.transform_with_state(haikus))
-    assert len(kept(theirs)) >= 20
-    assert kept(ours) == kept(theirs)
-    assert [op[::2] for op in ours if op[2]] == [op[::2] for op in theirs if op[2]]
+def haikus_resnet(x, is_training):
+    resnet = hk.nets.ResNet(
+        blocks_per_group=hk.nets.ResNet.CONFIGS[18]["blocks_per_group"],
+        use_projection=hk.nets.ResNet.CONFIGS[18]["use_projection"],
+        bottleneck=False,
+        num_classes=11,
+        channels_per_group=(4, 8, 16, 32),
+        initial_conv_config={"output_channels": 4},
+        name="res_net18",
+    )
+    return resnet((x - 0.49) / 0.2, is_training)
 
 
-@pytest.mark.parametrize("shape", [(2, 32, 32, 3), (2, 15, 14, 3)])
-def test_alexnet_equals_a_layer_by_layer_transcription(shape):
-    def plain(x):
-        x = (x - np.float32([0.49, 0.48, 0.44])) / 0.2
-        for channels, side, pool in (4, 3, 1), (8, 3, 1), (16, 2, 0), (8, 2, 0), (4, 2, 0):
-            x = jax.nn.swish(hk.Conv2D(channels, side, padding="SAME")(x))
-            x = hk.max_pool(x, (1, 2, 2, 1), (1, 2, 2, 1), "VALID") if pool else x
-        x = jax.nn.swish(hk.Linear(64)(hk.Flatten()(x)))
-        x = jax.nn.swish(hk.Linear(64)(x))
-        return hk.Linear(10)(x)
-
+def random_like(shapes):
     rng = np.random.default_rng(0)
-    x = rng.random(shape, np.float32)
-    network = networks.alexnet(width=1 / 16)
-    shapes, state = jax.eval_shape(network.init, KEY, x)
-    params = jax.tree.map(lambda a: 0.2 * rng.standard_normal(a.shape, np.float32), shapes)
-    ours, _ = jax.jit(network.apply)(params, state, None, x)
-    np.testing.assert_allclose(ours, jax.jit(hk.transform(plain).apply)(params, None, x), atol=1e-6)
+    return jax.tree.map(lambda a: np.float32(0.2 * rng.standard_normal(a.shape)), shapes)
+
+
+def outputs_and_gradient(network, params, state, x):
+    def trained(params):
+        logits, updated = network.apply(params, state, None, x, True)
+        return (logits**2).sum(), (logits, updated)
+
+    gradient, (logits, updated) = jax.grad(trained, has_aux=True)(params)
+    return gradient, logits, network.apply(params, updated, None, x, False)[0]
+
+
+def assert_close(ours, theirs):
+    def close(a, b):
+        np.testing.assert_allclose(a, b, atol=2e-4 * np.abs(b).max())
+
+    jax.tree.map(close, ours, theirs)
+
+
+def test_the_weights_left_out_of_resnet18_are_those_of_the_papers_that_meet_only_padding():
+    haikus = hk.transform_with_state(lambda x: hk.nets.ResNet18(11)(x, True))
+    x = np.zeros((1, 28, 28, 1), "f")
+    whole = hk.data_structures.tree_size(jax.eval_shape(haikus.init, KEY, x)[0])
+    assert whole == 11_175_883
+    # 8 of 9 taps in the last three convolutions, and 5 of 9 in the one before.
+    assert whole - 3 * 8 * 512 * 512 - 5 * 256 * 512 == 4_229_067
+    large = np.zeros((1, 64, 64, 1), "f")
+    params, _ = jax.eval_shape(lambda: networks.resnet18().init(KEY, large, True))
+    assert hk.data_structures.tree_size(params) == whole
+
+
+@pytest.mark.parametrize("shape", [(16, 28, 28, 1), (16, 13, 38, 3)])
+def test_resnet18_gives_haikus_outputs_and_gradients_from_mapped_weights(path, shape):
+    x = np.random.default_rng(1).random(shape, np.float32)
+    theirs, ours = hk.transform_with_state(haikus_resnet), networks.resnet18(width=1 / 16)
+    their_params, their_state = jax.eval_shape(lambda: theirs.init(KEY, x, True))
+    their_params = random_like(their_params)
+    their_state = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), their_state)
+    expected = jax.jit(partial(outputs_and_gradient, theirs))(their_params, their_state, x)
+
+    like, _ = jax.eval_shape(lambda: ours.init(KEY, x, True))
+    params, state = from_haikus_resnet(their_params, like), from_haikus_resnet(their_state)
+    gradient, *logits = jax.jit(partial(outputs_and_gradient, ours))(params, state, x)
+    assert_close(logits, list(expected[1:]))
+    live = from_haikus_resnet(expected[0], like)
+    assert_close(gradient, live)
+    # What was left out had no gradient, so its posterior was its prior.
+    assert hk.data_structures.tree_size(live) < hk.data_structures.tree_size(their_params)
+    nonzero = [sum(map(np.count_nonzero, jax.tree.leaves(g))) for g in (live, expected[0])]
+    assert nonzero[0] == nonzero[1]
+
+
+def test_live_weights_start_as_they_would_in_the_whole_kernel():
+    def both(x):
+        return Conv(256, 3, name="ours")(x), hk.Conv2D(256, 3, name="theirs")(x)
+
+    params = hk.transform(both).init(KEY, np.zeros((1, 1, 1, 64), "f"))
+    assert params["ours"]["w"].shape == (1, 1, 64, 256)
+    assert params["ours"]["w"].std() == pytest.approx(float(params["theirs"]["w"].std()), rel=0.03)
+
+
+@pytest.mark.parametrize(("shape", "width"), [((2, 32, 32, 3), 1 / 8), ((2, 15, 14, 3), 1 / 16)])
+def test_alexnet_equals_a_layer_by_layer_transcription(path, shape, width):
+    x = np.random.default_rng(1).random(shape, np.float32)
+    x[0, :8] = 1  # a flat sky, where the pooled values tie
+    ours, theirs = networks.alexnet(width=width), plain_alexnet(width)
+    params = random_like(jax.eval_shape(lambda: theirs.init(KEY, x, True)[0]))
+    assert_close(
+        *(jax.jit(partial(outputs_and_gradient, n))(params, {}, x) for n in (ours, theirs))
+    )
+
+
+def test_alexnet_has_forward_derivatives_too():
+    x = np.random.default_rng(1).random((2, 8, 8, 3), np.float32)
+    params = random_like(jax.eval_shape(networks.alexnet(width=1 / 16).init, KEY, x)[0])
+
+    def tangent(network):
+        return jax.jvp(lambda p: network.apply(p, {}, None, x, True)[0], [params], [params])
+
+    both = networks.alexnet(width=1 / 16), plain_alexnet(1 / 16)
+    assert_close(*(jax.jit(partial(tangent, network))() for network in both))
 
 
 @pytest.mark.parametrize(
     ("build", "shape", "message"),
     [
         (lambda: networks.alexnet(width=0), (1, 8, 8, 3), "width is 0"),
+        (lambda: networks.alexnet(), (1, 3, 8, 3), "at least 4 x 4"),
         (lambda: networks.mlp(1), (1, 2), "classes is 1"),
         (lambda: networks.resnet18(), (4, 28, 28), r"images\[..., None\]"),
         (lambda: networks.alexnet(mean=(0, 0, 0)), (1, 8, 8, 1), "1 channel"),

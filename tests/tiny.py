@@ -46,4 +46,4 @@ def signal_at(name, pattern, count):
 if __name__ == "__main__":
     if sys.argv[2:]:
         signal_at(*sys.argv[2:])
-    experiments.run(SETTINGS, sys.argv[1], progress=False)
+    experiments.run(SETTINGS, sys.argv[1])

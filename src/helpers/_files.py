@@ -101,6 +101,12 @@ def check_same(folder: Path, what: str, stored: Any, wanted: Any) -> None:
         )
 
 
+def check_folder(folder: Path) -> None:
+    """Require a folder, or a path where one can be made."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file, but must be a folder. Choose another path.")
+
+
 @contextmanager
 def locked(folder: Path, name: str = ".lock", *, wait: bool = False) -> Iterator[None]:
     """Be the only process that works in `folder`.
@@ -108,8 +114,7 @@ def locked(folder: Path, name: str = ".lock", *, wait: bool = False) -> Iterator
     The operating system holds the lock, and drops it when the process dies. The file itself means
     nothing, so a folder copied from a dead machine is never blocked.
     """
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file, but must be a folder. Choose another path.")
+    check_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / name, timeout=-1 if wait else 0, fallback_to_soft=False)
     try:

@@ -1,5 +1,6 @@
 """The `bayes-conformal` command. Heavy imports wait until a subcommand needs them."""
 
+import re
 import sys
 from dataclasses import replace
 from enum import StrEnum, auto
@@ -35,6 +36,21 @@ class _Corruptions(StrEnum):
     regenerated = auto()
 
 
+class _Precision(StrEnum):
+    float32 = auto()
+    bfloat16 = auto()
+    float16 = auto()
+
+
+def _sbatch_options(options: list[str]) -> dict[str, str | bool]:
+    """Read NAME=VALUE, or a NAME that takes no value."""
+    pairs = [option.partition("=") for option in options]
+    for name, _, _ in pairs:
+        if not re.fullmatch(r"(--)?[a-z][a-z_-]+", name):
+            raise ValueError(f"--sbatch has {name!r}. Give a long option, as in partition=gpu.")
+    return {name: value if equals else True for name, equals, value in pairs}
+
+
 @app.command()
 def run(
     experiment: Annotated[_Experiment, typer.Argument(help="The data set, with its shift.")],
@@ -56,15 +72,54 @@ def run(
             "if the data folder has it, or at paper scale."
         ),
     ] = None,
+    precision: Annotated[
+        _Precision, typer.Option(help="Of the products in training. 16 bits are for a GPU.")
+    ] = _Precision.float32,
+    job: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Do only this job, such as sgd-default-2, or this method's. May be repeated.",
+            metavar="NAME",
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only print each job's hours, disk and memory.")
+    ] = False,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Queue the jobs with Slurm.")] = False,
+    sbatch: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="An option for each Slurm job, such as gres=gpu:1. May be repeated.",
+            metavar="NAME=VALUE",
+        ),
+    ] = None,
 ) -> None:
     """Train, predict and write coverage.csv. Repeat the command to resume."""
+    if sbatch and not slurm:
+        raise ValueError("--sbatch applies only with --slurm. Add that, or leave it out.")
+    options = _sbatch_options(sbatch or [])
     from . import experiments
+    from .experiments.estimate_text import as_text
+    from .experiments.jobs import select
 
     settings = experiments.settings(experiment.value, scale.value)
+    settings, jobs = replace(settings, precision=precision.value), job or None
     if corruptions:
         settings = replace(settings, corruptions=corruptions.value)
-    experiments.run(settings, out, data_dir=data_dir)
-    print(f"Finished. To draw the figures: bayes-conformal report {out}", file=sys.stderr)
+    if dry_run:
+        print(as_text(experiments.estimate(settings, out, jobs=jobs), settings))
+    elif slurm:
+        queued = experiments.submit(settings, out, data_dir=data_dir, jobs=jobs, options=options)
+        for name, each in queued.items():
+            print(f"{each.job_id} {name}")
+        said = f"Queued. The logs go to {out / 'slurm'}." if queued else "Nothing is left to do."
+        print(said, file=sys.stderr)
+    else:
+        folder = experiments.run(settings, out, data_dir=data_dir, jobs=jobs).folder
+        if left := [each.name for each in select(settings) if not each.is_finished(folder)]:
+            print(f"Done. The run's other jobs: {', '.join(left)}.", file=sys.stderr)
+        else:
+            print(f"Finished. To draw the figures: bayes-conformal report {out}", file=sys.stderr)
 
 
 @app.command()

@@ -58,15 +58,24 @@ def test_a_run_killed_in_every_stage_ends_with_the_same_table(finished, tmp_path
     assert not [*tmp_path.rglob("*.part"), *tmp_path.rglob("*.sums.npz")]
 
 
-def test_a_live_process_blocks_a_second_and_a_dead_one_does_not(tmp_path):
-    first = subprocess.Popen(command(tmp_path, "SIGSTOP", "cache/*.npy", 1))
+def test_a_second_process_takes_the_other_jobs_and_then_a_dead_ones(finished, tmp_path):
+    first = subprocess.Popen(command(tmp_path, "SIGSTOP", "sgd-default-1/checkpoint.npz", 3))
+    second = None
     try:
         assert os.WIFSTOPPED(os.waitpid(first.pid, os.WUNTRACED)[1])
-        with pytest.raises(BlockingIOError, match="Another process is already running"):
-            experiments.run(tiny.SETTINGS, tmp_path)
+        begun = history(tmp_path / "checkpoints/sgd-default-1/checkpoint.npz")
+        second = subprocess.Popen(command(tmp_path), stderr=subprocess.PIPE, text=True)
+        said = next(line for line in second.stderr if "Waiting" in line)
+        assert "Waiting for another process to finish sgd-default-1." in said
+        done = {path.stem for path in tmp_path.glob("predictions/*.npz")}
+        assert done == {"labels", "sgd-default-2"}
         with pytest.raises(ValueError, match="not finished"):
             _ = results.load(tmp_path).coverage
-    finally:
         first.kill()
-        first.wait()
-    assert len(experiments.run(tiny.SETTINGS, tmp_path).coverage) > 0
+        second.communicate(timeout=300)
+    finally:
+        for process in filter(None, [first, second]):
+            process.kill()
+            process.wait()
+    assert history(tmp_path / "checkpoints/sgd-default-1/result.npz")[:2] == begun
+    assert results.load(tmp_path).coverage.equals(finished.coverage)

@@ -10,7 +10,7 @@ from tiny import SETTINGS
 from helpers import data, experiments, posteriors, results
 from helpers.experiments import Fit, Splits, predicting
 from helpers.experiments.plan import build_network
-from helpers.posteriors import SGD, Laplace, posterior
+from helpers.posteriors import SGD, Laplace, components
 
 COLUMNS = (
     "method,variant,set,alpha,dataset,severity,train_seeds,n_cal,n_test,"
@@ -73,9 +73,9 @@ def test_saved_predictions_are_the_posteriors(finished):
 
 
 def test_each_network_predicts_each_data_set_once(tmp_path, monkeypatch):
-    rows, in_batches = [], posterior.in_batches
+    rows, in_batches = [], components.in_batches
     monkeypatch.setattr(
-        posterior, "in_batches", lambda f, x: (rows.append(len(x)), in_batches(f, x))[1]
+        components, "in_batches", lambda n, f, x: (rows.append(len(x)), in_batches(n, f, x))[1]
     )
     experiments.run(replace(SETTINGS, fits=SETTINGS.fits[:1]), tmp_path)
     assert [n for n in rows if n != 500] == 2 * [2000, *5 * [200]]  # the 500s are validation

@@ -5,7 +5,7 @@ from simulate import logistic
 from sklearn.linear_model import LogisticRegression
 
 from helpers import metrics, networks
-from helpers.posteriors import SGD, ensemble, fit, training
+from helpers.posteriors import SGD, ensemble, fit
 
 LINEAR = networks.mlp(3, hidden=())
 
@@ -35,7 +35,7 @@ def test_steps_follow_the_papers_recursion():
 
 def test_the_earliest_best_checkpoint_is_kept(monkeypatch):
     accuracies = iter([0.5, 0.9, 0.9, 0.7])
-    monkeypatch.setattr(training.metrics, "accuracy", lambda *_: next(accuracies))
+    monkeypatch.setattr(metrics, "accuracy", lambda *_: next(accuracies))
     validation = logistic(50, seed=1)
     settings = SGD(epochs=7, validate_every=2)
     sgd = fit(settings, LINEAR, logistic(200), validation=validation, progress=False)

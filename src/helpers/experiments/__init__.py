@@ -4,8 +4,10 @@
 setting, use `dataclasses.replace`.
 """
 
+from .cluster import submit
+from .estimating import estimate
 from .plan import Fit, Settings, Splits
 from .runner import run
 from .scales import settings
 
-__all__ = ["Fit", "Settings", "Splits", "run", "settings"]
+__all__ = ["Fit", "Settings", "Splits", "estimate", "run", "settings", "submit"]

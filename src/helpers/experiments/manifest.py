@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from .._files import FORMAT_VERSION, check_same, to_json, write_text
+from .._files import FORMAT_VERSION, check_folder, check_same, to_json, write_text
 from ..results import folder as layout
 from ..results.predictions import DEFAULT
 from .plan import Settings, describe, is_default_sgd
@@ -38,7 +38,8 @@ def _scale(settings: Settings) -> str:
     return f"modified {settings.scale}" if changed else settings.scale
 
 
-def _jobs(settings: Settings) -> list[dict[str, Any]]:
+def list_jobs(settings: Settings) -> list[dict[str, Any]]:
+    """Return the method, variant and seed of every model that has predictions, ENS included."""
     jobs = []
     for fit in settings.fits:
         jobs += [{"method": fit.name, "variant": fit.variant, "seed": s} for s in fit.seeds]
@@ -49,9 +50,11 @@ def _jobs(settings: Settings) -> list[dict[str, Any]]:
 
 def find(folder: Path, settings: Settings) -> Manifest | None:
     """Return the manifest of a run to resume, or None; refuse a folder that is for other work."""
+    check_folder(folder)
     if (folder / layout.MANIFEST).exists():
         manifest = layout.read_manifest(folder)
-        check_same(folder, "settings", manifest["settings"], describe(settings))
+        stored = {"precision": "float32"} | manifest["settings"]  # the oldest folders lack it
+        check_same(folder, "settings", stored, describe(settings))
         return manifest
     for name in layout.COVERAGE, layout.CHECKPOINTS, layout.PREDICTIONS, layout.CACHE:
         if (folder / name).exists():
@@ -90,7 +93,7 @@ def begin(folder: Path, settings: Settings, task: Task, found: Manifest | None) 
         **environment,
         "resumed_with": [],
         "seconds": {},
-        "jobs": _jobs(settings),
+        "jobs": list_jobs(settings),
         "datasets": [
             {"dataset": each.dataset, "severity": each.severity, "n": len(each.labels)}
             for each in task.sets

@@ -11,6 +11,7 @@ from .._checks import as_alpha, check_choice, check_count, check_positive
 from ..conformal.quantile import RULES
 from ..posteriors import SGD, Laplace
 from ..posteriors.fitting import METHODS, Method
+from ..posteriors.precision import PRECISIONS
 from ..results.predictions import DEFAULT
 from .tasks import TASKS
 
@@ -102,6 +103,7 @@ class Settings:
         corruptions: For "cifar10": "official", "regenerated", or None for the official CIFAR-10-C
             if the data folder has it.
         medmnist_version: For "medmnist"; see `data.load_medmnist`.
+        precision: "float32", "bfloat16" or "float16"; see `posteriors.fit`.
     """
 
     experiment: str
@@ -115,6 +117,7 @@ class Settings:
     splits: tuple[Splits, ...] = (Splits(100), Splits(3, "midpoint"))
     corruptions: str | None = None
     medmnist_version: str | None = None
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         check_choice("experiment", self.experiment, TASKS)
@@ -124,6 +127,7 @@ class Settings:
             raise ValueError(
                 f"corruptions applies to cifar10, not {self.experiment}. Leave it out."
             )
+        check_choice("precision", self.precision, PRECISIONS)
         check_positive("width", self.width)
         check_count("n_cal", self.n_cal)
         if self.n_shifted is not None:
@@ -145,6 +149,12 @@ class Settings:
                 )
             if is_default_sgd(fit):
                 trained.update(fit.seeds)
+
+
+def check_settings(settings: Settings) -> None:
+    """Require a `Settings`, and not, say, an experiment's name."""
+    if not isinstance(settings, Settings):
+        raise ValueError(f"settings is {settings!r}. Pass, say, experiments.settings('digits').")
 
 
 def is_default_sgd(fit: Fit) -> bool:

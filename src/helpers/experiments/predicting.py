@@ -13,7 +13,7 @@ from .._checks import Floats
 from .._files import read_arrays, write_arrays
 from .._progress import Autosave, progress_bar
 from ..posteriors import Posterior
-from ..posteriors.posterior import Prediction
+from ..posteriors.components import Prediction, groups, load_group
 from .tasks import EvaluationSet
 
 Arrays = dict[str, NDArray[Any]]
@@ -23,15 +23,17 @@ def _entropy(probs: Floats) -> Floats:
     return entr(probs).sum(axis=-1)
 
 
-def _aleatoric(prediction: Prediction) -> Floats:
+def aleatoric(prediction: Prediction) -> Floats:
     """Return a component's entropy, less the part that its own samples' disagreement explains."""
     samples = prediction.samples()
+    if len(samples) == 1:
+        return _entropy(prediction.probs)
     return _entropy(prediction.probs) - _entropy(samples.mean(axis=0)) + _entropy(samples).mean(0)
 
 
-def _add(sums: Arrays, name: str, probs: Floats, aleatoric: Floats) -> None:
+def _add(sums: Arrays, name: str, probs: Floats, entropy: Floats) -> None:
     """Add one component's prediction of one data set to the running sums."""
-    for key, value in (f"probs/{name}", probs), (f"aleatoric/{name}", aleatoric):
+    for key, value in (f"probs/{name}", probs), (f"aleatoric/{name}", entropy):
         sums[key] = sums.get(key, 0) + value
 
 
@@ -67,20 +69,24 @@ def save_predictions(
         "unit": "image",
         "unit_scale": True,
     }
+    left = posterior._components[done // len(sets) :]
+    begun = left[: done % len(sets) > 0]  # one that is part of the way through the sets
     with progress_bar(f"{label}, predicting", sum(sizes), show=progress, **bar_options) as bar:
-        for component in posterior._components[done // len(sets) :]:
-            weights = component.load()
+        for group in groups(begun) + groups(left[len(begun) :]):
+            predict = load_group(group)
             for each in sets[done % len(sets) :]:
-                prediction = component.predict(component.network, weights, each.images())
-                if not np.isfinite(prediction.probs).all():
-                    raise FloatingPointError(
-                        f"{label} predicts NaN on {each.name}: its weights have grown too large. "
-                        "Make step_size ten times smaller, in a new folder."
-                    )
-                _add(sums, each.name, prediction.probs, _aleatoric(prediction))
-                done += 1
-                bar.update(len(each.labels))
-                autosave.offer()
+                for prediction in predict(each.images()):
+                    if not np.isfinite(prediction.probs).all():
+                        raise FloatingPointError(
+                            f"{label} predicts NaN on {each.name}: its weights have grown too "
+                            "large. Make step_size ten times smaller, in a new folder."
+                        )
+                    _add(sums, each.name, prediction.probs, aleatoric(prediction))
+                done += len(group)
+                bar.update(len(group) * len(each.labels))
+                # `done` counts sample by sample, which describes a group only at its end.
+                if len(group) == 1 or each is sets[-1]:
+                    autosave.offer()
     arrays = _averaged(sums, len(posterior), [each.name for each in sets])
     write_arrays(path, {**arrays, "seconds": time.perf_counter() - began})
     unfinished.unlink(missing_ok=True)

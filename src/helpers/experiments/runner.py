@@ -1,30 +1,59 @@
-"""The stages of a run: data, then training and prediction for each model, then evaluation.
+"""The stages of a run: data, then training and prediction for each job, then the table.
 
 A stage is finished when its file exists, and files appear whole or not at all. So resuming is
-just running again.
+just running again. Processes that share a folder do their jobs side by side, and take turns at
+everything else.
 """
 
-import itertools
 import os
 import shutil
+import sys
 import time
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .. import posteriors, results
-from .._files import atomic_write, locked, read_arrays, write_arrays, write_text
+from .._backend import is_accelerated, keeping_compiled_code
+from .._files import atomic_write, locked, read_arrays, write_arrays
 from .._progress import progress_bar
 from ..data.download import Folder
 from ..results import folder as layout
-from ..results.predictions import DEFAULT
 from . import manifest as manifests
+from .jobs import Job, claimed, select
 from .manifest import Manifest
-from .plan import Settings, Splits, build_network, is_default_sgd
+from .plan import Settings, build_network, check_settings, is_default_sgd
 from .predicting import save_ensemble, save_predictions
+from .tables import write_table
 from .tasks import TASKS, EvaluationSet, Task
+
+
+@contextmanager
+def _turn(folder: Path, progress: bool) -> Iterator[None]:
+    """Be the only process that works on what all jobs share, waiting if need be."""
+    with ExitStack() as lock:
+        try:
+            lock.enter_context(locked(folder))
+        except BlockingIOError:
+            if progress:
+                print(f"Waiting for another process that is working in {folder}.", file=sys.stderr)
+            lock.enter_context(locked(folder, wait=True))
+        yield
+
+
+def load_task(settings: Settings, found: Manifest | None, data_dir: Folder) -> Task:
+    """Load the data that the settings ask for, or that the run began with."""
+    if found and settings.experiment == "cifar10":  # whatever the data folder has gained since
+        settings = replace(settings, corruptions=found["data"]["shift_origin"])
+    task = TASKS[settings.experiment](settings, data_dir)
+    if settings.n_cal >= (n := len(task.dataset.test.labels)):
+        raise ValueError(f"n_cal is {settings.n_cal}, but the test set has {n} images. Lower it.")
+    return task
 
 
 def _prepare_sets(task: Task, folder: Path, progress: bool) -> list[EvaluationSet]:
@@ -49,114 +78,78 @@ def _prepare_sets(task: Task, folder: Path, progress: bool) -> list[EvaluationSe
     return sets
 
 
-def _train_and_predict(
-    settings: Settings,
-    task: Task,
-    sets: list[EvaluationSet],
-    folder: Path,
-    manifest: Manifest,
-    progress: bool,
-) -> None:
-    def record(job: str) -> None:
-        if f"predict {job}" not in manifest["seconds"]:
-            seconds = float(read_arrays(layout.predictions_path(folder, job))["seconds"])
-            manifests.save(folder, manifest, f"predict {job}", seconds)
+@dataclass(frozen=True)
+class _Worker:
+    """All that this process needs to do jobs."""
 
-    network = build_network(settings, task.dataset.classes)
-    sgd: dict[int, posteriors.Posterior] = {}
-    members = []
-    for fit in settings.fits:
-        for seed in fit.seeds:
-            job = layout.job_name(fit.name, fit.variant, seed)
-            path = layout.predictions_path(folder, job)
-            if is_default_sgd(fit) or not path.exists():
-                posterior = posteriors.fit(
-                    fit.method,
-                    network,
-                    task.dataset.train,
-                    validation=task.dataset.validation,
-                    start=sgd[seed] if fit.from_sgd else None,
-                    seed=seed,
-                    folder=folder / layout.CHECKPOINTS / job,
-                    progress=progress,
-                )
-                seconds = sum(row["seconds"] for row in posterior.history)
-                manifests.save(folder, manifest, f"train {job}", seconds)
-            if not path.exists():
-                label = f"{fit.name.upper()} (seed {seed})"
-                save_predictions(posterior, sets, path, label, progress)
-            record(job)
-            if is_default_sgd(fit):
-                sgd[seed] = posterior
-                members.append(path)
+    settings: Settings
+    folder: Path
+    task: Task
+    network: Any
+    sets: list[EvaluationSet]
+    progress: bool
 
-    if manifests.ENSEMBLE in manifest["jobs"]:
-        job = layout.job_name(**manifests.ENSEMBLE)
-        if not (path := layout.predictions_path(folder, job)).exists():
-            save_ensemble(members, [each.name for each in sets], path)
-        record(job)
+    def train(self, jobs: Sequence[Job]) -> list[posteriors.Posterior]:
+        """Train seeds of one method, or load them if that is done."""
+        parents = [job.parent for job in jobs if job.parent]
+        return posteriors.fit_many(
+            jobs[0].fit.method,
+            self.network,
+            self.task.dataset.train,
+            seeds=[job.seed for job in jobs],
+            validation=self.task.dataset.validation,
+            starts=self.train(parents) if parents else None,
+            folders=[self.folder / layout.CHECKPOINTS / job.name for job in jobs],
+            precision=self.settings.precision,
+            progress=self.progress,
+        )
+
+    def do(self, jobs: Sequence[Job]) -> None:
+        """Train seeds of one method, and save their predictions."""
+        for job, posterior in zip(jobs, self.train(jobs), strict=True):
+            seconds = sum(row["seconds"] for row in posterior.history)
+            with _turn(self.folder, progress=False):  # others write the manifest too: read it anew
+                manifest = layout.read_manifest(self.folder)
+                manifests.save(self.folder, manifest, f"train {job.name}", seconds)
+            path = layout.predictions_path(self.folder, job.name)
+            label = f"{job.fit.name.upper()} (seed {job.seed})"
+            save_predictions(posterior, self.sets, path, label, self.progress)
 
 
-def _table_part(settings: Settings, saved: results.Run, method: str, splits: Splits) -> str:
-    """Return one method's rows under one protocol, as CSV; or nothing, if it has none."""
-    is_headline = splits == settings.splits[0]
-    predictions = [p for p in saved.predictions(method) if is_headline or p.variant == DEFAULT]
-    if not predictions:
-        return ""
-    table = results.coverage_table(
-        predictions,
-        n_cal=settings.n_cal,
-        alphas=settings.alphas,
-        splits=splits.count,
-        rule=splits.rule,
-    )
-    if not is_headline:
-        table["variant"] = splits.name
-    return table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
-
-
-def _evaluate(settings: Settings, folder: Path, manifest: Manifest, progress: bool) -> None:
-    """Write `coverage.csv`. That can take minutes, so each part is saved as it is made."""
-    methods = dict.fromkeys(job["method"] for job in manifest["jobs"])
-    parts = list(itertools.product(settings.splits, methods))
-    lines: list[str] = []
-    with progress_bar("Prediction sets", len(parts), show=progress, unit="table") as bar:
-        for splits, method in parts:
-            path = folder / layout.CACHE / f"{method}-{splits.name}.npz"
-            if not path.exists():
-                began = time.perf_counter()
-                text = _table_part(settings, results.Run(folder, manifest), method, splits)
-                write_arrays(path, {"csv": text.encode()})
-                seconds = manifest["seconds"].get("evaluate", 0) + time.perf_counter() - began
-                manifests.save(folder, manifest, "evaluate", seconds)
-            text = read_arrays(path)["csv"].item().decode()
-            lines += text.splitlines(keepends=True)[1 if lines else 0 :]  # one header is enough
-            bar.update()
-    write_text(folder / layout.COVERAGE, "".join(lines))
-
-
-def _has_predictions(folder: Path, manifest: Manifest) -> bool:
-    files = [layout.predictions_path(folder, layout.job_name(**job)) for job in manifest["jobs"]]
-    return all(file.exists() for file in [*files, folder / layout.LABELS])
-
-
-def _make_predictions(
+def _set_up(
     settings: Settings, folder: Path, found: Manifest | None, data_dir: Folder, progress: bool
-) -> Manifest:
+) -> _Worker:
     began = time.perf_counter()
-    source = settings
-    if found and settings.experiment == "cifar10":  # whatever the data folder has gained since
-        source = replace(settings, corruptions=found["data"]["shift_origin"])
-    task = TASKS[settings.experiment](source, data_dir)
-    if settings.n_cal >= (n := len(task.dataset.test.labels)):
-        raise ValueError(f"n_cal is {settings.n_cal}, but the test set has {n} images. Lower it.")
+    task = load_task(settings, found, data_dir)
     manifest = manifests.begin(folder, settings, task, found)
     earlier = manifest["seconds"].get("data", 0.0)
     manifests.save(folder, manifest, "data", earlier)
     sets = _prepare_sets(task, folder, progress)
     manifests.save(folder, manifest, "data", earlier + time.perf_counter() - began)
-    _train_and_predict(settings, task, sets, folder, manifest, progress)
-    return manifest
+    network = build_network(settings, task.dataset.classes)
+    return _Worker(settings, folder, task, network, sets, progress)
+
+
+def _paths(folder: Path, manifest: Manifest) -> dict[str, Path]:
+    names = [layout.job_name(**job) for job in manifest["jobs"]]
+    return {name: layout.predictions_path(folder, name) for name in names}
+
+
+def _finish(settings: Settings, folder: Path, progress: bool) -> None:
+    """With every job done, average the ensemble, write the table and clear up."""
+    manifest = layout.read_manifest(folder)
+    paths = _paths(folder, manifest)
+    ensemble = paths.get(layout.job_name(**manifests.ENSEMBLE))
+    if ensemble and not ensemble.exists():
+        members = [paths[job.name] for job in select(settings) if is_default_sgd(job.fit)]
+        sets = [layout.set_name(s["dataset"], s["severity"]) for s in manifest["datasets"]]
+        save_ensemble(members, sets, ensemble)
+    for name, path in paths.items():
+        if f"predict {name}" not in manifest["seconds"]:
+            manifests.save(folder, manifest, f"predict {name}", float(read_arrays(path)["seconds"]))
+    if not (folder / layout.COVERAGE).exists():
+        write_table(settings, folder, manifest, progress)
+    shutil.rmtree(folder / layout.CACHE, ignore_errors=True)
 
 
 def run(
@@ -164,25 +157,34 @@ def run(
     out: str | os.PathLike[str],
     *,
     data_dir: Folder = None,
+    jobs: Sequence[str] | None = None,
     progress: bool = True,
 ) -> results.Run:
     """Train every method, predict every data set, and write `coverage.csv`; or finish doing so.
 
+    Several processes may run in one folder. Each takes the next job that no other is doing.
+
     Args:
         settings: From `settings`, changed or not.
-        out: The run folder. One that holds other settings, or that a live process is working in,
-            is refused.
+        out: The run folder. One that holds other settings is refused.
         data_dir: The data folder; see `helpers.data`.
+        jobs: Do only these, such as ["sgd-default-2", "mfv"], and any that they start from. The
+            call that finishes the run's last job writes `coverage.csv`.
         progress: Whether to show progress bars.
     """
-    if not isinstance(settings, Settings):
-        raise ValueError(f"settings is {settings!r}. Pass, say, experiments.settings('digits').")
-    folder = Path(out).expanduser()
-    with locked(folder):
-        manifest = manifests.find(folder, settings)
-        if manifest is None or not _has_predictions(folder, manifest):
-            manifest = _make_predictions(settings, folder, manifest, data_dir, progress)
-        if not (folder / layout.COVERAGE).exists():
-            _evaluate(settings, folder, manifest, progress)
-        shutil.rmtree(folder / layout.CACHE, ignore_errors=True)
+    check_settings(settings)
+    folder, chosen, worker = Path(out).expanduser(), select(settings, jobs), None
+    with _turn(folder, progress):
+        found = manifests.find(folder, settings)
+        needed = [folder / layout.LABELS, *(_paths(folder, found).values() if found else [])]
+        if not all(path.exists() for path in needed):
+            worker = _set_up(settings, folder, found, data_dir, progress)
+    if worker:
+        turns = claimed(chosen, folder, together=is_accelerated(), progress=progress)
+        with keeping_compiled_code(), closing(turns):  # closing frees the locks after an error
+            for taken in turns:
+                worker.do(taken)
+    if all(job.is_finished(folder) for job in select(settings)):
+        with _turn(folder, progress):
+            _finish(settings, folder, progress)
     return results.load(folder)

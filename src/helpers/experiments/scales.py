@@ -103,6 +103,22 @@ _CIFAR10 = _scales(
     n_shifted=2000,
 )
 
+# The run that the book ships. MFV's steps add up to the paper's, as do those of SGHMC's burn-in.
+_CIFAR10["laptop"] = replace(
+    _CIFAR10["laptop"],
+    fits=(
+        Fit(SGD(epochs=14, step_size=1.13e-6), seeds=_FIVE),
+        Fit(MFV(epochs=12, step_size=4e-4 * 100 / 12), seeds=(1, 2), from_sgd=True),
+        Fit(
+            SGHMC(epochs=40, step_size=3e-6 * 1000 / 10, burn_in_epochs=10, cycle_epochs=6),
+            from_sgd=True,
+        ),
+        _LAPLACE,
+        Fit(Laplace(prior_precision=5.0), from_sgd=True, variant="precision=5"),
+        Fit(Laplace(prior_precision="validation"), from_sgd=True, variant="tuned"),
+    ),
+)
+
 _MEDMNIST = _scales(
     paper=Settings(
         experiment="medmnist",

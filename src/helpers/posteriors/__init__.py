@@ -10,7 +10,7 @@ not means, so step sizes are in the paper's units.
 """
 
 from .ensembles import ensemble
-from .fitting import fit
+from .fitting import fit, fit_many
 from .laplace import Laplace
 from .mfv import MFV
 from .posterior import Posterior
@@ -18,4 +18,14 @@ from .sgd import SGD
 from .sghmc import SGHMC
 from .sghmc_kernel import SGHMCKernel
 
-__all__ = ["MFV", "SGD", "SGHMC", "Laplace", "Posterior", "SGHMCKernel", "ensemble", "fit"]
+__all__ = [
+    "MFV",
+    "SGD",
+    "SGHMC",
+    "Laplace",
+    "Posterior",
+    "SGHMCKernel",
+    "ensemble",
+    "fit",
+    "fit_many",
+]

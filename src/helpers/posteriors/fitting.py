@@ -1,85 +1,38 @@
-"""`fit`: check the arguments, claim the folder, and hand the job to a method."""
+"""`fit`: claim a folder for each seed, and hand the jobs to a method."""
 
 import hashlib
 import os
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from .._checks import as_labels, check_count
 from .._files import FORMAT_VERSION, check_same, locked, read_versioned, to_json, write_text
+from . import training
+from .arguments import make_jobs, shapes
+from .job import Job
 from .laplace import Laplace, fit_laplace
-from .mfv import MFV, fit_mfv
-from .minibatches import Data
-from .network import TRAINING_FLAGS, Network, Weights, compiled_logits, in_batches, initial_weights
-from .posterior import InputKind, Posterior, as_inputs
-from .sgd import SGD, fit_sgd
-from .sghmc import SGHMC, fit_sghmc
-from .training import Job
+from .mfv import MFV, mfv_recipe
+from .network import Network
+from .posterior import Posterior
+from .sgd import SGD, sgd_recipe
+from .sghmc import SGHMC, sghmc_recipe
 
 Method = SGD | MFV | SGHMC | Laplace
+Folder = str | os.PathLike[str]
 
-METHODS: dict[type, tuple[str, Callable[[Any, Job], Posterior]]] = {
-    SGD: ("sgd", fit_sgd),
-    MFV: ("mfv", fit_mfv),
-    SGHMC: ("sghmc", fit_sghmc),
+# Each method's name, and the function that gives its posterior or the recipe for training it.
+METHODS: dict[type, tuple[str, Callable[[Any, Job], Any]]] = {
+    SGD: ("sgd", sgd_recipe),
+    MFV: ("mfv", mfv_recipe),
+    SGHMC: ("sghmc", sghmc_recipe),
     Laplace: ("laplace", fit_laplace),
 }
-
-
-def _as_pair(pair: Any, name: str) -> tuple[ArrayLike, ArrayLike]:
-    if not (isinstance(pair, tuple | list) and len(pair) == 2):
-        raise ValueError(f"{name} is a {type(pair).__name__}, but must be (inputs, labels).")
-    return pair[0], pair[1]
-
-
-def _on_device(x: Any, labels: ArrayLike, classes: int, name: str) -> Data:
-    # JAX would clamp a label that is out of range, and broadcast labels of shape (n, 1).
-    return jnp.asarray(x), jnp.asarray(as_labels(labels, len(x), classes, name), jnp.int32)
-
-
-def _check_network(network: Network, weights: Weights, x: NDArray[Any]) -> int:
-    """Try the network for mistakes that would otherwise pass unseen, and return its K."""
-    shape = getattr(jax.eval_shape(network.logits, weights, x), "shape", None)
-    if shape is None or len(shape) != 2 or shape[0] != len(x) or shape[1] < 2:
-        raise ValueError(
-            f"network maps inputs of shape {x.shape} to an output of shape {shape}, but must "
-            "return logits (n, K): one for each class, even when there are only two."
-        )
-    run = partial(in_batches, partial(compiled_logits, network, weights))
-    logits, alone = run(x), run(x[[0] * len(x)])
-    if (logits >= 0).all() and np.allclose(logits.sum(axis=1), 1, atol=1e-3):
-        raise ValueError(
-            "network returns probabilities, but must return logits. Remove its softmax: "
-            "a second one would make it look underconfident."
-        )
-    if np.isfinite(logits).all() and np.abs(logits[0] - alone[0]).max() > 1e-3 * np.ptp(logits):
-        raise ValueError(
-            "At test time, network's output for one example depends on the others in its batch. "
-            f"Give it an argument named {' or '.join(TRAINING_FLAGS)}, and pass that to batch norm."
-        )
-    return int(shape[1])
-
-
-def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in (weights.params | weights.state).items()}
-
-
-def _starting_weights(start: Posterior, like: Weights, inputs: InputKind) -> Weights:
-    if not isinstance(start, Posterior) or len(start) != 1:
-        raise ValueError(f"start is {start!r:.60}, but must be one network: a fit of SGD.")
-    weights = start._components[0].load()
-    if _shapes(weights) != _shapes(like) or start._inputs != inputs:
-        raise ValueError("start was fitted with another network or kind of input. Use the same.")
-    return weights
 
 
 def _digest(tree: Any) -> str:
@@ -94,7 +47,8 @@ def _claim(folder: Path, description: dict[str, Any]) -> None:
     path = folder / "fit.json"
     description = {"format_version": FORMAT_VERSION, **description}
     if path.exists():
-        check_same(folder, "settings or data", read_versioned(path), description)
+        stored = {"precision": "float32"} | read_versioned(path)  # the oldest folders lack it
+        check_same(folder, "settings or data", stored, description)
     elif any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise ValueError(f"{folder} holds other files. Choose a new or empty folder.")
     else:
@@ -109,7 +63,8 @@ def fit(
     validation: tuple[ArrayLike, ArrayLike] | None = None,
     start: Posterior | None = None,
     seed: int = 0,
-    folder: str | os.PathLike[str] | None = None,
+    folder: Folder | None = None,
+    precision: str = "float32",
     progress: bool = True,
 ) -> Posterior:
     """Approximate the posterior over a network's weights.
@@ -129,6 +84,9 @@ def fit(
             fit, or loads a finished one. Other settings, data or weight shapes are refused; other
             changes to the network's code can't be seen. Without a folder, SGHMC keeps its samples
             in a temporary one.
+        precision: "float32", or for mixed precision on a GPU, "bfloat16" or "float16". Training
+            then rounds the inputs and weights of `hk.Linear` and convolutions. Everything else,
+            and every prediction, stays in float32.
         progress: Whether to show a progress bar.
 
     Raises:
@@ -140,55 +98,89 @@ def fit(
     >>> sgd.predict([[-3.0], [3.0]]).argmax(axis=1)
     array([0, 1])
     """
+    options: dict[str, Any] = {"validation": validation, "precision": precision}
+    one: dict[str, Any] = {"seeds": [seed], "starts": [start], "folders": [folder]}
+    return fit_many(method, network, train, progress=progress, **options, **one)[0]
+
+
+def _as_list(name: str, values: Any, count: int | None = None) -> list[Any]:
+    is_list = isinstance(values, Iterable) and not isinstance(values, str)
+    items = list(values) if is_list else []
+    if not items or count not in (None, len(items)):
+        wanted = "such as [1, 2]" if count is None else f"with one for each of the {count} seeds"
+        raise ValueError(f"{name} is {values!r:.80}, but must be a list, {wanted}.")
+    return items
+
+
+def fit_many(
+    method: Method,
+    network: Any,
+    train: tuple[ArrayLike, ArrayLike],
+    *,
+    seeds: Sequence[int],
+    validation: tuple[ArrayLike, ArrayLike] | None = None,
+    starts: Sequence[Posterior | None] | None = None,
+    folders: Sequence[Folder | None] | None = None,
+    precision: str = "float32",
+    progress: bool = True,
+) -> list[Posterior]:
+    """Do what `fit` does, once for each seed: the members of an ensemble, or several chains.
+
+    On a CPU they take turns. On an accelerator they train together, spread over all its devices.
+    Only rounding differs, and a folder that either began can be resumed by `fit` alone.
+
+    Args:
+        method: As for `fit`.
+        network: As for `fit`.
+        train: As for `fit`.
+        seeds: One for each result.
+        validation: As for `fit`.
+        starts: Each seed's `start`.
+        folders: Each seed's `folder`.
+        precision: As for `fit`.
+        progress: As for `fit`.
+
+    >>> from helpers import networks, posteriors
+    >>> network, train = networks.mlp(2, hidden=()), ([[-1.0], [1.0]], [0, 1])
+    >>> members = fit_many(SGD(epochs=5), network, train, seeds=[1, 2, 3], progress=False)
+    >>> len(posteriors.ensemble(members))
+    3
+    """
     if type(method) not in METHODS:
         raise ValueError(
             f"method is {method!r}, but must be the settings of one of "
             f"{', '.join(kind.__name__ for kind in METHODS)}, such as SGD(epochs=10)."
         )
-    if isinstance(method, Laplace) and start is None:
-        raise ValueError("Laplace needs a trained network. Pass start=fit(SGD(...), ...).")
-    check_count("seed", seed, least=0)
-    name, fit_method = METHODS[type(method)]
-    network = Network(network)
-    x, labels = _as_pair(train, "train")
-    x = as_inputs(x, "train inputs")
-
-    # The name enters the key, so that methods which share a seed do not share their noise.
-    key = jax.random.fold_in(jax.random.PRNGKey(seed), zlib.crc32(name.encode()))
-    init_key, key = jax.random.split(key)
-    if start is None:
-        weights = initial_weights(network, init_key, x[:2])
-    else:
-        like = jax.eval_shape(network.init, init_key, x[:2])
-        weights = _starting_weights(start, like, InputKind.of(x))
-    classes = _check_network(network, weights, x[:128])
-    held_out = None
-    if validation is not None:
-        held_x, held_labels = _as_pair(validation, "validation")
-        held_x = InputKind.of(x).check(held_x, "validation inputs")
-        held_out = _on_device(held_x, held_labels, classes, "validation labels")
-
-    job = Job(
-        method=name,
-        seed=seed,
-        network=network,
-        train=_on_device(x, labels, classes, "train labels"),
-        validation=held_out,
-        start=weights,
-        key=key,
-        folder=None if folder is None else Path(folder).expanduser(),
-        progress=progress,
+    seeds = _as_list("seeds", seeds)
+    starts, folders = (
+        [None] * len(seeds) if values is None else _as_list(name, values, len(seeds))
+        for name, values in (("starts", starts), ("folders", folders))
     )
-    if job.folder is None:
-        return fit_method(method, job)
-    description = {
-        "method": name,
-        "settings": asdict(method),
-        "seed": seed,
-        "shapes": _shapes(weights),
-        "data": _digest((job.train, held_out)),
-        "start": None if start is None else _digest(weights),
-    }
-    with locked(job.folder):
-        _claim(job.folder, description)
-        return fit_method(method, job)
+    if isinstance(method, Laplace) and any(start is None for start in starts):
+        raise ValueError("Laplace needs a trained network. Pass start=fit(SGD(...), ...).")
+    paths = [None if folder is None else Path(folder).expanduser() for folder in folders]
+    if len({path.resolve() for path in paths if path}) < sum(path is not None for path in paths):
+        raise ValueError(f"folders is {folders!r:.80}. Give each seed a folder of its own.")
+    name, begin = METHODS[type(method)]
+    members = list(zip(seeds, starts, paths, strict=True))
+    jobs = make_jobs(name, Network(network, precision), train, validation, members, progress)
+
+    with ExitStack() as locks:
+        data = _digest((jobs[0].train, jobs[0].validation)) if any(paths) else None
+        for job, start in zip(jobs, starts, strict=True):
+            if job.folder is None:
+                continue
+            if not (job.folder / training.RESULT).exists():  # any number may read a finished fit
+                locks.enter_context(locked(job.folder))
+            description = {
+                "method": name,
+                "settings": asdict(method),
+                "seed": job.seed,
+                "precision": precision,
+                "shapes": shapes(job.start),
+                "data": data,
+                "start": None if start is None else _digest(job.start),
+            }
+            _claim(job.folder, description)
+        begun = [begin(method, job) for job in jobs]
+        return training.train(method, begun) if isinstance(begun[0], training.Recipe) else begun

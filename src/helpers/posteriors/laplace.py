@@ -18,9 +18,11 @@ from .._checks import Floats, check_choice, check_count, check_positive
 from .._files import read_arrays, write_arrays
 from .._progress import progress_bar
 from . import kronecker
-from .network import Network, Weights, in_batches
-from .posterior import Component, Posterior, Prediction
-from .training import Job, validation_scores
+from .components import Component, Prediction, in_batches
+from .job import Job, validation_scores
+from .network import Network, Weights
+from .posterior import Posterior
+from .training import RESULT
 
 _CANDIDATES = np.logspace(-4, 4, 100)  # the prior precisions that validation chooses from
 _ROWS_PER_SUM = 2048
@@ -76,7 +78,7 @@ def _features(network: Network, weights: Weights, x: jax.Array) -> tuple[jax.Arr
 
 
 def _features_and_logits(network: Network, weights: Weights, x: Any) -> tuple[Floats, Floats]:
-    return in_batches(partial(_features, network, weights), x)
+    return in_batches(network, partial(_features, network, weights), x)
 
 
 def _last_layer(job: Job) -> tuple[Floats, Floats | None]:
@@ -99,8 +101,8 @@ def _last_layer(job: Job) -> tuple[Floats, Floats | None]:
 
 def _factors(job: Job) -> dict[str, NDArray[Any]]:
     """Return A, B and the seconds that they took: from one pass over the data, or from disk."""
-    if job.folder and (job.folder / "result.npz").exists():
-        return read_arrays(job.folder / "result.npz")
+    if job.folder and (job.folder / RESULT).exists():
+        return read_arrays(job.folder / RESULT)
     began = time.perf_counter()
     A = B = np.zeros(())
     with progress_bar(job.label, job.n, show=job.progress, unit="example") as bar:
@@ -111,7 +113,7 @@ def _factors(job: Job) -> dict[str, NDArray[Any]]:
             bar.update(len(x))
     factors = {"A": A, "B": B, "seconds": np.array(time.perf_counter() - began)}
     if job.folder:
-        write_arrays(job.folder / "result.npz", factors)
+        write_arrays(job.folder / RESULT, factors)
     return factors
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import optax
 from numpyro.infer import SVI, TraceMeanField_ELBO
@@ -16,12 +15,14 @@ from numpyro.infer.svi import SVIState
 from optax.tree_utils import tree_get, tree_set
 
 from .._checks import check_count, check_positive
+from .components import Component
+from .job import Job, is_due
 from .minibatches import Data, Minibatches, next_batch, steps_per_epoch
 from .model import mutable_sites, network_model, network_state
 from .network import Flat, Weights, with_own_statistics
 from .noise import Normal, normal_like
-from .posterior import Component, Posterior
-from .training import Job, is_due, train
+from .posterior import History, Posterior
+from .training import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +108,11 @@ def _draw(q: MeanField, key: jax.Array) -> Weights:
     return Weights({k: q.mu[k] + jax.nn.softplus(q.rho[k]) * xi[k] for k in q.mu}, q.state)
 
 
+@jax.jit
+def _mean_sigma(rho: Flat) -> jax.Array:
+    return jax.nn.softplus(jnp.concatenate([array.ravel() for array in rho.values()])).mean()
+
+
 class _State(NamedTuple):
     """What a checkpoint holds: our own names, so that it outlives changes inside NumPyro."""
 
@@ -128,7 +134,7 @@ def _step(svi: SVI, batch_size: int, state: _State, data: Data) -> tuple[_State,
     return _State(q, m, v, batches), loss
 
 
-def fit_mfv(settings: MFV, job: Job) -> Posterior:
+def mfv_recipe(settings: MFV, job: Job) -> Recipe:
     """Maximise the ELBO, and return `settings.draws` samples from q."""
     network = job.network  # the samples outlive the job, and should not keep its data alive
     model = network_model(network, job.start, settings.prior_precision, job.n)
@@ -145,14 +151,15 @@ def fit_mfv(settings: MFV, job: Job) -> Posterior:
         return [Component(network, partial(sample, q, s)) for s in range(settings.draws)]
 
     def review(state: _State, epoch: int) -> dict[str, float]:
-        rho = np.concatenate([np.ravel(array) for array in state.q.rho.values()])
-        row = {"mean_sigma": float(jax.nn.softplus(rho).mean())}
+        row = {"mean_sigma": float(_mean_sigma(state.q.rho))}
         due = is_due(epoch, settings.validate_every, settings.epochs)
         return row | job.validate(samples(state.q)) if due else row
+
+    def finish(q: MeanField, history: History) -> Posterior:
+        return job.posterior(samples(q), history)
 
     first = MeanField(job.start.params, _first_rho(job.start.params, settings), job.start.state)
     zeros = jax.tree.map(jnp.zeros_like, {"loc": first.mu, "rho": first.rho})
     state = _State(first, zeros, zeros, Minibatches.start(batch_key, job.n))
     step = jax.jit(partial(_step, svi, settings.batch_size))
-    q, history = train(job, settings, state, step, review, lambda state: state.q)
-    return job.posterior(samples(q), history)
+    return Recipe(job, state, step, review, lambda state: state.q, finish)

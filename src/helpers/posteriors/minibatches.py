@@ -21,9 +21,28 @@ class Minibatches(NamedTuple):
         return cls(key, jnp.zeros((), jnp.int32), jnp.arange(n, dtype=jnp.int32))
 
 
+class Shuffled(Minibatches):
+    """Minibatches whose order is known to be this epoch's, so that no step need ask.
+
+    Asking makes a GPU wait for its host, and under `vmap` would shuffle at every step.
+    """
+
+
 def steps_per_epoch(n: int, batch_size: int) -> int:
     """Return floor(N / b): after each shuffle the last, incomplete batch is dropped."""
     return max(1, n // batch_size)
+
+
+def _keys(batches: Minibatches) -> jax.Array:
+    """Return this step's two keys: for shuffling, and for noise."""
+    return jax.random.split(jax.random.fold_in(batches.key, batches.t))
+
+
+def shuffled(batches: Minibatches, batch_size: int) -> Minibatches:
+    """Begin an epoch with a new order, unless one batch holds every example."""
+    if batch_size >= len(batches.order):
+        return batches
+    return batches._replace(order=jax.random.permutation(_keys(batches)[0], batches.order))
 
 
 def next_batch(
@@ -34,14 +53,13 @@ def next_batch(
     Returns:
         The advanced position, the batch, and a new key for this step's noise.
     """
-    key, t, order = batches
-    n = len(order)
-    shuffle_key, noise_key = jax.random.split(jax.random.fold_in(key, t))
+    n = len(batches.order)
     if batch_size < n:
-        position = t % steps_per_epoch(n, batch_size)
-        order = jax.lax.cond(
-            position == 0, lambda old: jax.random.permutation(shuffle_key, old), lambda o: o, order
-        )
-        rows = jax.lax.dynamic_slice_in_dim(order, position * batch_size, batch_size)
+        position = batches.t % steps_per_epoch(n, batch_size)
+        if not isinstance(batches, Shuffled):
+            batches = jax.lax.cond(
+                position == 0, lambda old: shuffled(old, batch_size), lambda old: old, batches
+            )
+        rows = jax.lax.dynamic_slice_in_dim(batches.order, position * batch_size, batch_size)
         data = tuple(jnp.asarray(array)[rows] for array in data)
-    return Minibatches(key, t + 1, order), data, noise_key
+    return batches._replace(t=batches.t + 1), data, _keys(batches)[1]

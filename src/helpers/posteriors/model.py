@@ -7,6 +7,7 @@ import jax
 import numpyro
 import numpyro.distributions as dist
 
+from .likelihood import log_likelihood
 from .network import Flat, Network, Weights
 
 
@@ -44,10 +45,9 @@ def network_model(
         holder = {"state": like.state}
         if like.state:
             holder = numpyro.primitives.mutable("network", holder)
-        logits, holder["state"] = network.apply(
-            Weights(params, holder["state"]), numpyro.prng_key(), x, is_training=True
-        )
-        with numpyro.plate("batch", len(y)), numpyro.handlers.scale(scale=(n or len(y)) / len(y)):
-            numpyro.sample("y", dist.Categorical(logits=logits), obs=y)
+        weights = Weights(params, holder["state"])
+        log_p, holder["state"] = log_likelihood(network, weights, numpyro.prng_key(), x, y)
+        # The same as observing y from Categorical(logits), but with a quicker gradient.
+        numpyro.factor("y", (n or len(y)) / len(y) * log_p)
 
     return model

@@ -1,16 +1,19 @@
 """One way to call any Haiku network, with its parameters and state in flat dictionaries."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
-import numpy as np
-from numpy.typing import NDArray
+
+from .._backend import is_accelerated
+from .._checks import check_choice
+from ..networks.architectures import Separable
+from .precision import PRECISIONS
 
 Flat = dict[str, jax.Array]
 Nested = dict[str, dict[str, jax.Array]]
@@ -54,16 +57,37 @@ class Network:
     """A Haiku function, transformed or not, with or without state, randomness or `is_training`.
 
     It is hashable, so that fits of one network share their compiled code.
+
+    Attributes:
+        haiku: The function.
+        precision: That of its products in training. Predictions are always made in float32.
+        accelerated: Whether it takes the accelerator's path.
     """
 
     haiku: Any
+    precision: str = "float32"
+    accelerated: bool = field(default_factory=is_accelerated)
 
     def __post_init__(self) -> None:
+        check_choice("precision", self.precision, PRECISIONS)
         if not (callable(self.haiku) or isinstance(self.haiku, tuple)):
             raise ValueError(
                 f"network is {self.haiku!r}. Pass one from helpers.networks, a function that "
                 "calls Haiku modules, or the result of hk.transform or hk.transform_with_state."
             )
+
+    @property
+    def cached_rows(self) -> int | None:
+        """The examples in each part of a training batch, or None to take the batch whole."""
+        in_parts = isinstance(self.haiku, Separable) and not self.accelerated
+        return self.haiku.rows if in_parts else None
+
+    @property
+    def prediction_rows(self) -> int:
+        """The examples in a batch of predictions: a power of 2."""
+        if self.accelerated:
+            return 512
+        return 1 << (self.cached_rows - 1).bit_length() if self.cached_rows else 128
 
     @property
     def _pure(self) -> Any:
@@ -130,15 +154,3 @@ def with_own_statistics(network: Network, weights: Weights, batches: jax.Array) 
     if not (_statistics(weights.state) and len(batches)):
         return weights
     return Weights(weights.params, weights.state | _gather_statistics(network, weights, batches))
-
-
-def in_batches(f: Callable[[Any], Any], x: NDArray[Any] | jax.Array) -> Any:
-    """Apply f to the rows of x, a batch at a time, and join its outputs as float64 arrays."""
-    x = np.asarray(x)
-    largest = 128 if jax.default_backend() == "cpu" else 1024
-    size = min(largest, 1 << (len(x) - 1).bit_length())
-    outputs = []
-    for first in range(0, len(x), size):
-        rows = np.arange(first, first + size)
-        outputs.append(f(x.take(rows, axis=0, mode="clip")))  # padded: a new shape would recompile
-    return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float64)[: len(x)], *outputs)

@@ -1,16 +1,15 @@
 """What every method returns: a mixture of components that each turn inputs into probabilities."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import softmax
 
 from .._checks import Floats, as_floats
-from .network import Nested, Network, Weights, compiled_logits, in_batches, nest
+from .components import Component, Prediction, groups, load_group
+from .network import Nested, nest
 
 History = list[dict[str, float]]
 
@@ -55,27 +54,6 @@ class InputKind(NamedTuple):
         return x
 
 
-class Prediction(NamedTuple):
-    """A component's probabilities (n, K), and a function that makes its samples (S, n, K)."""
-
-    probs: Floats
-    samples: Callable[[], Floats]
-
-
-def point_prediction(network: Network, weights: Weights, x: NDArray[Any]) -> Prediction:
-    """Predict with one set of weights. The softmax is in float64, to keep small probabilities."""
-    probs = softmax(in_batches(partial(compiled_logits, network, weights), x), axis=1)
-    return Prediction(probs, lambda: probs[None])
-
-
-class Component(NamedTuple):
-    """One ensemble member or sample. Its weights are read or drawn only when needed."""
-
-    network: Network
-    load: Callable[[], Weights]
-    predict: Callable[[Network, Weights, NDArray[Any]], Prediction] = point_prediction
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Posterior:
     """An approximate posterior, made by `fit` or `ensemble`.
@@ -98,7 +76,7 @@ class Posterior:
 
     def _predictions(self, inputs: ArrayLike) -> Iterator[Prediction]:
         x = self._inputs.check(inputs, "inputs")
-        return (part.predict(part.network, part.load(), x) for part in self._components)
+        return (each for group in groups(self._components) for each in load_group(group)(x))
 
     def predict(self, inputs: ArrayLike) -> Floats:
         """Return the Bayesian model average, p(y | x) = E_w p(y | x, w), as float64 (n, K).

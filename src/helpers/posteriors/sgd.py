@@ -9,10 +9,13 @@ import jax.numpy as jnp
 import optax
 
 from .._checks import check_count, check_positive
+from .components import Component
+from .job import Job, is_due
+from .likelihood import log_likelihood
 from .minibatches import Data, Minibatches, next_batch, steps_per_epoch
 from .network import Flat, Network, Weights
-from .posterior import Component, Posterior
-from .training import Job, is_due, train
+from .posterior import History, Posterior
+from .training import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,14 +53,13 @@ class SGD:
 
 
 def negative_log_posterior(
-    params: Flat, logits: jax.Array, y: jax.Array, n: int, prior_precision: float
+    params: Flat, log_p: jax.Array, scale: float, prior_precision: float
 ) -> jax.Array:
-    """Estimate -log p(w | data), up to a constant, from a batch of b examples out of N.
+    """Estimate -log p(w | data), up to a constant, from a batch's log likelihood and N / b.
 
     -(N / b) sum_batch log p(y | x, w) + (prior_precision / 2) |w|^2
     """
-    nll = n * optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
-    return nll + prior_precision / 2 * sum((w**2).sum() for w in params.values())
+    return -scale * log_p + prior_precision / 2 * sum((w**2).sum() for w in params.values())
 
 
 class _State(NamedTuple):
@@ -75,8 +77,8 @@ def _step(network: Network, settings: SGD, state: _State, data: Data) -> tuple[_
     params, statistics = state.weights
 
     def objective(params: Flat) -> tuple[jax.Array, Flat]:
-        logits, updated = network.apply(Weights(params, statistics), key, x, is_training=True)
-        return negative_log_posterior(params, logits, y, n, settings.prior_precision), updated
+        log_p, updated = log_likelihood(network, Weights(params, statistics), key, x, y)
+        return negative_log_posterior(params, log_p, n / len(y), settings.prior_precision), updated
 
     (loss, statistics), gradient = jax.value_and_grad(objective, has_aux=True)(params)
     steps = settings.epochs * steps_per_epoch(n, settings.batch_size)
@@ -86,7 +88,7 @@ def _step(network: Network, settings: SGD, state: _State, data: Data) -> tuple[_
     return _State(Weights(params, statistics), m, batches), loss
 
 
-def fit_sgd(settings: SGD, job: Job) -> Posterior:
+def sgd_recipe(settings: SGD, job: Job) -> Recipe:
     """Train one network, and keep the checkpoint with the best validation accuracy."""
 
     def review(state: _State, epoch: int) -> dict[str, float]:
@@ -94,8 +96,10 @@ def fit_sgd(settings: SGD, job: Job) -> Posterior:
             return {}
         return job.validate([Component(job.network, lambda: state.weights)])
 
+    def finish(weights: Weights, history: History) -> Posterior:
+        return job.posterior([Component(job.network, lambda: weights)], history)
+
     at_rest = jax.tree.map(jnp.zeros_like, job.start.params)
     state = _State(job.start, at_rest, Minibatches.start(job.key, job.n))
     step = partial(_step, job.network, settings)
-    weights, history = train(job, settings, state, step, review, lambda state: state.weights)
-    return job.posterior([Component(job.network, lambda: weights)], history)
+    return Recipe(job, state, step, review, lambda state: state.weights, finish)

@@ -11,13 +11,15 @@ import jax
 import jax.numpy as jnp
 
 from .._checks import check_count, check_positive
+from .components import Component
+from .job import Job
 from .minibatches import Data, steps_per_epoch
 from .model import network_model, network_state
 from .network import Weights, with_own_statistics
-from .posterior import Component, Posterior
+from .posterior import History, Posterior
 from .sghmc_kernel import SGHMCKernel, SGHMCState, check_friction
 from .storage import load_tree, save_tree
-from .training import Job, train
+from .training import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +104,7 @@ class _SampleFiles:
             ) from None
 
 
-def fit_sghmc(settings: SGHMC, job: Job) -> Posterior:
+def sghmc_recipe(settings: SGHMC, job: Job) -> Recipe:
     """Run one chain. We step the kernel ourselves, because `MCMC` holds every sample in memory."""
     steps = steps_per_epoch(job.n, settings.batch_size)
     kernel = SGHMCKernel(
@@ -144,7 +146,8 @@ def fit_sghmc(settings: SGHMC, job: Job) -> Posterior:
         files.save(epoch, sample)
         return row | job.validate([Component(job.network, lambda: sample)])
 
-    state = begin(job.start.params, job.train)
-    _, history = train(job, settings, state, step, review, result=lambda state: {})
-    samples = [Component(job.network, partial(files.load, e)) for e in sampled_epochs(settings)]
-    return job.posterior(samples, history)
+    def finish(_: object, history: History) -> Posterior:
+        samples = [Component(job.network, partial(files.load, e)) for e in sampled_epochs(settings)]
+        return job.posterior(samples, history)
+
+    return Recipe(job, begin(job.start.params, job.train), step, review, lambda state: {}, finish)

@@ -1,9 +1,4 @@
-"""The book's Haiku networks.
-
-Each builder returns a pair of pure functions, `init(key, x, is_training)` and
-`apply(params, state, key, x, is_training)`, which map inputs (n, ...) to logits (n, K). Images are
-floats in [0, 1] of shape (n, H, W, C); the network standardises them itself, as (x - mean) / std.
-"""
+"""The MLP, AlexNet and ResNet18."""
 
 import math
 from collections.abc import Sequence
@@ -12,11 +7,21 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from ._checks import check_count, check_positive
-
-__all__ = ["alexnet", "mlp", "resnet18"]
+from .._checks import check_count, check_positive
+from .layers import Conv, ConvPool
+from .pooling import max_pool
 
 PerChannel = float | Sequence[float]
+
+
+class Separable(hk.TransformedWithState):
+    """A network with no state or randomness, so that a batch's gradient is a sum over its parts.
+
+    Attributes:
+        rows: How many examples' activations fit in a CPU's cache. Parts of that size are quickest.
+    """
+
+    rows: int
 
 
 def _standardise(x: jax.Array, mean: PerChannel, std: PerChannel) -> jax.Array:
@@ -42,10 +47,9 @@ def _scaled(channels: int, width: float) -> int:
     return max(1, round(channels * width))
 
 
-def _max_pool(x: jax.Array) -> jax.Array:
-    """Pool 2 x 2 blocks. On a CPU this trains much faster than a sliding window."""
-    n, h, w, c = x.shape
-    return x[:, : h // 2 * 2, : w // 2 * 2].reshape(n, h // 2, 2, w // 2, 2, c).max(axis=(2, 4))
+def _batch_norm(x: jax.Array, is_training: bool, name: str) -> jax.Array:
+    norm = hk.BatchNorm(create_scale=True, create_offset=True, decay_rate=0.9, name=name)
+    return norm(x, is_training)
 
 
 def _dense_layers(x: jax.Array, hidden: Sequence[int], classes: int) -> jax.Array:
@@ -104,15 +108,32 @@ def alexnet(
 
     def forward(x: jax.Array, is_training: bool = False) -> jax.Array:
         _check_images(x)
+        if min(x.shape[1:3]) < 4:
+            raise ValueError(
+                f"Images have shape {x.shape}, but AlexNet halves them twice, so they must be at "
+                "least 4 x 4. Use mlp."
+            )
         papers_mean = (0.49, 0.48, 0.44) if x.shape[-1] == 3 else 0.49
         x = _standardise(x, papers_mean if mean is None else mean, std)
         for channels in 64, 128:
-            x = _max_pool(jax.nn.swish(hk.Conv2D(_scaled(channels, width), 3)(x)))
+            x = ConvPool(_scaled(channels, width))(x, is_training)
         for channels in 256, 128, 64:
-            x = jax.nn.swish(hk.Conv2D(_scaled(channels, width), 2)(x))
+            x = jax.nn.swish(Conv(_scaled(channels, width), 2)(x))
         return _dense_layers(x, [_scaled(256, math.sqrt(width))] * 2, classes)
 
-    return hk.transform_with_state(forward)
+    network = Separable(*hk.transform_with_state(forward))
+    network.rows = max(10, round(5 / width))
+    return network
+
+
+def _residual_block(x: jax.Array, channels: int, stride: int, is_training: bool) -> jax.Array:
+    def normalised(x: jax.Array, side: int, stride: int, conv: str, norm: str) -> jax.Array:
+        y = Conv(channels, side, stride, bias=False, name=conv)(x)
+        return _batch_norm(y, is_training, norm)
+
+    shortcut = x if stride == 1 else normalised(x, 1, stride, "shortcut_conv", "shortcut_batchnorm")
+    x = jax.nn.relu(normalised(x, 3, stride, "conv_0", "batchnorm_0"))
+    return jax.nn.relu(normalised(x, 3, 1, "conv_1", "batchnorm_1") + shortcut)
 
 
 def resnet18(
@@ -120,22 +141,24 @@ def resnet18(
 ) -> hk.TransformedWithState:
     """Build the paper's MedMNIST network, Haiku's ResNet18, with its channels times `width`.
 
-    It has 11,175,883 weights on the organ sets. Its state is batch norm's running statistics.
+    It is the same function as `hk.nets.ResNet18`, and has the same posterior predictive. But small
+    images shrink to one pixel on their way through, and we leave out the weights that would only
+    multiply padding: on the organ sets, 4,229,067 of 11,175,883 remain. Its state is batch norm's
+    running statistics.
     """
     check_count("classes", classes, least=2)
     check_positive("width", width)
 
     def forward(x: jax.Array, is_training: bool = False) -> jax.Array:
         _check_images(x)
-        resnet = hk.nets.ResNet(
-            blocks_per_group=(2, 2, 2, 2),
-            num_classes=classes,
-            bottleneck=False,
-            channels_per_group=[_scaled(channels, width) for channels in (64, 128, 256, 512)],
-            use_projection=(False, True, True, True),
-            initial_conv_config={"output_channels": _scaled(64, width)},
-            name="res_net18",
-        )
-        return resnet(_standardise(x, mean, std), is_training)
+        x = _standardise(x, mean, std)
+        x = Conv(_scaled(64, width), 7, 2, bias=False, name="initial_conv")(x)
+        x = max_pool(jax.nn.relu(_batch_norm(x, is_training, "initial_batchnorm")), 3, 2)
+        for group, channels in enumerate((64, 128, 256, 512)):
+            with hk.name_scope(f"block_group_{group}"):
+                for block, stride in enumerate((2 if group else 1, 1)):
+                    with hk.name_scope(f"block_{block}"):
+                        x = _residual_block(x, _scaled(channels, width), stride, is_training)
+        return hk.Linear(classes, w_init=jnp.zeros, name="logits")(x.mean(axis=(1, 2)))
 
     return hk.transform_with_state(forward)
