@@ -21,12 +21,12 @@ _HEAD = """\
 _LIBRARIES = "jax dm-haiku numpy torch blackjax laplace-torch MAPIE torchcp scikit-image"
 
 
-def difference(case: Case, ours: Measured, peer: Measured) -> float:
-    """Return the largest difference between the answers; NaN if either holds one."""
+def difference(case: Case, ours: Measured, peer: Measured) -> np.ndarray:
+    """Return the largest difference between the answers, or in each of their columns."""
     if np.shape(ours.answer) != np.shape(peer.answer):
-        return np.inf
-    largest = np.max(np.abs(ours.answer - peer.answer))
-    return float(largest / np.max(np.abs(peer.answer)) if case.is_relative else largest)
+        return np.array(np.inf)
+    largest = np.abs(ours.answer - peer.answer).reshape(-1, np.size(case.tolerance)).max(axis=0)
+    return largest / np.max(np.abs(peer.answer)) if case.is_relative else largest
 
 
 def _duration(seconds: float) -> str:
@@ -90,8 +90,8 @@ def main() -> None:
         lines.append(row(case, ours, peer))
         print(lines[-1], flush=True)
         apart = difference(case, ours, peer)
-        print(f"  answers differ by {apart:.1g}; allowed {case.tolerance:g}", file=sys.stderr)
-        if not apart <= case.tolerance:
+        print(f"  answers differ by {apart}; allowed {case.tolerance}", file=sys.stderr)
+        if not (apart <= case.tolerance).all():  # so NaN fails too
             wrong.append(f"{case.work}, beside {case.peer_name}")
     print(f"\n{_machine()}")
     if wrong:

@@ -13,7 +13,7 @@ class Case(NamedTuple):
     ours: C
     peer: C
     ratio: float | None  # the least that the peer's time over ours should be
-    tolerance: float  # for the largest difference between the answers
+    tolerance: float | tuple[float, ...]  # for differences between the answers, or each column
     is_relative: bool = False  # to the answer's largest entry
     turns: int = 7
     seconds: float | None = None  # the most that ours should take
@@ -68,30 +68,35 @@ def _prediction() -> list[Case]:
 
 
 def _sets() -> list[Case]:
+    # For coverage and log size. thr must match, but for the odd label within MAPIE's slack of 1e-8.
+    # For aps each library draws its own u: allow four standard deviations between our own seeds.
+    close = {"thr": (1e-9, 1e-4), "aps": (0.02, 0.17)}
     cases, peers = [], {"MAPIE": "mapie", "TorchCP": "torchcp"}
     for name, peer in peers.items():
-        # The libraries draw different u, and with 1,000 calibration rows that moves aps's coverage.
-        both = C("sets.our_grid"), C("sets.peers_grid", peer)
+        both, tolerance = (C("sets.our_grid"), C("sets.peers_grid", peer)), sum(close.values(), ())
         cases.append(
-            Case("The whole grid", f"{name}, scaled", *both, 50, 0.015, turns=3, seconds=60)
+            Case("The whole grid", f"{name}, scaled", *both, 50, tolerance, turns=3, seconds=60)
         )
-    for score in "thr", "aps":
+    for score, tolerance in close.items():
         work, ours = f"{score} sets, 50,000 × 1,000", C("sets.many_classes", "ours", score, 50_000)
         for name, peer in peers.items():
             theirs = C("sets.many_classes", peer, score, 50_000)
-            cases.append(Case(work, name, ours, theirs, 1, 0.005, turns=3, memory=3 * 400e6))
-    tenth = C("sets.many_classes", "ours", "aps", 5000, 10)
-    return [*cases, Case(work, "ours on 5,000, times 10", ours, tenth, 10 / 12, 0.02)]
+            cases.append(Case(work, name, ours, theirs, 1, tolerance, turns=3, memory=3 * 400e6))
+        if score == "aps":  # a tenth of the rows calibrate differently, so the sets are only alike
+            tenth = C("sets.many_classes", "ours", score, 5000, 10)
+            cases.append(Case(work, "ours on 5,000, times 10", ours, tenth, 10 / 12, (0.02, 0.3)))
+    return cases
 
 
 def _other() -> list[Case]:
     cases = []
-    for work, without, target in ("", None, 10), (", less zoom blur", "zoom_blur", None):
+    for note, without, target, turns in (
+        ("", None, 10, 3),
+        (", less zoom blur", "zoom_blur", None, 1),
+    ):
         both = C("other.corruptions", True, without), C("other.corruptions", False, without)
-        work = f"All corruptions of 10,000{work}"
-        cases.append(
-            Case(work, "a per-image loop, scaled", *both, target, 1, turns=1 + 2 * bool(target))
-        )
+        work = f"All corruptions of 10,000{note}"
+        cases.append(Case(work, "a per-image loop, scaled", *both, target, 1, turns=turns))
     for work, what in ("`import helpers.conformal`", "helpers.conformal"), ("`--help`", "help"):
         both = C("other.start", what), C("other.start", "numpy")
         cases.append(Case(work, "`import numpy`", *both, None, 0, seconds=0.5))

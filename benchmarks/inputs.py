@@ -61,5 +61,8 @@ def many_classes(n: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def summary(sets: np.ndarray, labels: np.ndarray) -> list[float]:
-    """Return the sets' coverage and mean size."""
-    return [sets[np.arange(len(labels)), labels].mean(), np.count_nonzero(sets) / len(labels)]
+    """Return the sets' coverage, and the logarithm of their mean size."""
+    return [
+        sets[np.arange(len(labels)), labels].mean(),
+        np.log(np.count_nonzero(sets) / len(labels)),
+    ]

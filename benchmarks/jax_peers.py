@@ -63,12 +63,19 @@ def blackjax_sghmc(width: float, with_our_gradient: bool) -> Work:
             log_p = _plain_log_likelihood(width, nest(params), *batch)
         return inputs.N / inputs.BATCH * log_p + _log_prior(params)
 
-    gradient = jax.jit(jax.grad(log_posterior))
-    sample = jax.jit(blackjax.sghmc(gradient, num_integration_steps=gradients).step)
+    def sampler(gradient: Any, steps: int) -> Any:
+        return jax.jit(blackjax.sghmc(gradient, num_integration_steps=steps).step)
+
+    sample = sampler(jax.grad(log_posterior), gradients)
     batch = tuple(array[inputs.batch_rows(1)] for array in job.train)
 
     def run() -> Any:
         return jax.block_until_ready(sample(job.key, job.start.params, batch, 1e-6))
 
     assert jnp.isfinite(run()["conv2_d/w"]).all()
-    return Work(run, np.abs(gradient(job.start.params, batch)["conv2_d/w"]), 1 / gradients)
+    # With the same noise, two steps of length h go further by h^2 g than they would on a flat.
+    h, arguments = 0.01, (job.key, job.start.params, batch)
+    sloped, flat = (
+        sampler(jax.grad(f), 2)(*arguments, h)["conv2_d/w"] for f in (log_posterior, lambda *_: 0.0)
+    )
+    return Work(run, np.abs(sloped - flat) / h**2, 1 / gradients)

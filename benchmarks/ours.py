@@ -45,9 +45,12 @@ def _resnet_job(is_haikus: bool) -> Job:
     haikus, key, x = plain_resnet18(), jax.random.key(0), np.float32(train[0][:2])
     rng = np.random.default_rng(0)
     params = jax.tree.map(
-        lambda a: np.float32(rng.normal(a.ndim == 4 and a.shape[2] == 1, 0.05, a.shape)),
+        lambda a: np.float32(rng.normal(0, 0.05, a.shape)),
         jax.eval_shape(lambda: haikus.init(key, x, True)[0]),
     )
+    for arrays in params.values():
+        if "scale" in arrays:
+            arrays["scale"] += 1
     job = _job(haikus if is_haikus else networks.resnet18(), train)
     if not is_haikus:
         like = jax.eval_shape(lambda: networks.resnet18().init(key, x, True)[0])

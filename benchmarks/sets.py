@@ -79,17 +79,17 @@ _LIBRARIES = {"ours": _ours, "mapie": _mapie, "torchcp": _torchcp}
 
 
 def many_classes(library: str, score: str, n: int, scale: float = 1.0) -> Work:
-    """Calibrate on a fifth of n rows, and make every row's set. The answer is their coverage."""
+    """Calibrate on a fifth of n rows, and make every row's set. The answer is their `summary`."""
     calibrate, (p, y) = _LIBRARIES[library](), inputs.many_classes(n)
 
     def run() -> np.ndarray:
         return calibrate(p[: n // 5], y[: n // 5], [0.05], score)(p)[0]
 
-    return Work(run, inputs.summary(run(), y)[0], scale)
+    return Work(run, np.array(inputs.summary(run(), y)), scale)
 
 
 def our_grid() -> Work:
-    """Make the whole table. The answer is the first split's coverage, for the first method."""
+    """Make the whole table. The answer is the first split's summaries, for the first method."""
     from helpers.results import Predictions, coverage_table
 
     grids = [inputs.grid(method) for method in range(inputs.METHODS)]
@@ -105,8 +105,9 @@ def our_grid() -> Work:
         return coverage_table(predictions, n_cal=inputs.N_CAL, alphas=inputs.ALPHAS, splits=splits)
 
     first = table(1, 1)
-    answer = [first[first["set"] == s]["coverage"].to_numpy() for s in ("thr", "aps")]
-    return Work(lambda: table(inputs.METHODS, inputs.SPLITS), np.array(answer))
+    first["size"] = np.log(first["size"])
+    answer = [first[first["set"] == s][["coverage", "size"]] for s in ("thr", "aps")]
+    return Work(lambda: table(inputs.METHODS, inputs.SPLITS), np.hstack(answer))
 
 
 def peers_grid(library: str) -> Work:
@@ -119,6 +120,6 @@ def peers_grid(library: str) -> Work:
         for score in "thr", "aps":
             predict = calibrate(probs[0][cal], y[cal], inputs.ALPHAS, score)
             figures.append([inputs.summary(s, y[test]) for p in probs for s in predict(p[test])])
-        return np.array(figures)[..., 0]
+        return np.hstack(figures)
 
     return Work(run, run(), inputs.METHODS * inputs.SPLITS)

@@ -62,3 +62,12 @@ def test_autosave_risks_at_most_a_minute_or_one_piece(monkeypatch, piece, cost):
         autosave.offer()
     assert max(*losses, unsaved[0]) <= max(60, piece)
     assert len(losses) * cost <= 200 * piece  # and saving never takes over
+
+
+def test_two_writers_of_one_file_leave_it_whole(tmp_path):
+    (tmp_path / ".table.0123abcd.part").write_text("left by a kill")
+    with _files.atomic_write(tmp_path / "table") as slow:
+        slow.write(b"the same")
+        _files.write_text(tmp_path / "table", "the same text")
+        slow.write(b" text")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the same text"]

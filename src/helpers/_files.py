@@ -1,11 +1,13 @@
 """Files that survive a kill at any moment: atomic writes, locks, and readers with clear errors."""
 
+import glob
 import json
 import os
+import uuid
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,14 +24,21 @@ FORMAT_VERSION = 1
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Open a binary file that appears at `path` whole, or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A fixed name, so that the next attempt overwrites whatever a killed one left.
-    partial = path.with_name(f".{path.name}.part")
+    # A name of its own, because where locks don't work two processes may write one file at once.
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
         with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        try:
+            partial.replace(path)
+        except FileNotFoundError:
+            if not path.exists():  # otherwise another writer got there first, and cleared up
+                raise
+        for stale in path.parent.glob(f".{glob.escape(path.name)}.*part"):  # left by a kill
+            with suppress(OSError):
+                stale.unlink()
     finally:
         partial.unlink(missing_ok=True)
 

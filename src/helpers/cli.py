@@ -107,7 +107,8 @@ def run(
     if corruptions:
         settings = replace(settings, corruptions=corruptions.value)
     if dry_run:
-        print(as_text(experiments.estimate(settings, out, jobs=jobs), settings))
+        plan = experiments.estimate(settings, out, data_dir=data_dir, jobs=jobs, together=not slurm)
+        print(as_text(plan, settings))
     elif slurm:
         queued = experiments.submit(settings, out, data_dir=data_dir, jobs=jobs, options=options)
         for name, each in queued.items():

@@ -67,3 +67,15 @@ def test_finished_jobs_are_left_out(copied):
     assert list(plan.index) == ["shifted data", "laplace-tuned-1"]
     with pytest.raises(ValueError, match="other settings"):
         experiments.estimate(replace(SETTINGS, n_cal=9), copied)
+
+
+def test_only_seeds_that_train_together_share_an_accelerators_time(monkeypatch):
+    monkeypatch.setenv("BAYES_CONFORMAL_PATH", "accelerator")
+    monkeypatch.setattr(estimating, "_time", lambda work: (0.0, 1.0))  # a second for an epoch
+    for options, rate in [
+        ({"jobs": ["sgd"]}, 62),
+        ({"jobs": ["sgd-default-2"]}, 31),
+        ({"jobs": ["sgd"], "together": False}, 31),
+    ]:
+        plan = experiments.estimate(SETTINGS, **options)
+        assert plan.loc["sgd-default-2", "steps_per_second"] == pytest.approx(rate)

@@ -129,7 +129,7 @@ def test_slurm_is_told_what_each_job_waits_for(slurm, tmp_path):
     assert ids == {"sgd-default-1": "100", "sgd-default-2": "101", "mfv-default-1": "102"}
     scripts = [(slurm / f"{n}.txt").read_text() for n in ids.values()]
     assert ["--dependency=afterok:100\n" in text for text in scripts] == [False, False, True]
-    for line in "--gres=gpu:1", "--time=1-00:00:00", "--exclusive", "--cpus-per-task=2":
+    for line in "--gres=gpu:1", "--time=1440", "--exclusive", "--cpus-per-task=2":
         assert f"#SBATCH {line}\n" in scripts[2]
     assert scripts[2].count("--time=") == 1
 
@@ -146,6 +146,8 @@ def test_mistakes_are_caught_before_any_job_is_queued(slurm, copied, tmp_path, m
         experiments.submit(replace(SETTINGS, n_cal=9), copied)
     with pytest.raises(ValueError, match="dependency cannot be set"):
         experiments.submit(SETTINGS, new, options={"dependency": "afterok:1"})
+    with pytest.raises(ValueError, match="time is '4h'"):
+        experiments.submit(SETTINGS, new, options={"time": "4h"})
     with pytest.raises(ValueError, match=r"refused sgd-default-1: .*invalid partition"):
         experiments.submit(SETTINGS, new, options={"partition": "nowhere"})
     (copied / "coverage.csv").unlink()

@@ -40,7 +40,8 @@ def first_labels(p: Floats, q: Floats, sizes: Integers) -> Booleans:
     least = np.where(sizes > 0, q[rows, sizes - 1], np.inf)
     sets = p >= least[:, None]
     # Where the cut falls among equal probabilities, the later classes must go.
-    cut = np.flatnonzero((sizes < p.shape[1]) & (q[rows, sizes % p.shape[1]] == least))
+    not_full = np.flatnonzero(sizes < p.shape[1])
+    cut = not_full[q[not_full, sizes[not_full]] == least[not_full]]
     is_tied = p[cut] == least[cut, None]
     places = sizes[cut] - (p[cut] > least[cut, None]).sum(axis=1)
     sets[cut] &= ~is_tied | (is_tied.cumsum(axis=1) <= places[:, None])

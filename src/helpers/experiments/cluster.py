@@ -1,6 +1,9 @@
 """Hand a run's jobs to Slurm, through submitit."""
 
+import math
+import operator
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,8 +19,7 @@ from .plan import Settings, check_settings
 from .runner import load_task, run
 
 LOGS = "slurm"
-_MINUTES = 240
-_DEFAULTS = {"cpus-per-task": "2", "kill-on-invalid-dep": "yes"}
+_DEFAULTS: dict[str, Any] = {"time": "240", "cpus-per-task": "2", "kill-on-invalid-dep": "yes"}
 _MOST_REQUEUES = 100
 
 
@@ -38,6 +40,23 @@ class _Work:
         import submitit
 
         return submitit.helpers.DelayedSubmission(self)
+
+
+def _minutes(time: Any) -> int:
+    """Read a time limit in any of Slurm's forms, and round it up.
+
+    >>> [_minutes(time) for time in ("90", "89:30", "1:30:00", "2-1", "0-1:30", "0-1:29:30")]
+    [90, 90, 90, 2940, 90, 90]
+    """
+    if found := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(time)):
+        days, parts = found[1], [int(part) for part in found[2].split(":")]
+        units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+        seconds = 86_400 * int(days or 0) + sum(map(operator.mul, parts, units))
+        if seconds > 120:  # a job is told to stop 90 seconds before its limit
+            return math.ceil(seconds / 60)
+    raise ValueError(
+        f"The Slurm option time is {time!r}, but must be over 2 minutes, written as 90 or 1:30:00."
+    )
 
 
 def _sbatch_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,6 +99,7 @@ def submit(
     check_settings(settings)
     check_choice("cluster", cluster, ("slurm", "local"))
     chosen, sbatch = select(settings, jobs), _DEFAULTS | _sbatch_options(options or {})
+    minutes = _minutes(sbatch.pop("time"))  # submitit needs it, to tell a time-out from preemption
     try:
         import submitit
     except ImportError:
@@ -103,7 +123,7 @@ def submit(
         after = job.parent and queued.get(job.parent.name)
         wait = {"dependency": f"afterok:{after.job_id}"} if after else {}
         executor.update_parameters(
-            name=job.name, timeout_min=_MINUTES, slurm_additional_parameters=sbatch | wait
+            name=job.name, timeout_min=minutes, slurm_additional_parameters=sbatch | wait
         )
         try:
             queued[job.name] = executor.submit(_Work(settings, folder, data_dir, job.name))

@@ -16,6 +16,7 @@ import pandas as pd
 
 from .. import data, results
 from .._progress import progress_bar
+from ..data.download import Folder
 from ..posteriors import MFV, SGHMC, Laplace, fitting, training
 from ..posteriors.arguments import make_jobs
 from ..posteriors.components import Component, groups, load_group
@@ -86,13 +87,14 @@ def _samples(method: Any) -> tuple[int, int]:
     return draws, draws * math.ceil(method.epochs / method.validate_every)
 
 
-def _trained_costs(fit: Fit, job: Job, size: Sizes, images: Any) -> dict[str, float]:
+def _trained_costs(fit: Fit, job: Job, size: Sizes, images: Any, count: int) -> dict[str, float]:
+    """Return one seed's seconds and bytes, when `count` seeds train together."""
     method: Any = fit.method
     recipe = fitting.METHODS[type(method)][1](method, job)
     steps = steps_per_epoch(size.train, method.batch_size)
-    few, count = (min(steps, 50), len(fit.seeds)) if job.network.accelerated else (4, 1)
+    few = steps if job.network.accelerated else 4
     epoch = training.epoch_function(recipe, method.batch_size, few, count)
-    # Past the first step, which shuffles: that happens once an epoch, and not once in a few steps.
+    # On a CPU, skip step 0: it shuffles, which happens once an epoch and not once in four steps.
     state = recipe.state._replace(batches=recipe.state.batches._replace(t=np.int32(1)))
     compiling, seconds = _time(lambda: epoch([state] * count, lambda steps: None))
     step = seconds / few / count
@@ -110,7 +112,7 @@ def _trained_costs(fit: Fit, job: Job, size: Sizes, images: Any) -> dict[str, fl
         "train": compiling / count + method.epochs * steps * step + validating,
         "predict": samples * (size.predicted * per_image + isinstance(method, MFV) * per_sample),
         "disk": kept + isinstance(method, SGHMC) * samples * _bytes(job.start),
-        "temporary": _bytes(state) + kept,
+        "temporary": count * (_bytes(state) + kept),
     }
 
 
@@ -137,6 +139,7 @@ def _data_row(size: Sizes, images: Any) -> dict[str, Any]:
         "job": "shifted data",
         "predict_hours": shifted * per_image / max(len(makers), 1) / 3600,
         "temporary_gb": bool(makers) * shifted * images[0].nbytes / GB,
+        "memory_gb": _peak_memory()["memory_gb"] + 2 * size.shifted * images[0].nbytes / GB,
     }
 
 
@@ -150,12 +153,14 @@ def _table_row(settings: Settings, size: Sizes, jobs: int, saved: float) -> dict
     ]
     table = partial(results.coverage_table, some, n_cal=size.test // 2, alphas=settings.alphas)
     per_row = _time(table)[1] / (len(some) * size.test)
+    most_seeds = max(len(fit.seeds) for fit in settings.fits)  # they are all read at once
     has_ensemble = manifests.ENSEMBLE in manifests.list_jobs(settings)
     rows = (jobs + has_ensemble) * size.predicted * len(settings.splits)
     return {
         "job": "tables",
         "predict_hours": rows * per_row / 3600,
         "disk_gb": has_ensemble * saved,
+        "memory_gb": _peak_memory()["memory_gb"] + most_seeds * saved,
     }
 
 
@@ -163,7 +168,9 @@ def estimate(
     settings: Settings,
     out: str | os.PathLike[str] | None = None,
     *,
+    data_dir: Folder = None,
     jobs: Sequence[str] | None = None,
+    together: bool = True,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Estimate what `run` would take on this hardware. Nothing is downloaded or written.
@@ -171,7 +178,10 @@ def estimate(
     Args:
         settings: As for `run`.
         out: A run folder, whose finished jobs are then left out. Begun ones count in full.
+        data_dir: As for `run`. It is only asked whether it has the official CIFAR-10-C.
         jobs: As for `run`.
+        together: Whether a method's seeds train together on an accelerator, as under `run`, and
+            share the time. Under `submit` they do not.
         progress: Whether to show a progress bar.
 
     Returns:
@@ -182,7 +192,7 @@ def estimate(
         for the predictions; they are NaN where the system does not tell.
     """
     check_settings(settings)
-    left, size = select(settings, jobs), sizes(settings)
+    left, size = select(settings, jobs), sizes(settings, data_dir)
     if out is not None:
         folder = Path(out).expanduser()
         manifests.find(folder, settings)
@@ -198,8 +208,13 @@ def estimate(
             rows.append(_data_row(size, images))
             (job,) = make_jobs("timing", network, train, None, [(0, None, None)], progress=False)
         for fit in fits:
-            measure = _laplace_costs if isinstance(fit.method, Laplace) else _trained_costs
-            costs, memory = measure(fit, job, size, images), _peak_memory()
+            names = [each.name for each in left if each.fit == fit]
+            if isinstance(fit.method, Laplace):
+                costs = _laplace_costs(fit, job, size, images)
+            else:
+                count = len(names) if together and network.accelerated else 1
+                costs = _trained_costs(fit, job, size, images, count)
+            memory = _peak_memory()
             memory["memory_gb"] += 2 * saved  # the running sums, and their average
             row = {
                 "steps_per_second": costs["steps_per_second"],
@@ -208,7 +223,7 @@ def estimate(
                 "disk_gb": costs["disk"] / GB + saved,
                 "temporary_gb": costs["temporary"] / GB + saved,
             }
-            rows += [{"job": each.name, **row, **memory} for each in left if each.fit == fit]
+            rows += [{"job": name, **row, **memory} for name in names]
             bar.update()
         if jobs is None and not (out is not None and (folder / layout.COVERAGE).exists()):
             rows.append(_table_row(settings, size, len(select(settings)), saved))

@@ -70,7 +70,7 @@ def save_predictions(
         "unit_scale": True,
     }
     left = posterior._components[done // len(sets) :]
-    begun = left[: done % len(sets) > 0]  # one that is part of the way through the sets
+    begun = left[:1] if done % len(sets) else []  # one that is part of the way through the sets
     with progress_bar(f"{label}, predicting", sum(sizes), show=progress, **bar_options) as bar:
         for group in groups(begun) + groups(left[len(begun) :]):
             predict = load_group(group)

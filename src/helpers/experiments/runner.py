@@ -60,7 +60,8 @@ def _prepare_sets(task: Task, folder: Path, progress: bool) -> list[EvaluationSe
     """Save the labels, and generate each shifted set once, to be memory-mapped by every model."""
     truth = {f"labels/{each.name}": each.labels for each in task.sets}
     truth |= {f"index/{each.name}": each.index for each in task.sets}
-    write_arrays(folder / layout.LABELS, truth)
+    if not (folder / layout.LABELS).exists():
+        write_arrays(folder / layout.LABELS, truth)
     sets = []
     with progress_bar("Shifted data", len(task.sets), show=progress, unit="set") as bar:
         for each in task.sets:
@@ -79,7 +80,7 @@ def _prepare_sets(task: Task, folder: Path, progress: bool) -> list[EvaluationSe
 
 
 @dataclass(frozen=True)
-class _Worker:
+class Worker:
     """All that this process needs to do jobs."""
 
     settings: Settings
@@ -118,7 +119,7 @@ class _Worker:
 
 def _set_up(
     settings: Settings, folder: Path, found: Manifest | None, data_dir: Folder, progress: bool
-) -> _Worker:
+) -> Worker:
     began = time.perf_counter()
     task = load_task(settings, found, data_dir)
     manifest = manifests.begin(folder, settings, task, found)
@@ -127,7 +128,7 @@ def _set_up(
     sets = _prepare_sets(task, folder, progress)
     manifests.save(folder, manifest, "data", earlier + time.perf_counter() - began)
     network = build_network(settings, task.dataset.classes)
-    return _Worker(settings, folder, task, network, sets, progress)
+    return Worker(settings, folder, task, network, sets, progress)
 
 
 def _paths(folder: Path, manifest: Manifest) -> dict[str, Path]:

@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .. import data
+from ..data.download import Folder
 from .plan import Settings
+from .tasks import corruptions_origin
 
 
 class Sizes(NamedTuple):
@@ -36,10 +38,11 @@ _SIZES = {
 }
 
 
-def sizes(settings: Settings) -> Sizes:
+def sizes(settings: Settings, data_dir: Folder = None) -> Sizes:
     """Return the sizes that a run with these settings would find."""
     whole = _SIZES[settings.experiment]
+    origin = corruptions_origin(settings, data_dir) if settings.experiment == "cifar10" else None
     return whole._replace(
         shifted=min(whole.shifted, settings.n_shifted or whole.shifted),
-        generators=() if settings.corruptions == "official" else whole.generators,
+        generators=() if origin == "official" else whole.generators,
     )

@@ -73,9 +73,14 @@ def _digits(settings: "Settings", data_dir: Folder) -> Task:
     return Task(digits, shifted, shift, "generated", {})
 
 
+def corruptions_origin(settings: "Settings", data_dir: Folder) -> str:
+    """Say whether a new CIFAR-10 run would take "official" or "regenerated" corruptions."""
+    return settings.corruptions or ("official" if cifar10c_at_hand(data_dir) else "regenerated")
+
+
 def _cifar10(settings: "Settings", data_dir: Folder) -> Task:
     cifar = data.load_cifar10(data_dir=data_dir)
-    origin = settings.corruptions or ("official" if cifar10c_at_hand(data_dir) else "regenerated")
+    origin = corruptions_origin(settings, data_dir)
     index = _subset(cifar.test, settings.n_shifted)
     images, labels = cifar.test.take(index)
 

@@ -58,15 +58,18 @@ class Component(NamedTuple):
     predict: Callable[[Network, Weights, NDArray[Any]], Prediction] = point_prediction
 
 
+def _can_run_together(one: Component, other: Component) -> bool:
+    are_points = one.predict is other.predict is point_prediction
+    return are_points and one.network == other.network and one.network.accelerated
+
+
 def groups(components: Sequence[Component]) -> list[list[Component]]:
     """Split the components, in order, into those that run together. On a CPU each runs alone."""
     most = _SAMPLES_PER_DEVICE * jax.local_device_count()
     made: list[list[Component]] = []
     for part in components:
-        can_join = part.network.accelerated and part.predict is point_prediction
-        last = made[-1] if made else []
-        if can_join and 0 < len(last) < most and last[0]._replace(load=part.load) == part:
-            last.append(part)
+        if made and len(made[-1]) < most and _can_run_together(made[-1][0], part):
+            made[-1].append(part)
         else:
             made.append([part])
     return made

@@ -85,8 +85,8 @@ def fit(
             changes to the network's code can't be seen. Without a folder, SGHMC keeps its samples
             in a temporary one.
         precision: "float32", or for mixed precision on a GPU, "bfloat16" or "float16". Training
-            then rounds the inputs and weights of `hk.Linear` and convolutions. Everything else,
-            and every prediction, stays in float32.
+            then runs each `hk.Linear` and convolution in 16 bits. The stored weights, batch norm,
+            the loss and every prediction stay in float32.
         progress: Whether to show a progress bar.
 
     Raises:

@@ -1,4 +1,4 @@
-"""Mixed precision: multiply in 16 bits, which a GPU does faster, and keep all else in float32."""
+"""Mixed precision: run the layers that multiply in 16 bits, which a GPU does faster."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
