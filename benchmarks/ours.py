@@ -88,12 +88,13 @@ def sgd_steps(width: float) -> Work:
 def steps(method: str, network: float | str, with_noise: bool = False) -> Work:
     """Take a method's steps, on the AlexNet of this width, or on "our" or "haiku"'s ResNet18.
 
-    The answer is the size of the first gradient of the first kernel, read from the method's state.
+    The answer is the size of the first gradient of one layer, read from the method's state. For
+    ResNet18 it is the last layer: earlier gradients jump whenever rounding flips a ReLU.
     """
     job = _job_for(network)
     step, draw = _stepper(method, job), jax.jit(normal_like)
     state = step()
-    name = next(k for k in job.start.params if k.endswith(("conv2_d/w", "initial_conv/w")))
+    name = next(k for k in job.start.params if k.endswith(("conv2_d/w", "logits/w")))
     gradient = {
         "sgd": lambda: state.m[name],
         "mfv": lambda: state.m["loc"][name] / 0.1,
