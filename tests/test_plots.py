@@ -43,3 +43,27 @@ def test_the_lines_are_the_tables_means():
 def test_an_alpha_that_the_table_lacks():
     with pytest.raises(ValueError, match=r"alpha=0.1 .*\[0.05, 0.01\]"):
         plots.coverage_under_shift(TABLE, 0.1)
+
+
+def test_accuracy_averages_the_shifts():
+    (ax,) = plots.accuracy_under_shift(TABLE.query("alpha == 0.05")).axes
+    assert [line.get_label() for line in ax.lines] == ["SGD", "MINE"]
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), [[0, 0.9], [1, 0.7]])
+    plt.close(ax.figure)
+
+
+@pytest.mark.parametrize(("show", "expected"), [("coverage", [0.7, 0.4]), ("size", [1, 1.3])])
+def test_each_shift_has_its_own_row(show, expected):
+    axes = np.reshape(plots.each_shift(TABLE, show=show).axes, (2, 2))
+    assert [ax.get_ylabel() for ax in axes[:, 0]] == ["fog", "snow"]
+    thr = next(line for line in axes[1, 1].lines if line.get_label() == "thr")
+    np.testing.assert_allclose(thr.get_ydata(), expected)
+    plt.close(axes[0, 0].figure)
+
+
+def test_boxes_hold_the_middle_half_of_the_shifts():
+    ax = plots.spread_over_shifts(TABLE).axes[0]
+    heights = [box.get_path().vertices[:, 1] for box in ax.patches]
+    quartiles = [[level - 0.25, level - 0.15] for level in COVERAGE.values()]
+    np.testing.assert_allclose([[y.min(), y.max()] for y in heights], quartiles)
+    plt.close(ax.figure)

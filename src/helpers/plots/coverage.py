@@ -1,49 +1,14 @@
-"""The book's figures, in one style. A method has one colour, and a kind of set one line."""
+"""Figures against severity, averaged over the shifts."""
 
-from typing import Any
+from itertools import cycle
 
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from .results.summary import by_severity
-
-__all__ = ["COLOURS", "coverage_under_shift"]
-
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = {
-    "sgd": "#D55E00",
-    "ens": "#E69F00",
-    "mfv": "#0072B2",
-    "sghmc": "#009E73",
-    "laplace": "#CC79A7",
-}
-_OTHER_COLOUR = "#56B4E9"
-_GREY = "0.3"
-
-# cred is the baseline, so it is grey in every panel; conformal sets wear their method's colour.
-_LINES: dict[str, dict[str, Any]] = {
-    "cred": {"linestyle": "-", "marker": "o"},
-    "thr": {"linestyle": "--", "marker": "s"},
-    "aps": {"linestyle": ":", "marker": "^", "markerfacecolor": "white"},
-}
-_STYLE: Any = {
-    "axes.axisbelow": True,
-    "axes.grid": True,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "font.size": 11,
-    "grid.color": "0.92",
-    "lines.linewidth": 1.6,
-    "lines.markersize": 5,
-}
-_ROWS = {
-    "coverage": "Coverage",
-    "difference": "Coverage minus\nthat of cred",
-    "size": "Mean set size\n(labels)",
-}
+from ..results.summary import by_severity
+from .style import LABELS, STYLE, add_legend, add_title, colour_of, draw_curve, head_column
 
 
 def coverage_under_shift(
@@ -63,35 +28,38 @@ def coverage_under_shift(
     methods = means.index.unique("method")
     # Made outside rc_context, which would undo the set-up of a notebook's first figure.
     figure = plt.figure(figsize=(max(7.5, 1 + 1.9 * len(methods)), 7.2), layout="constrained")
-    with plt.rc_context(_STYLE):
-        axes = figure.subplots(len(_ROWS), len(methods), sharex=True, sharey="row", squeeze=False)
+    with plt.rc_context(STYLE):
+        axes = figure.subplots(len(LABELS), len(methods), sharex=True, sharey="row", squeeze=False)
         for (method, kind), curve in means.groupby(["method", "set"], sort=False):
             curve = curve.droplevel(["method", "set"]).sort_index()
-            colour = _GREY if kind == "cred" else COLOURS.get(method, _OTHER_COLOUR)
-            column = axes[:, methods.get_loc(method)]
-            band = curve["coverage_low"], curve["coverage_high"]
-            column[0].fill_between(curve.index, *band, color=colour, alpha=0.15, linewidth=0)
-            for ax, name in zip(column, _ROWS, strict=True):
-                ax.plot(curve.index, curve[name], color=colour, label=kind, **_LINES[kind])
+            for ax, name in zip(axes[:, methods.get_loc(method)], LABELS, strict=True):
+                draw_curve(ax, curve, name, method, kind)
 
-        for method, (top, _, bottom) in zip(methods, axes.T, strict=True):
-            top.set_title(method.upper(), color=COLOURS.get(method, _OTHER_COLOUR), weight="bold")
-            target = top.axhline(1 - alpha, color="black", linewidth=0.7, zorder=1)
-            bottom.set_xlabel("Severity (0 = clean)")
-            bottom.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        for ax, label in zip(axes[:, 0], _ROWS.values(), strict=True):
+        for method, column in zip(methods, axes.T, strict=True):
+            head_column(column, method)
+            column[0].axhline(1 - alpha, color="black", linewidth=0.7, zorder=1)
+            column[-1].xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        for ax, label in zip(axes[:, 0], LABELS.values(), strict=True):
             ax.set_ylabel(label)
         figure.align_ylabels()
+        add_legend(figure, alpha, "outside lower center")
+        add_title(figure, f"Prediction sets under shift, α = {alpha:g}", caption)
+    return figure
 
-        keys = [Line2D([], [], color=_GREY, **style) for style in _LINES.values()]
-        figure.legend(
-            [*keys, target, plt.Rectangle((0, 0), 1, 1, color=_GREY, alpha=0.15, linewidth=0)],
-            [*_LINES, f"target, {1 - alpha:g}", "95% interval"],
-            loc="outside lower center",
-            ncols=5,
-            frameon=False,
-            handlelength=3,
-        )
-        title = f"Prediction sets under shift, α = {alpha:g}\n{caption}"
-        figure.suptitle(title.strip(), fontsize=11, wrap=True)
+
+def accuracy_under_shift(
+    table: pd.DataFrame, *, caption: str = "", variant: str = "default"
+) -> Figure:
+    """Draw each method's accuracy against severity. The arguments are `coverage_under_shift`'s."""
+    accuracy = by_severity(table, None, variant)["accuracy"].xs("cred", level="set")
+    figure = plt.figure(figsize=(7.5, 4), layout="constrained")
+    with plt.rc_context(STYLE):
+        ax = figure.subplots()
+        for method, marker in zip(accuracy.index.unique("method"), cycle("osD^v"), strict=False):
+            curve = accuracy[method].sort_index()
+            ax.plot(curve, marker=marker, color=colour_of(method), label=method.upper())
+        ax.set(xlabel="Severity (0 = clean)", ylabel="Accuracy")
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        ax.legend(frameon=False)
+        add_title(figure, "Accuracy under shift", caption)
     return figure

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._checks import check_choice
 from .._files import read_arrays, read_versioned
 from .evaluation import KEYS, SETS
+from .excerpt import read_excerpt
 from .predictions import Predictions
 from .summary import FIGURES
 
@@ -21,6 +23,8 @@ CHECKPOINTS = "checkpoints"
 PREDICTIONS = "predictions"
 LABELS = f"{PREDICTIONS}/labels.npz"
 CACHE = "cache"
+EXCERPT = "excerpt.npz"
+SHIPPED = Path(__file__).parent
 
 
 def job_name(method: str, variant: str, seed: int) -> str:
@@ -68,7 +72,7 @@ def _read_coverage(path: Path) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Run:
-    """A run folder, opened by `load`.
+    """A run folder, opened by `load` or `shipped`.
 
     Attributes:
         folder: Where it is.
@@ -102,11 +106,20 @@ class Run:
         return f"{data['name']}, {self.manifest['scale']} scale. Shift: {data['shift']}."
 
     def predictions(self, method: str | None = None) -> Iterator[Predictions]:
-        """Yield the saved probabilities of every model, or of one method's, on every data set."""
+        """Yield the saved probabilities of every model, or of one method's, on every data set.
+
+        A `shipped` run has an excerpt: each method's first seed, on the clean set and on a "mixed"
+        set for each severity, whose `shift` names each row's corruption.
+        """
         jobs = [job for job in self.manifest["jobs"] if method in (None, job["method"])]
         if not jobs:
             known = sorted({job["method"] for job in self.manifest["jobs"]})
             raise ValueError(f"method is {method!r}, but this run has {', '.join(known)}.")
+        if (self.folder / EXCERPT).exists():
+            yield from (
+                p for p in read_excerpt(self.folder / EXCERPT) if method in (None, p.method)
+            )
+            return
         truth = read_arrays(self.folder / LABELS)
         for job in jobs:
             arrays = read_arrays(predictions_path(self.folder, job_name(**job)))
@@ -141,3 +154,14 @@ def load(folder: str | os.PathLike[str]) -> Run:
             "Pass the folder that was given to `bayes-conformal run` as --out."
         )
     return Run(path, read_manifest(path))
+
+
+def shipped(experiment: str) -> Run:
+    """Open one of the book's own runs, which come with the package. So far there is "cifar10".
+
+    >>> shipped("cifar10").manifest["scale"]
+    'laptop'
+    """
+    runs = sorted(path.parent.name for path in SHIPPED.glob(f"*/{MANIFEST}"))
+    check_choice("experiment", experiment, runs)
+    return load(SHIPPED / experiment)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._checks import Floats, Integers, as_labelled, check_count
 
@@ -26,6 +27,7 @@ class Predictions:
         seed: Tells apart repeated trainings of one method.
         variant: Tells apart different settings of one method.
         mutual_information: Between label and weights, in nats (n,), where it is known.
+        shift: For a set that mixes several shifts, the name of each row's (n,).
     """
 
     method: str
@@ -37,6 +39,7 @@ class Predictions:
     seed: int = 0
     variant: str = DEFAULT
     mutual_information: Floats | None = field(default=None, repr=False)
+    shift: NDArray[np.str_] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         probs, labels = as_labelled(self.probs, self.labels)

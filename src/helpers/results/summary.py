@@ -9,20 +9,27 @@ from .predictions import DEFAULT
 FIGURES = ["accuracy", "coverage", "coverage_low", "coverage_high", "size"]
 
 
-def by_severity(table: pd.DataFrame, alpha: float, variant: str = DEFAULT) -> pd.DataFrame:
-    """Average over the shifts at each severity. The index is (method, set, severity).
-
-    The shifted sets share their images, so their errors do not cancel: we average the ends of the
-    intervals too, and do not narrow them. `difference` is the coverage less that of cred.
-    """
+def chosen_rows(table: pd.DataFrame, alpha: float | None, variant: str) -> pd.DataFrame:
+    """Return one variant's rows at one alpha, or at all."""
     if missing := [name for name in KEYS + FIGURES if name not in table]:
         raise ValueError(f"table has no column {missing[0]!r}. Make it with coverage_table.")
-    rows = table[np.isclose(table["alpha"], alpha, atol=0) & (table["variant"] == variant)]
+    is_chosen = alpha is None or np.isclose(table["alpha"], alpha, atol=0)
+    rows = table[is_chosen & (table["variant"] == variant)]
     if rows.empty:
         raise ValueError(
             f"table has no row with alpha={alpha} and variant={variant!r}. It has alphas "
             f"{table['alpha'].unique().tolist()} and variants {table['variant'].unique().tolist()}."
         )
+    return rows
+
+
+def by_severity(table: pd.DataFrame, alpha: float | None, variant: str = DEFAULT) -> pd.DataFrame:
+    """Average over the shifts at each severity. The index is (method, set, severity).
+
+    The shifted sets share their images, so their errors do not cancel: we average the ends of the
+    intervals too, and do not narrow them. `difference` is the coverage less that of cred.
+    """
+    rows = chosen_rows(table, alpha, variant)
     means = rows.groupby(["method", "set", "severity"], sort=False)[FIGURES].mean()
     cred = means["coverage"].xs("cred", level="set")
     means["difference"] = means["coverage"] - cred.reindex(means.index.droplevel("set")).to_numpy()

@@ -1,0 +1,82 @@
+"""A run's predictions cut down to a few megabytes, small enough to ship with the package.
+
+It keeps each method's first seed: on the whole clean set, and on one mixed set for each severity.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from .._files import read_arrays, write_arrays
+from .predictions import CLEAN, Predictions
+
+MIXED = "mixed"
+
+
+def _mixed(shifted: list[Predictions]) -> Predictions:
+    """Deal the rows out among one severity's shifts, in turn, so that each image appears once."""
+    first, rows = shifted[0], np.arange(len(shifted[0].labels))
+    if not all(np.array_equal(p.index, first.index) for p in shifted):  # type: ignore[arg-type]
+        raise ValueError(f"The sets of severity {first.severity} are not of the same images.")
+    chosen = (rows + first.severity) % len(shifted)
+
+    def deal(name: str) -> Any:
+        return np.stack([getattr(p, name) for p in shifted])[chosen, rows]
+
+    return replace(
+        first,
+        dataset=MIXED,
+        probs=deal("probs"),
+        mutual_information=deal("mutual_information"),
+        shift=np.array([p.dataset for p in shifted])[chosen],
+    )
+
+
+def write_excerpt(predictions: Iterable[Predictions], path: Path) -> None:
+    """Save an excerpt of a run's predictions, which hold their index and mutual information."""
+    seeds: dict[tuple[str, str], int] = {}
+    sets = defaultdict(list)
+    for p in predictions:
+        if seeds.setdefault((p.method, p.variant), p.seed) == p.seed:
+            sets[f"{p.method}/{p.variant}/{p.seed}", p.severity].append(p)
+    arrays: dict[str, Any] = {}
+    for (model, severity), same in sets.items():
+        p = _mixed(same) if severity else replace(same[0], shift=np.array([CLEAN]))
+        names, codes = np.unique(np.asarray(p.shift), return_inverse=True)
+        # Logarithms keep seven digits both of a tiny p and of a tiny 1 - p; aps needs the latter.
+        with np.errstate(divide="ignore"):
+            arrays[f"log_probs/{model}/{severity}"] = np.log(p.probs).astype(np.float32)
+        arrays[f"mutual_information/{model}/{severity}"] = np.float32(p.mutual_information)
+        arrays[f"labels/{severity}"] = p.labels.astype(np.int16)
+        arrays[f"index/{severity}"] = np.asarray(p.index, np.int32)
+        arrays |= {f"shifts/{severity}": names, f"shift/{severity}": np.int16(codes)}
+    write_arrays(path, arrays)
+
+
+def read_excerpt(path: Path) -> Iterator[Predictions]:
+    """Yield what `write_excerpt` saved."""
+    arrays = read_arrays(path)
+    for name, log_probs in arrays.items():
+        if name.startswith("log_probs/"):
+            _, method, variant, seed, severity = name.split("/")
+            is_clean = severity == "0"
+            information = arrays[name.replace("log_probs", "mutual_information", 1)]
+            yield Predictions(
+                method=method,
+                variant=variant,
+                seed=int(seed),
+                dataset=CLEAN if is_clean else MIXED,
+                severity=int(severity),
+                probs=softmax(log_probs.astype(np.float64), axis=1),
+                labels=arrays[f"labels/{severity}"],
+                index=arrays[f"index/{severity}"].astype(np.int64),
+                mutual_information=information.astype(np.float64),
+                shift=None
+                if is_clean
+                else arrays[f"shifts/{severity}"][arrays[f"shift/{severity}"]],
+            )

@@ -1,0 +1,94 @@
+"""The excerpt of a run, and the run that the package ships."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import ship_run
+import tiny
+from scipy.special import softmax
+
+from helpers import conformal, data, experiments, results
+from helpers.experiments import manifest
+from helpers.results import Predictions, excerpt, folder
+
+
+def test_an_excerpt_keeps_the_sets_of_a_very_overconfident_model(tmp_path):
+    rng = np.random.default_rng(0)
+    logits, y = rng.standard_normal((3000, 10)), rng.integers(10, size=3000)
+    logits[np.arange(3000), y] += 2
+    p = softmax(8 * logits, axis=1)
+    p[0] = np.eye(10)[y[0]]
+    index, zeros = np.arange(3000), np.zeros(3000)
+    whole = Predictions(method="m", probs=p, labels=y, index=index, mutual_information=zeros)
+    excerpt.write_excerpt([whole], tmp_path / "e.npz")
+    (kept,) = excerpt.read_excerpt(tmp_path / "e.npz")
+
+    def sets(probs, score):
+        return conformal.calibrate(probs[:1000], y[:1000], 0.01, score).predict(probs[1000:], 0)
+
+    for score in "thr", "aps":
+        np.testing.assert_array_equal(sets(kept.probs, score), sets(p, score))
+    assert np.float32(conformal.calibrate(p[:1000], y[:1000], 0.01).threshold) == 1
+
+
+def test_each_mixed_row_is_its_named_shifts(tmp_path):
+    def predictions(dataset, severity, first, seed=1):
+        rows = {"labels": [0] * 4, "index": [3, 2, 1, 0], "mutual_information": [first] * 4}
+        where = {"dataset": dataset, "severity": severity, "seed": seed}
+        return Predictions(method="m", probs=[[first, 1 - first]] * 4, **rows, **where)
+
+    firsts = {"snow": 0.25, "fog": 0.75}
+    run = [predictions(name, 2, first) for name, first in firsts.items()]
+    excerpt.write_excerpt([*run, predictions("fog", 2, 0.5, seed=2)], tmp_path / "e.npz")
+    (mixed,) = excerpt.read_excerpt(tmp_path / "e.npz")
+    assert (mixed.dataset, mixed.severity, mixed.seed) == ("mixed", 2, 1)
+    assert (mixed.index.tolist(), mixed.shift.tolist()) == ([3, 2, 1, 0], 2 * ["snow", "fog"])
+    for values in mixed.probs[:, 0], mixed.mutual_information:
+        np.testing.assert_allclose(values, [firsts[name] for name in mixed.shift], rtol=1e-6)
+    with pytest.raises(ValueError, match="not of the same images"):
+        excerpt.write_excerpt([run[0], replace(run[1], index=[0, 1, 2, 3])], tmp_path / "e.npz")
+
+
+def test_shipping_a_run(copied, tmp_path):
+    run = results.load(copied)
+    ship_run.ship(run, tiny.SETTINGS, tmp_path / "shipped")
+    assert results.load(tmp_path / "shipped").coverage.equals(run.coverage)
+    samples = pd.read_csv(tmp_path / "shipped/samples.csv")
+    ours = samples.query("method == 'mfv' and samples == 3 and set == 'cred'")
+    whole = results.coverage_table(run.predictions("mfv"), n_cal=500)
+    whole = whole.query("severity in (0, 5) and set == 'cred'")
+    np.testing.assert_allclose(ours["size"], whole["size"], rtol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def cifar():
+    return results.shipped("cifar10")
+
+
+def test_the_shipped_run_is_of_todays_laptop_settings_and_is_small(cifar):
+    manifest.find(cifar.folder, experiments.settings("cifar10", "laptop"))
+    assert cifar.manifest["data"]["n_train"] == 47_500
+    assert sum(path.stat().st_size for path in folder.SHIPPED.glob("*/*.*[vzn]")) < 11e6
+    with pytest.raises(ValueError, match="one of 'cifar10'"):
+        results.shipped("imagenet")
+
+
+def test_the_shipped_predictions_give_the_shipped_table(cifar):
+    keys = ["method", "variant", "set", "alpha"]
+    clean = [p for p in cifar.predictions() if p.severity == 0]
+    rebuilt = results.coverage_table(clean, n_cal=1000).set_index(keys)
+    table = cifar.coverage.query("severity == 0 and train_seeds == 1 and splits == 100")
+    table = table.set_index(keys)[["accuracy", "coverage", "size"]]
+    assert len(table) == 5 * 3 * 2
+    np.testing.assert_allclose(rebuilt.loc[table.index, table.columns], table, atol=2e-5)
+
+
+def test_the_shipped_rows_are_the_real_test_images(cifar, data_file):
+    labels = data.load_cifar10(data_dir=data_file("cifar-10-batches-bin").parent).test.labels
+    sets = list(cifar.predictions("sghmc"))
+    assert [len(p.labels) for p in sets] == [10_000, *5 * [2000]]
+    for p in sets:
+        np.testing.assert_array_equal(p.labels, labels[p.index])
+        assert p.severity == 0 or set(p.shift) == set(data.CORRUPTIONS)

@@ -1,0 +1,81 @@
+"""Copy a finished run into the package, with what is needed to judge it.
+
+Usage: python tools/ship_run.py RUN_FOLDER
+
+The run must have the settings of one of the book's scales, and still hold its checkpoints.
+book/run-folders.md describes the files.
+"""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from helpers import experiments, posteriors, results
+from helpers.experiments import manifest as manifests
+from helpers.experiments.jobs import select
+from helpers.experiments.plan import build_network, is_default_sgd
+from helpers.experiments.runner import Worker, load_task
+from helpers.experiments.tasks import Task
+from helpers.results import folder as layout
+from helpers.results.excerpt import write_excerpt
+
+SAMPLES = (1, 2, 3, 5, 10, 15, 20, 25, 30)
+
+
+def strongest_mixed(excerpt: results.Run, task: Task) -> tuple[results.Predictions, np.ndarray]:
+    """Return the excerpt's mixed set at the highest severity, and its images."""
+    mixed = max(excerpt.predictions(), key=lambda p: p.severity)
+    images = {s.dataset: s.images() for s in task.shifted if s.severity == mixed.severity}
+    return mixed, np.stack([images[name][row] for row, name in enumerate(mixed.shift)])
+
+
+def by_samples(
+    posterior: posteriors.Posterior, task: Task, mixed: results.Predictions, images: np.ndarray
+) -> Iterator[results.Predictions]:
+    """Yield the averages of a posterior's first few samples, each number as a variant."""
+    clean, labels = task.dataset.test
+    on_clean, on_mixed = posterior.predict_samples(clean), posterior.predict_samples(images)
+    for count in (count for count in SAMPLES if count <= len(posterior)):
+        names = {"method": posterior.method, "variant": str(count)}
+        yield results.Predictions(**names, probs=on_clean[:count].mean(axis=0), labels=labels)
+        yield replace(mixed, **names, seed=0, probs=on_mixed[:count].mean(axis=0))
+
+
+def ship(run: results.Run, settings: experiments.Settings, target: Path) -> None:
+    """Write the manifest, the table, the excerpt, the training histories and the sample counts."""
+    manifests.find(run.folder, settings)
+    write_excerpt(run.predictions(), target / layout.EXCERPT)
+    for name in layout.MANIFEST, layout.COVERAGE:
+        shutil.copyfile(run.folder / name, target / name)
+
+    task = load_task(settings, run.manifest, None)
+    network = build_network(settings, task.dataset.classes)
+    worker = Worker(settings, run.folder, task, network, task.sets, progress=False)
+    fitted = {job: worker.train([job])[0] for job in select(settings)}
+    history = [
+        {"method": job.fit.name, "variant": job.fit.variant, "seed": job.seed, **row}
+        for job, posterior in fitted.items()
+        for row in posterior.history
+    ]
+    options = {"index": False, "float_format": "%.6g", "lineterminator": "\n"}
+    pd.DataFrame(history).drop(columns="seconds").to_csv(target / "history.csv", **options)
+
+    averages = [posteriors.ensemble(p for job, p in fitted.items() if is_default_sgd(job.fit))]
+    averages += [p for job, p in fitted.items() if len(p) > 1 and job.seed == job.fit.seeds[0]]
+    mixed = strongest_mixed(results.load(target), task)
+    predictions = [each for p in averages for each in by_samples(p, task, *mixed)]
+    table = results.coverage_table(predictions, n_cal=settings.n_cal, alphas=settings.alphas)
+    table.rename(columns={"variant": "samples"}).to_csv(target / "samples.csv", **options)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    finished = results.load(sys.argv[1])
+    experiment, scale = finished.manifest["experiment"], finished.manifest["scale"]
+    ship(finished, experiments.settings(experiment, scale), layout.SHIPPED / experiment)
