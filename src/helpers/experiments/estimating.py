@@ -143,7 +143,7 @@ def _data_row(size: Sizes, images: Any) -> dict[str, Any]:
     }
 
 
-def _table_row(settings: Settings, size: Sizes, jobs: int, saved: float) -> dict[str, Any]:
+def _table_row(settings: Settings, size: Sizes, saved: float) -> dict[str, Any]:
     rng = np.random.default_rng(0)
     labels = rng.integers(size.classes, size=size.test)
     probs = rng.dirichlet(np.ones(size.classes), size.test)
@@ -154,12 +154,12 @@ def _table_row(settings: Settings, size: Sizes, jobs: int, saved: float) -> dict
     table = partial(results.coverage_table, some, n_cal=size.test // 2, alphas=settings.alphas)
     per_row = _time(table)[1] / (len(some) * size.test)
     most_seeds = max(len(fit.seeds) for fit in settings.fits)  # they are all read at once
-    has_ensemble = manifests.ENSEMBLE in manifests.list_jobs(settings)
-    rows = (jobs + has_ensemble) * size.predicted * len(settings.splits)
+    models = manifests.list_jobs(settings)
+    rows = len(models) * size.predicted * len(settings.splits)
     return {
         "job": "tables",
         "predict_hours": rows * per_row / 3600,
-        "disk_gb": has_ensemble * saved,
+        "disk_gb": (manifests.ENSEMBLE in models) * saved,
         "memory_gb": _peak_memory()["memory_gb"] + most_seeds * saved,
     }
 
@@ -226,7 +226,7 @@ def estimate(
             rows += [{"job": name, **row, **memory} for name in names]
             bar.update()
         if jobs is None and not (out is not None and (folder / layout.COVERAGE).exists()):
-            rows.append(_table_row(settings, size, len(select(settings)), saved))
+            rows.append(_table_row(settings, size, saved))
         bar.update()
     hours = "steps_per_second", "train_hours", "predict_hours"
     space = "disk_gb", "temporary_gb", "memory_gb", "gpu_memory_gb"

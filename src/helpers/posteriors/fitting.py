@@ -98,9 +98,17 @@ def fit(
     >>> sgd.predict([[-3.0], [3.0]]).argmax(axis=1)
     array([0, 1])
     """
-    options: dict[str, Any] = {"validation": validation, "precision": precision}
-    one: dict[str, Any] = {"seeds": [seed], "starts": [start], "folders": [folder]}
-    return fit_many(method, network, train, progress=progress, **options, **one)[0]
+    return fit_many(
+        method,
+        network,
+        train,
+        seeds=[seed],
+        validation=validation,
+        starts=[start],
+        folders=[folder],
+        precision=precision,
+        progress=progress,
+    )[0]
 
 
 def _as_list(name: str, values: Any, count: int | None = None) -> list[Any]:
