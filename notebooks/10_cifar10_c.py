@@ -209,7 +209,7 @@ plt.show()
 # wrong more often, and knows it. MFV's bands are wide because two training seeds say little about a
 # third.
 
-# %% mystnb={"image": {"alt": "The same grid at alpha 0.01. The conformal sets cover more than the credible sets for SGD and ENS, and less for MFV and SGHMC."}}
+# %% mystnb={"image": {"alt": "The same grid at alpha 0.01. The conformal sets cover more than the credible sets for SGD and ENS, less for SGHMC, and about the same for MFV and LAPLACE."}}
 plots.coverage_under_shift(table, 0.01, caption=caption)
 plt.show()
 
