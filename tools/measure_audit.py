@@ -33,7 +33,7 @@ from helpers import conformal, metrics, results
 from helpers._core.checks import Booleans, Floats, Integers
 from helpers.audit.auditing import RECORD
 from helpers.audit.findings import DOWN, OVER, UNDECIDED, UNDER, UP, forecast, papers_rule, verdict
-from helpers.results.tables import clean_rows
+from helpers.results.predictions import clean_rows
 
 TEMPERATURES = (0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4)
 ALPHAS = (0.1, 0.05, 0.01)

@@ -105,7 +105,7 @@ def test_a_lead_is_zero_for_a_temperature_and_positive_for_the_true_probabilitie
     p, y = classifier(20_000)
     noisy = softmax(np.log(p) + np.random.default_rng(1).standard_normal(p.shape), axis=1)
     network = Predictions(method="sgd", probs=noisy, labels=y)
-    groups = results.tables.groups_of(network, network)
+    groups = results.predictions.groups_of(network, network)
     rung = control.ladder({1: [network]}, groups, 0.1)
 
     def lead(probs):

@@ -4,8 +4,9 @@ from .claims import in_words, verdicts
 from .evidence import papers_table
 from .folder import SHIPPED_RUNS, Run, calibration_table, load, save, shipped
 from .outliers import auroc_table, flagged_table
+from .predictions import Predictions
 from .summary import difference_table, summary_table
-from .tables import Predictions, coverage_table
+from .tables import coverage_table
 
 __all__ = [
     "SHIPPED_RUNS",

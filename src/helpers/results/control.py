@@ -17,7 +17,7 @@ from .._core.checks import Floats, Integers
 from ..conformal.scores import credible_sets, credible_threshold, mass_above, place_of, ranked
 from ..metrics import set_size
 from .estimates import GROUPS, MISSING, Estimate, of_groups, of_seeds, unseen, with_errors
-from .tables import Predictions
+from .predictions import Predictions
 
 TEMPERED = "tempered"
 _LADDER = (2 ** np.arange(-3, 6.01, 1 / 8)).tolist()  # of temperatures, from 1/8 to 64

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from .estimates import Estimate, exactly
+from .predictions import CLEAN
 from .summary import Cell, Summary, strongest_cells
-from .tables import CLEAN
 
 Sign = tuple[int, bool]  # 1, -1 or 0 for unclear; and whether it holds only of the models at hand
 

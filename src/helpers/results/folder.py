@@ -21,7 +21,8 @@ from .._core.checks import check_choice, check_count
 from .._core.files import MANIFEST, Manifest, read_arrays
 from ..conformal.scores import SCORES, Score, named_scores
 from . import tables
-from .tables import CLEAN, DEFAULT, FIGURES, KEYS, PAIRED, Predictions
+from .predictions import CLEAN, DEFAULT, Model, Predictions, by_model, groups_of
+from .tables import FIGURES, KEYS, PAIRED
 
 COVERAGE, CALIBRATION = "coverage.csv", "calibration.csv"
 CHECKPOINTS, PREDICTIONS, CACHE = "checkpoints", "predictions", "cache"
@@ -252,7 +253,7 @@ def save(
     folder, named = Path(out).expanduser(), named_scores(scores)
     if files.find_manifest(folder, [COVERAGE, CALIBRATION, PREDICTIONS, EXCERPT, "figures"]):
         raise ValueError(f"{folder} already holds a run. Choose a new or empty folder.")
-    models = tables.by_model(predictions)
+    models = by_model(predictions)
     every = [p for model in models.values() for p in model.values()]
     arrays: dict[Any, dict[str, Any]] = defaultdict(dict)
     for p in every:
@@ -277,10 +278,10 @@ def save(
     return load(folder)
 
 
-def _describe(models: dict[tuple[str, str, int], tables.Model], settings: Any) -> Manifest:
+def _describe(models: dict[tuple[str, str, int], Model], settings: Any) -> Manifest:
     """Return the manifest of saved predictions. A file's number keeps like names apart."""
 
-    def listed(model: tables.Model) -> list[dict[str, Any]]:
+    def listed(model: Model) -> list[dict[str, Any]]:
         return [{"dataset": d, "severity": s, "n": len(p.labels)} for (d, s), p in model.items()]
 
     sets = {where: p for model in models.values() for where, p in model.items()}
@@ -337,7 +338,7 @@ def _on_calibration_images(run: Run, scores: dict[str, Score]) -> pd.DataFrame:
         clean = next(p for p in run.predictions(method) if (p.variant, p.severity) == (DEFAULT, 0))
         is_calibration, tau = tables.calibrate_splits(clean, scores, *protocol)
         options = {"tau": tau, "scores": scores, "allow_empty": settings.get("allow_empty", True)}
-        cells = tables.measure(clean, is_calibration, tables.groups_of(clean, clean), **options)
+        cells = tables.measure(clean, is_calibration, groups_of(clean, clean), **options)
         for (kind, alpha), ((_, _, coverage, size, _), _) in cells.items():
             ranges = map(with_range, (coverage, size, size - cells["cred", alpha][0][3]))
             rows.append([method, kind, alpha, *np.ravel(list(ranges))])

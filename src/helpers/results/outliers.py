@@ -10,7 +10,8 @@ import pandas as pd
 
 from .. import conformal, metrics
 from .._core.checks import Booleans, Floats, as_alpha, as_floats, check_count
-from .tables import CLEAN, KEYS, Model, Predictions, by_model, clean_rows
+from .predictions import CLEAN, Model, Predictions, by_model, clean_rows
+from .tables import KEYS
 
 
 def _scores(p: Predictions) -> dict[str, Floats]:

@@ -12,8 +12,8 @@ from .evidence import NOT_RUN
 from .findings import findings
 from .folder import Run, calibration_table
 from .places import averaged, strongest, with_places
+from .predictions import DEFAULT
 from .summary import summarise, summary_table
-from .tables import DEFAULT
 
 
 def _table(rows: pd.DataFrame) -> Iterator[str]:

@@ -23,7 +23,7 @@ from . import control, tables
 from .estimates import MISSING, Estimate, Z, average, exactly, wilson, with_errors
 from .folder import EXCERPT, SUMMARY, Run, check_run
 from .places import chosen_rows, is_graded, is_grid
-from .tables import CLEAN, DEFAULT, Predictions
+from .predictions import CLEAN, DEFAULT, Model, Predictions, by_model, groups_of
 
 _MOST_SHIFTS = 6  # to show one by one, if they could be averaged
 _SHARES = "accuracy", "coverage"
@@ -78,7 +78,7 @@ def _from_table(rows: pd.DataFrame, K: int) -> Summary:
     return cells
 
 
-def _without_each(members: dict[int, tables.Model]) -> Iterator[Predictions]:
+def _without_each(members: dict[int, Model]) -> Iterator[Predictions]:
     """Yield the ensemble with each member left out in turn, under that member's seed."""
     for seed, model in members.items():
         for where, p in model.items():
@@ -96,7 +96,7 @@ def _jackknifed(whole: Estimate, parts: Estimate, S: int) -> Estimate:
 
 
 def _add_leads(
-    cells: Summary, sgd: dict[int, tables.Model], seeds: dict[str, set[int]], names: dict[str, str]
+    cells: Summary, sgd: dict[int, Model], seeds: dict[str, set[int]], names: dict[str, str]
 ) -> None:
     """Set each other method's credible sets against those of tempered SGD networks.
 
@@ -109,7 +109,7 @@ def _add_leads(
             rivals[frozenset(seeds[cell.method] if is_paired else sgd), *cell[2:]].append(figures)
     for (chosen, alpha, dataset, severity), same_control in rivals.items():
         sets = [(d, s) for d, s in first if (names[d], s) == (dataset, severity)]
-        groups = np.concatenate([tables.groups_of(first[at], first[CLEAN, 0]) for at in sets])
+        groups = np.concatenate([groups_of(first[at], first[CLEAN, 0]) for at in sets])
         rung = control.ladder({s: [sgd[s][at] for at in sets] for s in chosen}, groups, alpha)
         for figures in same_control:
             figures["lead"] = control.lead(figures["size"], figures["coverage"], rung)
@@ -135,7 +135,7 @@ def _from_predictions(run: Run, names: dict[str, str]) -> Summary:
         return _pooled(each, names)
 
     cells: Summary = {}
-    sgd: dict[int, tables.Model] = {}
+    sgd: dict[int, Model] = {}
     seeds = defaultdict(set)
     for job in (job for job in run.manifest["jobs"] if job["variant"] == DEFAULT):
         seeds[job["method"]].add(job["seed"])
@@ -143,7 +143,7 @@ def _from_predictions(run: Run, names: dict[str, str]) -> Summary:
         own = [p for p in run.predictions(method) if p.variant == DEFAULT]
         cells |= pooled(own)
         if method == "sgd" and "files" not in run.manifest:  # saved models may be anything
-            sgd = {seed: model for (*_, seed), model in tables.by_model(own).items()}
+            sgd = {seed: model for (*_, seed), model in by_model(own).items()}
     if len(sgd) > 1 and any(cell.method == "ens" for cell in cells):
         for cell, parts in pooled(_without_each(sgd)).items():
             cells[cell] = {k: _jackknifed(cells[cell][k], x, len(sgd)) for k, x in parts.items()}
