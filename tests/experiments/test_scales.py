@@ -33,7 +33,8 @@ def test_overnight_is_laptop_with_five_seeds(dataset):
     )
     assert [len(fit.seeds) for fit in laptop.fits[:4]] == [5, 2, 1, 1]
     fits = [replace(fit, seeds=(1, 2, 3, 4, 5)) for fit in laptop.fits]
-    assert overnight == replace(laptop, scale="overnight", fits=fits)
+    n_shifted = laptop.n_shifted if dataset else 1000
+    assert overnight == replace(laptop, scale="overnight", fits=fits, n_shifted=n_shifted)
 
 
 @pytest.mark.parametrize(

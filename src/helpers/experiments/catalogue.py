@@ -207,7 +207,7 @@ _CIFAR10 = _scales(
 )
 _CIFAR10["quick"]["n_shifted"] = 250
 _CIFAR10["paper"]["corruptions"] = "official"
-_CIFAR10["laptop"]["fits"] = (  # the run that the book ships
+_CIFAR10["laptop"]["fits"] = (
     Fit(SGD(epochs=14, step_size=1.13e-6), seeds=_FIVE),
     *_CIFAR10["laptop"]["fits"][1:],
     Fit(Laplace(prior_precision=5.0), from_sgd=True, variant="precision=5"),
@@ -364,3 +364,4 @@ EXPERIMENTS = {
 }
 for _experiment in EXPERIMENTS.values():
     _experiment.scales["overnight"] = _with_seeds(_experiment.scales["laptop"], _FIVE)
+_CIFAR10["overnight"]["n_shifted"] = 1000  # 2,000 would make the run a third longer
