@@ -77,6 +77,16 @@ def test_inputs_a_thousand_times_too_large_still_get_a_step_that_learns(tmp_path
     assert run.manifest["step_sizes"]["sgd-default"]["chosen"] < 0.038 / 360 / 10
 
 
+@pytest.mark.parametrize(("falls", "rung"), [([], 0), (["it fell"], 1)])
+def test_a_step_at_which_the_chain_collapses_is_passed_over(tmp_path, monkeypatch, falls, rung):
+    reports = iter(falls)
+    monkeypatch.setattr(posteriors.sghmc, "collapse", lambda *_: next(reports, None))
+    monkeypatch.setattr(experiments.comparing, "_ACCURACY_TO_SPARE", 0.5)
+    chain = Fit(posteriors.SGHMC(epochs=2, batch_size=14), from_sgd=True)
+    steps = compare(tmp_path, fits=[*ONE_SGD, chain]).manifest["step_sizes"]["sghmc-default"]
+    assert steps["chosen"] == steps["tried"][rung]["step_size"] == [0.003, 0.001][rung]
+
+
 def test_a_step_that_is_given_is_used(tmp_path):
     run = compare(tmp_path, fits=[Fit(SGD(epochs=1, step_size=1e-5))])
     assert run.manifest["step_sizes"] == {}

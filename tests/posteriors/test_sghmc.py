@@ -1,5 +1,6 @@
 import gc
 import tempfile
+from dataclasses import replace
 
 import haiku as hk
 import jax
@@ -12,7 +13,7 @@ from numpyro.infer import MCMC
 from simulate import logistic
 
 from helpers import networks
-from helpers.posteriors import SGHMC, SGHMCKernel, fit
+from helpers.posteriors import SGD, SGHMC, SGHMCKernel, fit
 
 KEY = jax.random.PRNGKey(0)
 
@@ -159,3 +160,15 @@ def test_prefill_stops_the_first_step_throwing_weights_with_no_gradient(prefill,
     settings = SGHMC(epochs=1, step_size=1e-5, prefill=prefill)
     params, _ = fit(settings, network, logistic(20), progress=False).weights()
     assert low < params["~"]["idle"].std() < high
+
+
+def test_a_chain_that_leaves_the_data_is_reported_and_one_that_stays_is_not():
+    network, train = networks.mlp(10, hidden=[8]), logistic(80, features=8, classes=10)
+    task = {"network": network, "train": train, "progress": False}
+    task |= {"start": fit(SGD(epochs=300, step_size=1e-3, prior_precision=1e-3), **task)}
+    task |= {"validation": jax.tree.map(lambda a: np.concatenate([a] * 30), train)}
+    cold = SGHMC(epochs=60, step_size=1e-5, prior_precision=1e-3)
+    assert min(row["validation_accuracy"] for row in fit(cold, **task).history) > 0.7
+    with pytest.warns(UserWarning, match=r"SGHMC.* collapsed: .* fell from \d+% to \d+% by epoch"):
+        hot = fit(replace(cold, temperature=2e3), **task)
+    assert len(hot) == 60  # nothing is lost

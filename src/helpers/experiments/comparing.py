@@ -4,6 +4,7 @@ import json
 import math
 import os
 import shutil
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ from ..data.datasets import fixed_order
 from ..posteriors import MFV, SGD, SGHMC, Laplace, Posterior
 from ..posteriors.fitting import Method, Pair
 from ..posteriors.network import Network, initial_weights, is_same_network, nest
+from ..posteriors.sghmc import CollapseWarning
 from ..posteriors.training import Trained
 from ..results import folder as layout
 from .plan import EvaluationSet, Fit, Job, Plan, Splits, Task, options_of
@@ -236,7 +238,8 @@ def _choose_step(worker: Worker, job: Job) -> dict[str, Any]:
             step = float(f"{default * _RUNG**rung:.2g}")
             fit = replace(job.fit, method=replace(method, step_size=step))
             tried[rung] = {"step_size": step, "accuracy": None, "nll": None}
-            with suppress(FloatingPointError):
+            strictly = warnings.catch_warnings(action="error", category=CollapseWarning)
+            with suppress(FloatingPointError, CollapseWarning), strictly:
                 tried[rung] |= measure(worker.fit(fit, [job], [place(rung)])[0])
         return tried[rung]
 

@@ -6,8 +6,9 @@ applies it to any NumPyro model.
 
 import shutil
 import tempfile
+import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from pathlib import Path
@@ -20,12 +21,12 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn
 from numpyro.util import is_prng_key
 
-from .._core.backend import load_tree, save_tree
+from .._core.backend import History, load_tree, save_tree
 from .._core.checks import check_count, check_positive
 from .fitting import Job
 from .model import Data, find_sites, log_joint, network_model, network_state, normal_like
 from .network import Flat, Network, Weights, with_own_statistics
-from .posterior import Component
+from .posterior import Component, Posterior
 from .training import Minibatches, Trained
 
 
@@ -58,6 +59,29 @@ def cyclical_factor(t: Any, burn_in: Any, cycle: int | None) -> Any:
     return (1 + jnp.cos(jnp.pi * u)) / 2
 
 
+class CollapseWarning(UserWarning):
+    """A chain has stopped fitting the data, though its numbers are all finite."""
+
+
+def collapse(history: History, n: int) -> str | None:
+    """Describe the first sample whose accuracy on n validation examples is far below an earlier's.
+
+    Far is 30 points, and 2 / sqrt(n) more for the noise in both accuracies.
+
+    >>> history = [{"epoch": t, "validation_accuracy": a} for t, a in [(1, 0.7), (2, 0.1)]]
+    >>> collapse(history, n=2500), collapse(history, n=10)
+    ('its validation accuracy fell from 70% to 10% by epoch 2', None)
+    """
+    best = 0.0
+    for row in history:
+        accuracy = row.get("validation_accuracy", best)
+        if best - accuracy > 0.3 + 2 / n**0.5:
+            fall = f"from {best:.0%} to {accuracy:.0%}"
+            return f"its validation accuracy fell {fall} by epoch {row['epoch']}"
+        best = max(best, accuracy)
+    return None
+
+
 class SGHMCState(NamedTuple):
     """The chain after a step. `MCMC` can collect any field, through `extra_fields`."""
 
@@ -76,6 +100,7 @@ class SGHMC(Trained):
 
     A short chain with small steps stays near its start. The history shows whether it has moved
     (`weight_rms` levels off) and whether it is too hot (`kinetic_temperature` is well above 1).
+    Too long a step can also throw it off the data for good; given validation data, `fit` warns.
     Samples are kept on disk: in `fit`'s folder, or else in a temporary one.
 
     Attributes:
@@ -171,6 +196,19 @@ class SGHMC(Trained):
         sample = with_own_statistics(job.network, _position(state), inputs)
         _SampleFiles.of(job).save(epoch, sample)
         return row | job.validate([Component(job.network, lambda: sample)])
+
+    def _fit(self, jobs: Sequence[Job]) -> list[Posterior]:
+        chains = super()._fit(jobs)
+        for job, chain in zip(jobs, chains, strict=True):
+            if job.validation and (fall := collapse(chain.history, len(job.validation[1]))):
+                warnings.warn(
+                    f"{job.label} collapsed: {fall}. Such samples make every prediction less "
+                    "confident. Make step_size smaller, or cycle_epochs so long that the step "
+                    "never jumps back up.",
+                    CollapseWarning,
+                    stacklevel=1,
+                )
+        return chains
 
     def _kept(self, state: SGHMCState) -> dict[str, Any]:
         return {}  # the samples are on disk already
