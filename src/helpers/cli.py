@@ -54,7 +54,7 @@ def run(
     scale: Annotated[
         _Scale,
         typer.Option(
-            help="Minutes, or hours, on a CPU; a Colab GPU; a large GPU; laptop with five seeds."
+            help="Minutes, or hours, on a CPU; a Colab GPU; a large GPU; five seeds on a CPU."
         ),
     ] = _Scale.quick,
     data_dir: Annotated[

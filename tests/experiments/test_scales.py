@@ -26,15 +26,15 @@ def test_every_scale_has_all_the_methods_and_both_protocols(experiment, scale):
 
 
 @pytest.mark.parametrize("dataset", [None, "retinamnist"])
-def test_overnight_is_laptop_with_five_seeds(dataset):
+def test_overnight_is_laptop_with_five_seeds_and_no_restarts(dataset):
     name = "medmnist" if dataset else "cifar10"
     laptop, overnight = (
         experiments.settings(name, scale, dataset=dataset) for scale in ("laptop", "overnight")
     )
     assert [len(fit.seeds) for fit in laptop.fits[:4]] == [5, 2, 1, 1]
     fits = [replace(fit, seeds=(1, 2, 3, 4, 5)) for fit in laptop.fits]
-    n_shifted = laptop.n_shifted if dataset else 1000
-    assert overnight == replace(laptop, scale="overnight", fits=fits, n_shifted=n_shifted)
+    fits[2] = replace(fits[2], method=replace(fits[2].method, cycle_epochs=30))
+    assert overnight == replace(laptop, scale="overnight", fits=fits)
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def settings(experiment: str, scale: str = "quick", *, dataset: str | None = Non
 
     Args:
         experiment: "digits", "fashion", "cifar10", "medmnist" or "organamnist".
-        scale: "quick", "laptop", "overnight" (laptop, with five seeds of all), "colab" or "paper".
+        scale: "quick", "laptop", "overnight" (five seeds of every method), "colab" or "paper".
         dataset: For "medmnist", any single-label 2-D set, such as "retinamnist". By default it is
             "organcmnist", whose shift is another view. The others' shift is corruption.
 

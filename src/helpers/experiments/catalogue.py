@@ -145,6 +145,17 @@ def _with_seeds(scale: dict[str, Any], seeds: tuple[int, ...]) -> dict[str, Any]
     return scale | {"fits": tuple(fits)}
 
 
+def _without_restarts(scale: dict[str, Any]) -> dict[str, Any]:
+    """Sample in one long cycle. At these long steps, a restart can throw a chain off the data."""
+
+    def steady(fit: Fit) -> Fit:
+        if not isinstance(chain := fit.method, SGHMC):
+            return fit
+        return replace(fit, method=replace(chain, cycle_epochs=chain.epochs - chain.burn_in_epochs))
+
+    return scale | {"fits": tuple(map(steady, scale["fits"]))}
+
+
 def _with_gp(scales: Scales, **epochs: int) -> Scales:
     """Add the sixth method, with these epochs for each scale: with our remedy, and without."""
     for scale, each in scales.items():
@@ -207,7 +218,7 @@ _CIFAR10 = _scales(
 )
 _CIFAR10["quick"]["n_shifted"] = 250
 _CIFAR10["paper"]["corruptions"] = "official"
-_CIFAR10["laptop"]["fits"] = (
+_CIFAR10["laptop"]["fits"] = (  # the run that the book ships
     Fit(SGD(epochs=14, step_size=1.13e-6), seeds=_FIVE),
     *_CIFAR10["laptop"]["fits"][1:],
     Fit(Laplace(prior_precision=5.0), from_sgd=True, variant="precision=5"),
@@ -363,5 +374,5 @@ EXPERIMENTS = {
     "organamnist": Experiment(_load_organamnist, _organamnist_sizes, _ORGANAMNIST),
 }
 for _experiment in EXPERIMENTS.values():
-    _experiment.scales["overnight"] = _with_seeds(_experiment.scales["laptop"], _FIVE)
-_CIFAR10["overnight"]["n_shifted"] = 1000  # 2,000 would make the run a third longer
+    _laptop = _experiment.scales["laptop"]
+    _experiment.scales["overnight"] = _without_restarts(_with_seeds(_laptop, _FIVE))
