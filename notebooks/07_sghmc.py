@@ -324,6 +324,7 @@ plt.show()
 # (Zhang et al., 2020) has both in turn: it lowers the step along a cosine, and then jumps back. The
 # hot start of a cycle helps the chain over ridges, and Zhang et al. keep samples from its cool end.
 # The paper keeps one every 10 epochs of a 75-epoch cycle, and so at all phases, hot ones included.
+# If the step is very long, the jump can also wreck a network's chain, as Chapter 10 shows.
 #
 # A network's energy is also steep in some directions and almost flat in others. The step must be
 # short enough for the steepest, and then the puck crawls along the flattest. The cure is a larger

@@ -343,10 +343,10 @@ plt.show()
 # because its sets grow less: it lies on the curve. MFV's lead is within its margin. Only ENS, the
 # most accurate model, is clearly ahead, by about 3 points.
 #
-# This is **one seed** of each method, and one short chain. The intervals allow for the choice of
-# images, and not for another training. Still, Izmailov et al. (2021) also found poor accuracy
-# under these corruptions, with a far more exact sampler. Chapter 11 repeats the comparison with
-# three seeds, on other data.
+# This is **one seed** of each method, and one short, unsteady chain (see below). The intervals
+# allow for the choice of images, and not for another training. Still, Izmailov et al. (2021) also
+# found poor accuracy under these corruptions, with a far more exact sampler. Chapter 11 repeats
+# the comparison with three seeds, on other data.
 #
 # ### Is aps better than thr under shift?
 #
@@ -450,6 +450,46 @@ plt.show()
 # averaging that makes the model underconfident. From 20 samples to 30, coverage moves by less than
 # a point. So 30 are enough for this chain, which does not show that the chain is long enough.
 #
+# ### One healthy chain proves little
+#
+# Would another seed look the same? Here is the validation accuracy of each sample, for our chain
+# and for two more with the same settings.
+
+# %% tags=["hide-input"] mystnb={"image": {"alt": "Validation accuracy of SGHMC's samples against the epoch, for three seeds. Left, with a restart every six epochs: all dip at each restart, and two fall to 10% and stay there. Right, with one long cycle: all three rise slowly, to about 70%."}}
+cycles = pd.read_csv(ours.folder / "cycles.csv").dropna()
+cycles = cycles.pivot(index="epoch", columns=["cycle_epochs", "seed"])
+accuracy = cycles["validation_accuracy"]
+figure = plt.figure(figsize=(7.5, 3.3), layout="constrained")
+axes = figure.subplots(1, 2, sharey=True)
+titles = {6: "Five cycles, as in our run", 30: "One long cycle"}
+for ax, (length, title) in zip(axes, titles.items(), strict=True):
+    for restart in range(11 + length, 41, length):
+        ax.axvline(restart, color="0.85")
+    for seed, style in (1, "-"), (2, "--"), (3, ":"):
+        curve, colour = accuracy[length, seed], plots.COLOURS["sghmc"]
+        ax.plot(curve, style, color=colour, label=f"Seed {seed}")
+    ax.set(title=title, xlabel="Epoch", ylim=(0, 0.8))
+axes[0].set_ylabel("Accuracy of each sample")
+axes[1].legend(frameon=False, loc="lower right")
+figure.suptitle(
+    "SGHMC on CIFAR-10 at laptop and overnight scale, on 2,500 validation images.\n"
+    "A grey line is the first epoch after a restart.",
+    fontsize=10,
+)
+plt.show()
+
+# %% [markdown]
+# It would not. Each restart costs accuracy, and after the second, seeds 2 and 3 *collapse*: they
+# end at 10%, the accuracy of a guess. Nothing becomes NaN, and the kinetic temperature still
+# averages under 1.2. Such samples give every label about the same probability, so averaging them
+# in makes credible sets large, and the model looks underconfident.
+#
+# Our step is 100 times the paper's, which is too long to jump back to. With the same burn-in and
+# then one long cycle, none of the three collapses. `--scale overnight` runs that schedule.
+# **All of this book's other SGHMC figures for this network come from seed 1 on the left.** They
+# are true of that chain, and another seed may not give them. So run several chains, and look at
+# each one's accuracy.
+#
 # ## Corruption by corruption
 #
 # An average over 19 corruptions hides a wide range. This is thr at severity 5 and $\alpha = 0.05$.
@@ -505,7 +545,8 @@ plt.show()
 # - The diagnosis belongs to a fitted model and an $\alpha$. Measure it on clean data.
 # - Compare coverage at equal set size. There, in one seed, a temperature beat SGHMC, ENS beat a
 #   temperature, and aps had no lead over thr.
-# - A paired interval over images says nothing about another training run.
+# - A paired interval over images says nothing about another training run. Two of three SGHMC
+#   chains collapsed, with settings that the first had survived.
 #
 # ## Check yourself
 #

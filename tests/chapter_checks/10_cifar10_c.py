@@ -102,6 +102,18 @@ by_samples = samples.set_index(["set", "severity", "method", "samples"])["covera
 assert drawn["coverage"][[1, 30]].round(2).tolist() == [0.95, 0.99]
 assert (by_samples[30] - by_samples[20]).abs().max() < 0.01
 
+# %% after="cycles = pd.read_csv("
+assert np.allclose(accuracy[6, 1], chain["validation_accuracy"].dropna())
+assert (accuracy[6].diff().loc[[17, 23]] < 0).all(axis=None)
+assert (accuracy[6, 1].diff().loc[[29, 35]] < 0).all()
+assert (accuracy[6].loc[:22] > 0.55).all(axis=None)
+assert (accuracy[6].loc[23:, [2, 3]] < 0.3).all(axis=None)
+assert np.allclose(accuracy[6].loc[40, [2, 3]], 0.1, atol=0.02)
+assert np.allclose(cycles["validation_nll"][6].loc[40, [2, 3]], np.log(10), atol=0.1)
+assert (cycles["kinetic_temperature"][6].loc[23:].mean() < 1.2).all()
+assert (accuracy[30] > 0.55).all(axis=None)
+assert np.allclose(accuracy[30].loc[40], 0.7, atol=0.03)
+
 # %% after="spread = {"
 if not RUN_FOLDER:
     assert spread["times above cred, of 19"][["sgd", "mfv", "sghmc"]].tolist() == [19, 0, 0]
