@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -21,13 +22,18 @@ from helpers.results.folder import SHIPPED
 SEEDS = 1, 2, 3
 
 
+def method_of(settings: experiments.Settings, name: str) -> Any:
+    """Return a scale's settings for one method."""
+    return next(fit.method for fit in settings.fits if fit.name == name)
+
+
 def rows(cifar: data.Dataset, seed: int, folder: Path) -> Iterator[dict[str, float]]:
     """Yield each epoch of one seed's two chains."""
     laptop, overnight = (experiments.settings("cifar10", s) for s in ("laptop", "overnight"))
     task = {"network": laptop._network(cifar.classes), "train": cifar.train, "seed": seed}
     task |= {"validation": cifar.validation}
-    start = posteriors.fit(laptop.fits[0].method, folder=folder / f"sgd-{seed}", **task)
-    for method in laptop.fits[2].method, overnight.fits[2].method:
+    start = posteriors.fit(method_of(laptop, "sgd"), folder=folder / f"sgd-{seed}", **task)
+    for method in method_of(laptop, "sghmc"), method_of(overnight, "sghmc"):
         own = folder / f"cycle-{method.cycle_epochs}-{seed}"
         with warnings.catch_warnings(action="ignore", category=CollapseWarning):
             chain = posteriors.fit(method, start=start, folder=own, **task)

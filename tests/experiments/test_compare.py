@@ -87,6 +87,14 @@ def test_a_step_at_which_the_chain_collapses_is_passed_over(tmp_path, monkeypatc
     assert steps["chosen"] == steps["tried"][rung]["step_size"] == [0.003, 0.001][rung]
 
 
+def test_a_chain_that_collapses_at_every_step_is_not_said_to_diverge(tmp_path, monkeypatch):
+    monkeypatch.setattr(posteriors.sghmc, "collapse", lambda *_: "it fell")
+    monkeypatch.setattr(experiments.comparing, "_LOWEST_RUNG", -1)
+    chain = Fit(posteriors.SGHMC(epochs=2, batch_size=14), from_sgd=True)
+    with pytest.raises(FloatingPointError, match="SGHMC collapsed even at the smallest step"):
+        compare(tmp_path, fits=[Fit(SGD(epochs=1, step_size=1e-5)), chain])
+
+
 def test_a_step_that_is_given_is_used(tmp_path):
     run = compare(tmp_path, fits=[Fit(SGD(epochs=1, step_size=1e-5))])
     assert run.manifest["step_sizes"] == {}

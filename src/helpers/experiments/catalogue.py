@@ -218,7 +218,7 @@ _CIFAR10 = _scales(
 )
 _CIFAR10["quick"]["n_shifted"] = 250
 _CIFAR10["paper"]["corruptions"] = "official"
-_CIFAR10["laptop"]["fits"] = (  # the run that the book ships
+_CIFAR10["laptop"]["fits"] = (
     Fit(SGD(epochs=14, step_size=1.13e-6), seeds=_FIVE),
     *_CIFAR10["laptop"]["fits"][1:],
     Fit(Laplace(prior_precision=5.0), from_sgd=True, variant="precision=5"),

@@ -225,7 +225,7 @@ def _lacks_step(fit: Fit) -> bool:
 
 def _choose_step(worker: Worker, job: Job) -> dict[str, Any]:
     """Try step sizes on one seed, on a ladder around the method's default. Return the record."""
-    (x, y), tried = worker.task.dataset.validation, {}
+    (x, y), tried, collapsed = worker.task.dataset.validation, {}, set()
     method: Any = job.fit.method
     default = method._default_step(len(worker.task.dataset.train.labels))
 
@@ -239,8 +239,11 @@ def _choose_step(worker: Worker, job: Job) -> dict[str, Any]:
             fit = replace(job.fit, method=replace(method, step_size=step))
             tried[rung] = {"step_size": step, "accuracy": None, "nll": None}
             strictly = warnings.catch_warnings(action="error", category=CollapseWarning)
-            with suppress(FloatingPointError, CollapseWarning), strictly:
-                tried[rung] |= measure(worker.fit(fit, [job], [place(rung)])[0])
+            try:
+                with suppress(FloatingPointError), strictly:
+                    tried[rung] |= measure(worker.fit(fit, [job], [place(rung)])[0])
+            except CollapseWarning:
+                collapsed.add(rung)
         return tried[rung]
 
     def place(rung: int) -> Path:
@@ -253,9 +256,12 @@ def _choose_step(worker: Worker, job: Job) -> dict[str, Any]:
         guessing = float(metrics.entropy(np.bincount(y)[None] / len(y))[0])
         rung = _lowest_loss(lambda k: trial(k)["nll"], guessing)
     if trial(rung)["nll"] is None:
-        raise FloatingPointError(
-            f"{job.fit.name.upper()} diverged at every step size. Are the inputs of order 1?"
+        cause = (
+            "collapsed even at the smallest step size. Try a lower temperature, or no cycles."
+            if rung in collapsed
+            else "diverged at every step size. Are the inputs of order 1?"
         )
+        raise FloatingPointError(f"{job.fit.name.upper()} {cause}")
     shutil.copytree(place(rung), worker.folder / layout.CHECKPOINTS / job.name, dirs_exist_ok=True)
     return {"chosen": trial(rung)["step_size"], "tried": list(tried.values())}
 

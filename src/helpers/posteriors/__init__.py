@@ -18,7 +18,8 @@ from .likelihoods import Normal
 from .mfv import MFV
 from .posterior import Posterior, ensemble, from_weights, load
 from .sgd import SGD
-from .sghmc import SGHMC, SGHMCKernel
+from .sghmc import SGHMC
+from .sghmc_kernel import SGHMCKernel
 
 __all__ = [
     "MFV",
