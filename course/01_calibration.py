@@ -35,7 +35,7 @@ def cohort_data(method):
 
 
 # %% [markdown]
-# The data are probabilities for CIFAR-10's test images, from the book's laptop-scale run.
+# The data are probabilities for CIFAR-10's test images, from the book's overnight-scale run.
 
 # %%
 (tune_probs, tune_labels), (probs, labels) = cohort_data("sgd")
@@ -444,7 +444,7 @@ for name, (p, y) in models.items():
         "z": promise_z(p, sets, y),
     }
 table = pd.DataFrame(columns).T
-print("CIFAR-10, laptop scale", table.round(3).to_string(), sep="\n")
+print("CIFAR-10, overnight scale", table.round(3).to_string(), sep="\n")
 
 figure, ax = plt.subplots(figsize=(4.5, 4), layout="constrained")
 colours = list(plots.COLOURS.values())
@@ -453,7 +453,7 @@ for colour, (name, (p, y)) in zip(colours, models.items(), strict=False):
     ax.plot(*curve[:2], "o-", color=colour, label=name)
 ax.axline((0, 0), slope=1, color="black", linewidth=0.7)
 ax.set(xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1), ylim=(0, 1))
-ax.set_title("CIFAR-10, laptop scale", fontsize=11)
+ax.set_title("CIFAR-10, overnight scale", fontsize=11)
 ax.legend(frameon=False)
 plt.show()
 

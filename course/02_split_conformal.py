@@ -38,7 +38,7 @@ def cohort_reports():
 
 # %% [markdown]
 # The data are one network's probabilities for the 10,000 CIFAR-10 test images, from the book's
-# laptop-scale run. We shuffle them, calibrate on 1,000 and test on the rest.
+# overnight-scale run. We shuffle them, calibrate on 1,000 and test on the rest.
 
 # %%
 saved = next(results.shipped("cifar10").predictions("sgd"))
@@ -560,7 +560,7 @@ figure, ax = plt.subplots(figsize=(6, 3), layout="constrained")
 ax.hist(paid, 20, color=plots.COLOURS["sgd"])
 ax.axvline(0.02, color="black", label="Budget")
 ax.set(xlabel="Mean cost on the test images", ylabel="Splits")
-ax.set_title("SGD on CIFAR-10, laptop scale", fontsize=11)
+ax.set_title("SGD on CIFAR-10, overnight scale", fontsize=11)
 ax.legend(frameon=False)
 plt.show()
 print(f"Mean {np.mean(paid):.4f}")

@@ -52,8 +52,8 @@ def cohort_split():
 
 
 # %% [markdown]
-# The models come from the book's laptop-scale run on CIFAR-10. Each has been given a temperature, so
-# what Chapter 10 found for its method may not hold for it. Throughout, $\alpha = 0.1$.
+# The models come from the book's overnight-scale run on CIFAR-10. Each has been given a temperature,
+# so what Chapter 10 found for its method may not hold for it. Throughout, $\alpha = 0.1$.
 
 # %%
 models, labels, _ = cohort_data()
@@ -261,7 +261,7 @@ for method, p in models.items():
         "thr size": metrics.set_size(thr),
     }
 measured = pd.DataFrame(rows).T
-print("Regenerated CIFAR-10-C, laptop scale", measured.round(3), sep="\n")
+print(f"Regenerated CIFAR-10-C, overnight scale\n{measured.round(3)}")
 
 # %% [markdown] question="code" variation="Kitagawa|Oaxaca|mix_and_within"
 # ## Where did the coverage go?
@@ -359,7 +359,7 @@ for method, p in models.items():
     rows["confidence", method] = tuple(mix_and_within(*by_confidence))
     rows["outcome", method] = tuple(mix_and_within(*by_outcome))
 parts = pd.DataFrame(rows, index=["mix", "within"]).T.sort_index()
-print("Regenerated CIFAR-10-C, laptop scale", parts.round(3), sep="\n")
+print("Regenerated CIFAR-10-C, overnight scale", parts.round(3), sep="\n")
 
 # %% [markdown] tags=["solution"]
 # **Solution.** (a) The sharpened SGHMC gains and the flattened SGD loses, each by many standard
@@ -520,7 +520,7 @@ for rho, line in (0, "--"), (0.05, "-"):
     ax.plot(ends[rho][:2], line, color=plots.COLOURS["ens"], label=label)
 ax.axhline(1 - ALPHA, color="black", linewidth=0.7)
 ax.set(xlabel="Share of corrupted images", ylabel="Coverage of thr sets")
-ax.set_title("ENS on regenerated CIFAR-10-C, laptop scale", fontsize=11)
+ax.set_title("ENS on regenerated CIFAR-10-C, overnight scale", fontsize=11)
 ax.legend(frameon=False)
 plt.show()
 

@@ -95,15 +95,15 @@ pd.set_option("display.float_format", "{:.3f}".format)
 plt.rcParams["figure.dpi"] = 140
 plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
 plt.rcParams["figure.constrained_layout.use"] = True
-CAPTION = "CIFAR-10 test images, laptop scale"
+CAPTION = "CIFAR-10 test images, overnight scale"
 
 # %% [markdown]
 # ## Three models, and what they claim
 #
 # CIFAR-10 has 10,000 test photographs in $K = 10$ classes. For an image $x$, a model gives each
 # label $k$ a probability $p_k(x)$, and the $K$ probabilities sum to one. The book's package comes
-# with these numbers for several small convolutional networks, trained on two CPU cores (its *laptop
-# scale*). We use three:
+# with these numbers for several small convolutional networks, trained on two CPU cores (its
+# *overnight scale*). We use three:
 #
 # - **SGD** is one network, trained in the ordinary way, by stochastic gradient descent.
 # - **ENS**, an ensemble, averages the probabilities of five such networks.
@@ -127,7 +127,7 @@ pd.DataFrame(claims, index=["mean confidence", "accuracy"])
 
 # %% [markdown]
 # SGD and SGHMC are both right about three times in four. Yet SGD's mean confidence is nine in ten,
-# and SGHMC's only two in three. If you passed the images of low confidence to a person, the first
+# and SGHMC's under seven in ten. If you passed the images of low confidence to a person, the first
 # model would send you too few and the second too many.
 #
 # ## The reliability diagram
@@ -242,14 +242,14 @@ for bins, style in zip(floor, ("^:", "o-", "s--"), strict=True):
     ax.loglog(sizes, floor[bins], style, color=colour, label=f"{bins} bins")
 ax.set_yticks(ticks, map(str, ticks))
 ax.set(xlabel="Images", ylabel="Measured ECE (the truth is 0)")
-ax.set_title("ENS on CIFAR-10, laptop scale; simulated labels", size=11)
+ax.set_title("ENS on CIFAR-10, overnight scale; simulated labels", size=11)
 ax.legend(frameon=False)
 plt.show()
 
 # %% [markdown]
-# On 500 images, with the usual 15 bins, a *perfect* model scores about 0.04. That is more than
-# twice what the real ENS scored on 10,000. The noise halves only when the images are multiplied by
-# four. So never compare ECEs from different numbers of images or bins.
+# On 500 images, with the usual 15 bins, a *perfect* model scores about 0.04. That is nearly twice
+# what the real ENS scored on 10,000. The noise halves only when the images are multiplied by four.
+# So never compare ECEs from different numbers of images or bins.
 #
 # **Trap 4: it sees only the top label.** The other nine probabilities could be nonsense.
 #
@@ -335,7 +335,7 @@ plt.show()
 
 # %% [markdown]
 # One number, at the bottom of the curve on the left, puts SGD's whole reliability curve on the
-# diagonal. A temperature below 1 does the same for SGHMC.
+# diagonal. A temperature below 1 more than halves SGHMC's ECE.
 #
 # But look at ENS in the table. Scaling improves its NLL and makes its ECE much *worse*. The ECE
 # measures the top probability, which was already about right. The NLL also depends on the smaller
@@ -406,7 +406,7 @@ for name, p in probs.items():
     print(f"{name:>5}: coverage {covered:.3f}, mean size {size:.2f}")
 
 # %% [markdown]
-# We asked all three for 95%. SGD's sets are the smallest, and cover only 87%. SGHMC's are the
+# We asked all three for 95%. SGD's sets are the smallest, and cover only 86.5%. SGHMC's are the
 # largest, and cover 99%. ENS comes close. Now let us vary $\alpha$, and count the sets that miss.
 
 # %% tags=["hide-input"] mystnb={"image": {"alt": "The fraction of credible sets that miss, against alpha, on logarithmic axes. SGD lies above the diagonal for most alphas and SGHMC below it. ENS crosses it, and misses too often at small alpha. SGD after temperature scaling lies below it."}}

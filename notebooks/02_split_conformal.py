@@ -11,7 +11,7 @@
 # %% [markdown]
 # # Split conformal prediction
 #
-# In Chapter 1 we asked a network for sets that hold the true label 95% of the time, and got 87%.
+# In Chapter 1 we asked a network for sets that hold the true label 95% of the time, and got 86.5%.
 # **Can we get the coverage that we ask for from any model at all, with a proof?** We can, and the
 # proof is a few lines of counting. The harder part is to see exactly what it promises.
 #
@@ -97,7 +97,7 @@ pd.set_option("display.float_format", "{:.3f}".format)
 plt.rcParams["figure.dpi"] = 140
 plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
 plt.rcParams["figure.constrained_layout.use"] = True
-CAPTION = "SGD on CIFAR-10 test images, laptop scale"
+CAPTION = "SGD on CIFAR-10 test images, overnight scale"
 COLOUR = plots.COLOURS["sgd"]
 
 # %% [markdown]
@@ -405,7 +405,7 @@ names = "plane car bird cat deer dog frog horse ship truck"
 by_class = covered.groupby(np.array(names.split())[y])
 by_outcome = covered.groupby(np.where(is_right, "right", "wrong"))
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage within groups of images. By class it ranges from about 0.92 for cats to about 0.98. Images that the network gets right are always covered, and those that it gets wrong only about 83% of the time."}}
+# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage within groups of images. By class it ranges from about 0.94 for deer to about 0.98 for cars. Images that the network gets right are always covered, and those that it gets wrong only about 83% of the time."}}
 shape = {"sharey": True, "width_ratios": [4, 1]}
 figure, axes = plt.subplots(1, 2, figsize=(8, 3.3), **shape)
 for ax, groups in zip(axes, (by_class, by_outcome), strict=True):
@@ -418,11 +418,11 @@ figure.suptitle(f"{CAPTION}, α = {alpha}", fontsize=11)
 plt.show()
 
 # %% [markdown]
-# Cats are covered less than 93% of the time, and the easiest class more than 97%. The right-hand
+# Deer are covered less than 94% of the time, and the easiest class more than 97%. The right-hand
 # panel is starker. Every miss falls on an image that the network got wrong, so on the images where
 # you need the set, it covers less than 85%. (Even a perfect model would show such a gap, as these
-# two groups are formed after seeing the answer.) Nothing here breaks the theorem, which speaks only
-# of the average over all groups.
+# two groups are formed after seeing the answer.) Nothing here breaks the theorem, which speaks
+# only of the average over all groups.
 #
 # Could a cleverer method promise $1 - \alpha$ for every single $x$? Not usefully. With continuous
 # inputs you never see the same $x$ twice, and without assumptions its neighbours tell you nothing

@@ -96,7 +96,7 @@ pd.set_option("display.float_format", "{:.3f}".format)
 plt.rcParams["figure.dpi"] = 140
 plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
 plt.rcParams["figure.constrained_layout.use"] = True
-CAPTION = "CIFAR-10 test images, laptop scale"
+CAPTION = "CIFAR-10 test images, overnight scale"
 BLUE, GREY = plots.COLOURS["mfv"], "#BBBBBB"
 
 # %% [markdown]

@@ -151,7 +151,7 @@ def measure(predictions):
 pair = measure(p for p in saved if p.method in ("sgd", "sghmc"))
 
 # %% tags=["hide-input"] mystnb={"image": {"alt": "Arrows from the credible set to the thr set, for coverage and for size, on clean and shifted images. For the overconfident SGD model all four arrows point up. For the underconfident SGHMC model all four point down. On clean images both coverage arrows end at 0.95."}}
-SOURCE = "CIFAR-10, laptop scale, α = 0.05. Regenerated corruptions."
+SOURCE = "CIFAR-10, overnight scale, α = 0.05. Regenerated corruptions."
 figure, axes = plt.subplots(2, 2, figsize=(7.5, 5.6), sharey="row")
 titles = {"sgd": "Overconfident: SGD", "sghmc": "Underconfident: SGHMC"}
 for (top, bottom), name in zip(axes.T, titles, strict=True):
@@ -178,11 +178,12 @@ plt.show()
 # both end on the target, the arrows below them show the sets being resized, and the "Shifted"
 # arrows point the same way.
 #
-# Note their lengths. SGHMC loses 4 points of clean coverage, which nobody had asked for, and 14
-# under shift. On clean images the true label is seldom far down the list, so cutting the list short
-# loses little. Under shift it is often there. Conformalising has even reversed the ranking: under
-# shift, SGHMC covers more than SGD with credible sets, and less with thr. (Chapter 10 uses many
-# more corrupted images, so its figures differ a little.) Almost none of these thr sets is empty.
+# Note their lengths. SGHMC loses 4 points of clean coverage, which nobody had asked for, and 13
+# under shift. On clean images the true label is seldom far down the list, so cutting the list
+# short loses little. Under shift it is often there. Conformalising has even reversed the ranking:
+# under shift, SGHMC covers more than SGD with credible sets, and less with thr. (Chapter 10
+# averages five trainings and all the corruptions, so its figures differ a little.) Almost none of
+# these thr sets is empty.
 #
 # ## One model, one dial
 #

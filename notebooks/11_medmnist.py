@@ -282,7 +282,7 @@ gaps[["coverage", "coverage_low", "coverage_high", "size"]]
 # size on the same images.
 
 # %%
-runs = {"OrganAMNIST": run}
+runs = {"OrganAMNIST": run, "CIFAR-10": results.shipped("cifar10")}
 runs |= {"Digits": results.shipped("digits")}
 runs |= {"Fashion-MNIST": results.shipped("fashion")}
 leads = pd.concat(map(results.summary_table, runs.values()), keys=runs)
@@ -290,41 +290,43 @@ leads = leads.query("alpha == 0.05 and set == 'cred' and severity > 0")
 leads = leads.rename_axis(["run", None]).dropna(subset="lead")
 leads = leads.groupby(["run", "dataset", "method"], sort=False).last()
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Each posterior's coverage minus that of tempered SGD with sets of the same size, in four panels. On the organs' other scans ENS and SGHMC are 1 to 2 points ahead. Under corruptions ENS is ahead and SGHMC behind. On rotated images one SGHMC chain is 5 points behind on digits, and another 7 ahead on Fashion-MNIST; the other intervals include zero."}}
+# %% tags=["hide-input"] mystnb={"image": {"alt": "Each posterior's coverage minus that of tempered SGD with sets of the same size, in five panels. On the organs' other scans ENS and SGHMC are 1 to 2 points ahead. Under corruptions, of the organs or of CIFAR-10, ENS is ahead and SGHMC behind. On rotated images one SGHMC chain is 5 points behind on digits, and another 7 ahead on Fashion-MNIST; the other intervals include zero."}}
 names = {"other_scans": "other scans", "rotation": "rotated by 75°"}
 figure = plt.figure(figsize=(7.5, 4.8), layout="constrained")
-axes = figure.subplots(2, 2, sharey=True)
+axes = figure.subplots(2, 3, sharey=True)
+axes[1, 2].remove()
 panels = leads.groupby(["run", "dataset"], sort=False)
-for ax, ((name, dataset), own) in zip(axes.flat, panels, strict=True):
+for ax, ((name, dataset), own) in zip(figure.axes, panels, strict=True):
     for y_place, method in enumerate(METHODS[1:]):
         row, colour = own.loc[name, dataset, method], plots.COLOURS[method]
         ends = 100 * row["lead_low"], 100 * row["lead_high"]
         ax.hlines(y_place, *ends, color=colour)
         fill = "white" if row["one_seed"] else colour
         ax.plot(100 * row["lead"], y_place, "o", color=colour, mfc=fill)
-    reach = 3 if name == "OrganAMNIST" else 12
+    reach = 12 if dataset == "rotation" else 7
     ax.axvline(0, color="black", linewidth=0.7)
     shift = names.get(dataset, "corruptions, severity 5")
-    ax.set_title(f"{name}: {shift}", fontsize=10)
+    ax.set_title(f"{name}:\n{shift}", fontsize=10)
     ax.set(xlim=(-reach, reach), ylim=(3.6, -0.6))
     ax.set_yticks(range(4), [method.upper() for method in METHODS[1:]])
 figure.supxlabel("Lead over tempered SGD (points of coverage)", fontsize=10)
 figure.suptitle(
-    "Credible sets of equal size, α = 0.05, laptop scale, 95% intervals.\n"
-    "An open marker is one seed, and its interval leaves out the training.",
+    "Credible sets of equal size, α = 0.05, 95% intervals. An open marker is one seed, and its\n"
+    "interval leaves out the training. CIFAR-10 is at overnight scale, and the rest at laptop.",
     fontsize=10,
 )
 plt.show()
 
 # %% [markdown]
-# **Sometimes, and by little.** On the organs ENS leads by under 2 points, under both shifts. SGHMC
-# leads by 1.3 ± 0.3 on the other scans, and trails by 1.0 ± 0.9 under corruptions, as its one chain
-# did on CIFAR-10 in Chapter 10. MFV and LAPLACE have no clear lead anywhere. Compare that with the
-# 4 points by which SGHMC's credible sets beat plain SGD's on the other scans: most of it was size.
+# **An ensemble usually does, and the others seldom.** On the organs ENS leads by under 2 points,
+# under both shifts, and on CIFAR-10 by 5. SGHMC leads by 1.3 ± 0.3 on the other scans. Under
+# corruptions it trails: by 1.0 ± 0.9 on the organs, and by more on CIFAR-10. MFV and LAPLACE have
+# no clear lead in any panel. Compare that with the 4 points by which SGHMC's credible sets beat
+# plain SGD's on the other scans: most of it was size.
 #
-# The lower panels, from the runs of Chapter 18, warn against a single seed. One SGHMC chain is 5
-# points behind, and another is 7 ahead, while two seeds of MFV show how wide an honest interval can
-# be. Nor does a lead show that *sampling* helped. ENS had five times SGD's training and SGHMC
+# The two lower panels, from the runs of Chapter 18, warn against a single seed. One SGHMC chain is
+# 5 points behind, and another is 7 ahead, while two seeds of MFV show how wide an honest interval
+# can be. Nor does a lead show that *sampling* helped. ENS had five times SGD's training and SGHMC
 # nearly four times, and on the other scans both are simply more accurate.
 #
 # Other work points the same way. Dabah and Tirer (2025) and Xi et al. (2025) show that a

@@ -12,11 +12,11 @@
 # # What reproduced
 #
 # A paper makes dozens of claims. A repeat of it bears some out, contradicts others, and is too
-# small to judge the rest. **Which claims of Scemama and Kapusta (2024) does our evidence support?**
-# The main one. On CIFAR-10, conformalising raises an overconfident network's coverage under shift
-# by 19 points. On CT scans of organs, it lowers that of all five underconfident methods, by 9 to
-# 14. The paper's labels for the *methods* hold only in part, and its advice to prefer a posterior
-# is mostly advice to use larger sets.
+# small to judge the rest. **Which claims of Scemama and Kapusta (2024) does our evidence
+# support?** The main one. On CIFAR-10, conformalising raises an overconfident network's coverage
+# under shift by 19 points, and lowers an underconfident sampler's by 13. On CT scans of organs, it
+# lowers that of all five underconfident methods, by 9 to 14. The paper's labels for the *methods*
+# hold only in part, and its advice to prefer a posterior is mostly advice to use larger sets.
 #
 # *You will be able to*
 #
@@ -166,9 +166,8 @@ for (name, (run, shift, title)), pair in zip(
             )
             ends = [column, f"{column}_low", f"{column}_high"]
             value, low, high = 100 * (row[ends] - zero)
-            fill = "white" if row["one_seed"] else colour
             ax.hlines(y, low, high, color=colour)
-            ax.plot(value, y, "o", color=colour, mfc=fill)
+            ax.plot(value, y, "o", color=colour)
             ax.plot(100 * (theirs.get(method, np.nan) - zero), y, "kx")
         ax.axvline(0, color="black", linewidth=0.7)
     pair[0].set_yticks(range(5), [method.upper() for method in METHODS])
@@ -178,20 +177,20 @@ axes[0, 1].set_title("Effect")
 axes[1, 0].set_xlabel("Clean coverage of cred − target (points)")
 axes[1, 1].set_xlabel("thr − cred under shift (points)")
 figure.suptitle(
-    "α = 0.05. ×: the paper's, where printed. Circles: ours at laptop scale, with 95% intervals;\n"
-    "an open one is one seed. CIFAR-10 is at severity 5. On the organs the paper's shift\n"
-    "is another view, and ours is other scans.",
+    "α = 0.05. ×: the paper's, where printed. Circles: ours, with 95% intervals.\n"
+    "CIFAR-10: overnight scale, five seeds, severity 5. Organs: laptop scale, three seeds\n"
+    "or more; the paper's shift is another view, and ours is other scans.",
     fontsize=10,
 )
 plt.show()
 
 # %% [markdown]
 # - **The rule holds.** Wherever a circle is clearly to one side on the left, it is to the other
-#   side on the right.
-# - **On CIFAR-10, only SGD's effects are decided.** They agree. Our one SGHMC chain goes the
-#   claimed way, and so does the mean of two MFV fits. But an interval from two seeds uses
-#   *Student's $t$*, which allows for a poorly known spread: it reaches 13 standard errors to each
-#   side, in place of 1.96.
+#   side on the right. With aps there is an exception: our ENS is just underconfident on CIFAR-10,
+#   and yet aps enlarges its sets, in the way that Chapter 9 describes.
+# - **Of the 18 claimed effects on CIFAR-10, 12 agree.** Two are undecided, and four disagree.
+#   Those six are about LAPLACE, or MFV at $\alpha = 0.01$, where our fits are not underconfident.
+#   So they contradict the paper's labels, and not its rule.
 # - **The labels belong to fits, and not to methods.** The paper's LAPLACE is clearly underconfident
 #   on CIFAR-10, and ours is not; Chapter 10 looks for the reason. Our SGD is overconfident there,
 #   and underconfident on the organs.
@@ -207,7 +206,7 @@ plt.show()
 # 2. *If coverage under shift matters most, use an uncertainty-aware method, and don't
 #    conformalise.* **Keep the second half, for an underconfident fit.** The first half lacks a
 #    control. At equal set size, SGHMC covered a point more than a tempered SGD network on other
-#    scans, and less under corruptions. Only ENS led under both (Chapter 11).
+#    scans, and less under corruptions. Only ENS led under both, and on CIFAR-10 (Chapter 11).
 # 3. *Larger sets usually cover more under shift.* **Keep it**, and compare at equal size. aps
 #    covers more than thr on CIFAR-10 for all five methods, but for none once the sizes are
 #    matched.
@@ -237,7 +236,7 @@ plt.show()
 # </details>
 # <details><summary>B. Undecided, since the interval holds both signs</summary>
 #
-# **Right.** This is our MFV. More seeds would narrow the interval.
+# **Right.** Two seeds can give an interval as wide as this. More would narrow it.
 #
 # </details>
 # <details><summary>C. Disagrees, since the effect is not significant</summary>
@@ -246,7 +245,8 @@ plt.show()
 #
 # </details>
 #
-# **Q2.** One SGHMC chain loses 13 points, with a margin of 2. Why is the claim still "undecided"?
+# **Q2.** You run one SGHMC chain, and it loses 13 points, with a margin of 2. Why is the claim
+# still "undecided"?
 #
 # <details><summary>A. The margin is too wide for an effect of that size</summary>
 #
@@ -285,8 +285,8 @@ plt.show()
 #
 # ## Exercises
 #
-# **1.** Suppose that more data made every interval half as wide, and moved no mean. How many of
-# the claims about effects would still be undecided, and what would decide them?
+# **1.** Suppose that more data made every interval half as wide, and moved no mean. Which of the
+# two undecided claims about effects would that decide? What if each method had only one seed?
 #
 # <details><summary>Hint</summary>
 #
@@ -301,8 +301,9 @@ plt.show()
 #     print(verdict(low, high, row.one_seed, row.claim), row.claim)
 # ```
 #
-# All 14. Ten rest on one seed, and no number of images can decide those. MFV's four need a narrower
-# interval still. Both call for more trainings.
+# Neither: both means are too near zero, and on the wrong side of it, so still more data would make
+# them disagree. With one seed all 18 would be undecided, and no number of images could decide
+# them.
 #
 # </details>
 #

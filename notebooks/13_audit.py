@@ -458,8 +458,8 @@ print("Share of its sets that are empty:", blind["sets"]["thr"]["empty"])
 #   within two standard errors. It was the best of eight rules that we tried on rotated digits, so
 #   only the other data can test it.
 #
-# The counts come with the package, from the script `tools/measure_audit.py`. The *quick* and
-# *laptop* scales are our runs with smaller networks and less training than the paper's.
+# The counts come with the package, from the script `tools/measure_audit.py`. The *quick*,
+# *laptop* and *overnight* scales have smaller networks and less training than the paper's.
 
 # %%
 record = audit.track_record(by_method=True)
@@ -501,7 +501,8 @@ axes[0].invert_yaxis()
 axes[2].set_xlabel("Share of cases (%)")
 key = ax.get_legend_handles_labels()
 figure.legend(*key, frameon=False, loc="outside lower center", ncols=2)
-figure.suptitle("Digits at quick scale, the rest at laptop", fontsize=10)
+scales = "Digits at quick scale, CIFAR-10 at overnight, the rest at laptop"
+figure.suptitle(scales, fontsize=10)
 plt.show()
 
 # %% [markdown]
@@ -527,9 +528,9 @@ print("Points above the paper's rule")
 mean.map("{:+.1f}".format) + margin.map(" ± {:.1f}".format)
 
 # %% [markdown]
-# **The hard half is not shown to be better,** so the audit keeps to the paper's rule. On the organs
-# it leads by under a point, and both intervals include zero. The rule by size does pass, by about
-# a point, though it shows no lead on CIFAR-10. The report gives each set's size less cred's: trust
+# **The hard half is not shown to be better,** so the audit keeps to the paper's rule. On the
+# organs it leads by under a point, and both intervals include zero. The rule by size does pass, by
+# about a point, and leads by less on CIFAR-10. The report gives each set's size less cred's: trust
 # a tendency less if that has the other sign.
 #
 # The intervals leave out that the five posteriors share their images and their shifts, and that

@@ -315,8 +315,8 @@ known
 #
 # ## Five posteriors on CIFAR-10
 #
-# We take Chapter 10's saved predictions, from one training run of each method at *laptop scale*: a
-# narrower network and less training than the paper's. They are one network (SGD), a Gaussian over
+# We take Chapter 10's saved predictions, from one training run of each method at *overnight scale*:
+# a narrower network and less training than the paper's. They are one network (SGD), a Gaussian over
 # its last layer (LAPLACE), a Markov chain (SGHMC), mean-field inference (MFV) and an ensemble
 # (ENS).
 #
@@ -380,7 +380,7 @@ runs = {
 }
 
 # %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage in fifths of the images by mutual information, for six models. With thr, in the top row, all fall from nearly 1 to between about 0.7 and 0.8. With aps, in the bottom row, SGD and LAPLACE still fall steeply, while SGD with a temperature, SGHMC, MFV and ENS stay nearer to 0.9."}}
-CAPTION = "CIFAR-10, laptop scale, one training run each, α = 0.1"
+CAPTION = "CIFAR-10, overnight scale, one training run each, α = 0.1"
 colours = {m: plots.COLOURS[m.removesuffix("+T").lower()] for m in MODELS}
 looks = {
     name: {"color": colours[name], "marker": marker, "label": name}
@@ -472,8 +472,8 @@ plt.show()
 
 # %% [markdown]
 # Read each point against its grey bar, and leave the second panel for later. By MI, SGHMC, MFV and
-# ENS have less than half of SGD's gap. That would be a clear yes, if a temperature did not halve it
-# too. LAPLACE, as we ran it, gains much less than the temperature does.
+# ENS have less than half of SGD's gap. That would be a clear yes, if a temperature did not about
+# halve it too. LAPLACE, as we ran it, gains much less than the temperature does.
 #
 # A model can look adaptive on its own groups only. MFV is at the floor by its own MI, but above it
 # by that of ENS. No model is at the floor for all three.
@@ -489,17 +489,17 @@ lead.map("{:+.1f} ± ".format) + lead_margin.map("{:.1f}".format)
 
 # %% [markdown]
 # By class, no posterior beats the temperature. By MI, MFV does in all three groupings, by one or
-# two points. ENS does only on its own groups, SGHMC's intervals all include zero, and LAPLACE does
-# worse. The last column matters too: MFV and ENS are not measurably less even than SGD+T by class
-# or MI, and their sets are smaller. (These are many comparisons, with no allowance for their
-# number. Trust the pattern more than any one entry.)
+# two points. ENS and SGHMC do only on ENS's groups, and LAPLACE does worse. The last column
+# matters too: MFV and ENS are not measurably less even than SGD+T by class or MI, and their sets
+# are smaller. (These are many comparisons, with no allowance for their number. Trust the pattern
+# more than any one entry.)
 #
 # ## Why coverage by set size misleads
 #
 # By size, SGD, the least adaptive model, had the *smallest* gap, far below its floor. To see why,
 # here is the coverage at each size.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage against set size for SGD and MFV. For both, empty sets cover nothing, and the other sizes cover close to 0.9 or more. MFV has more empty sets than SGD."}}
+# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage against set size for SGD and MFV. For both, empty sets cover nothing, and the other common sizes cover about 0.9. MFV has more empty sets than SGD."}}
 figure, axes = plt.subplots(
     1, 2, figsize=(7.5, 3.1), sharey=True, layout="constrained"
 )
@@ -544,8 +544,8 @@ pooled = means(table(with_floor))
 pooled.T
 
 # %% [markdown]
-# Now no model's gap is as much as a point above its floor, although we know that SGD is far from
-# adaptive. Size-stratified coverage says whether small sets cover as often as large ones. That is
+# Now SGD's gap is at its floor, although we know that it is far from adaptive, and SGHMC's is the
+# largest. Size-stratified coverage says whether small sets cover as often as large ones. That is
 # worth knowing, but it is not conditional coverage, and it can't rank these models.
 #
 # ## Is it only accuracy?
@@ -593,13 +593,13 @@ control = pd.DataFrame(
 control
 
 # %% [markdown]
-# Among the four equally accurate models, the gap by MI varies by a factor of nearly three. Lowering
-# ENS's accuracy leaves its gap where it was, and enlarges its sets. Making it overconfident more
-# than doubles the gap. (The first experiment is the weaker: we spoilt every group alike, and with
-# calibrated probabilities, so it could hardly have opened a gap.) So the evidence is that even
-# coverage comes from calibrated probabilities, as the proposition suggests, and not from accuracy.
-# Accuracy makes sets *small*, and may well be the whole reason why those of ENS and MFV are smaller
-# than those of SGD+T.
+# Among the four equally accurate models, the gap by MI varies by a factor of more than three.
+# Lowering ENS's accuracy leaves its gap where it was, and enlarges its sets. Making it
+# overconfident more than doubles the gap. (The first experiment is the weaker: we spoilt every
+# group alike, and with calibrated probabilities, so it could hardly have opened a gap.) So the
+# evidence is that even coverage comes from calibrated probabilities, as the proposition suggests,
+# and not from accuracy. Accuracy makes sets *small*, and may well be the whole reason why those of
+# ENS and MFV are smaller than those of SGD+T.
 #
 # ## The hardest group: shifted images
 #
@@ -638,15 +638,14 @@ shifted["fall − SGD+T's"], shifted["±"] = means(extra), margins(extra)
 shifted
 
 # %% [markdown]
-# None of the six does. Coverage falls by 5 to 11 points from clean to severity 5, and it falls
-# *least* for the single network with a temperature. (The margin is two standard deviations over the
-# splits.) SGHMC falls most, and is also the least accurate at severity 5. ENS has the smallest
-# sets. For no model do the sets grow enough with severity to make up for the fall in accuracy.
+# None of the six does. Coverage falls by 6 to 10 points from clean to severity 5, and it falls
+# *least* for the single network with a temperature. (The margin is two standard deviations over
+# the splits.) LAPLACE falls most, and ENS has the smallest sets. For no model do the sets grow
+# enough with severity to make up for the fall in accuracy.
 #
-# That is a finding about one small network, trained once by each method on a laptop's budget, and
-# about the plain model average. Sets can also be built from the samples' spread itself (Javanmardi
-# et al., 2025), or from a Bayesian model of the score (Cabezas et al., 2025). We have not tried
-# those.
+# That is a finding about one small network, trained once by each method on a CPU, and about the
+# plain model average. Sets can also be built from the samples' spread itself (Javanmardi et al.,
+# 2025), or from a Bayesian model of the score (Cabezas et al., 2025). We have not tried those.
 #
 # ## What to remember
 #

@@ -286,14 +286,14 @@ run = results.shipped("cifar10")
 saved = {
     (p.method, p.severity): p
     for p in run.predictions()
-    if p.variant == "default" and p.method != "sgd"
+    if p.variant == "default" and p.method not in ("sgd", "tempered")
 }
 mi = {name: p.mutual_information for name, p in saved.items()}
 auroc = {(m, s): metrics.auroc(mi[m, 0], mi[m, s]) for m, s in mi if s}
 
 is_wrong = saved["ens", 0].probs.argmax(axis=1) != saved["ens", 0].labels
 right, wrong = mi["ens", 0][~is_wrong], mi["ens", 0][is_wrong]
-print("CIFAR-10, laptop scale, first seed; regenerated corruptions")
+print("CIFAR-10, overnight scale, first seed; regenerated corruptions")
 print(f"ENS, clean wrong against right: {metrics.auroc(right, wrong):.2f}")
 pd.Series(auroc).unstack().rename_axis(columns="AUROC of I at severity")
 
@@ -307,7 +307,7 @@ for values, label, colour, ls in [
 ]:
     ax.hist(values, density=True, label=label, color=colour, ls=ls, **steps)
 ax.set(xlabel="Mutual information $I$ (nats)", ylabel="Density")
-ax.set_title("ENS on CIFAR-10, laptop scale", fontsize=11)
+ax.set_title("ENS on CIFAR-10, overnight scale", fontsize=11)
 ax.legend(frameon=False)
 plt.show()
 

@@ -33,12 +33,19 @@ def _cut(p: Predictions) -> Predictions:
     return replace(p, **{name: getattr(p, name)[rows] for name in names})
 
 
+def dealt(n: int, severity: int, shifts: int) -> tuple[Integers, Integers]:
+    """Deal n images out among one severity's shifts, in turn. Return each one's shift, and row."""
+    rows = kept_rows(n)
+    return (rows + severity) % shifts, rows
+
+
 def _mixed(shifted: list[Predictions]) -> Predictions:
-    """Deal the rows out among one severity's shifts, in turn, so that each image appears once."""
-    first, rows = shifted[0], kept_rows(len(shifted[0].labels))
+    """Make one set of a severity's shifts, in which each image appears once."""
+    if (first := shifted[0]).dataset == MIXED:
+        return first
     if not all(np.array_equal(p.index, first.index) for p in shifted):  # type: ignore[arg-type]
         raise ValueError(f"The sets of severity {first.severity} are not of the same images.")
-    chosen = (rows + first.severity) % len(shifted)
+    chosen, rows = dealt(len(first.labels), first.severity, len(shifted))
 
     def deal(name: str) -> Any:
         return np.stack([getattr(p, name) for p in shifted])[chosen, rows]

@@ -11,19 +11,56 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from excerpts import kept_rows, write_excerpt
+from excerpts import MIXED, dealt, kept_rows, write_excerpt
 
 from helpers import experiments, posteriors, results
 from helpers._core.files import to_csv, write_arrays, write_text
-from helpers.experiments.plan import Task
+from helpers.experiments.plan import EvaluationSet, Job, Task
+from helpers.experiments.predicting import save_ensemble, save_tempered
 from helpers.experiments.runner import Worker, find
 from helpers.results import folder as layout
 from helpers.results.summary import write_summary
 
 SAMPLES = (1, 2, 3, 5, 10, 15, 20, 25, 30)
+# The chapters and assignments take this many shifted CIFAR-10 images: more than the run has.
+CIFAR10_IMAGES = 2000
+
+
+def mixed_set(task: Task, severity: int) -> tuple[EvaluationSet, np.ndarray]:
+    """Return the images of an excerpt's mixed set, and the name of each one's shift."""
+    shifted = [each for each in task.shifted if each.severity == severity]
+    first, names = shifted[0], np.array([each.dataset for each in shifted])
+    chosen, rows = dealt(len(first.labels), severity, len(shifted))
+    images = np.stack([each.images() for each in shifted])[chosen, rows]
+    mixed = EvaluationSet(MIXED, severity, images.view, first.labels[rows], first.index[rows])
+    return mixed, names[chosen]
+
+
+def predicted_again(
+    run: results.Run, worker: Worker, fitted: dict[Job, posteriors.Posterior]
+) -> Iterator[results.Predictions]:
+    """Run the first seeds, and the ensemble's members, over the worker's clean and mixed sets."""
+    task = worker.task
+    mixed = [mixed_set(task, s) for s in sorted({each.severity for each in task.shifted})]
+    sets = [task.sets[0], *(each for each, _ in mixed)]
+    truth = {f"{k}/{each.name}": getattr(each, k) for each in sets for k in ("labels", "index")}
+    truth |= {f"shift/{each.name}": names for each, names in mixed}
+    places = [{"dataset": each.dataset, "severity": each.severity} for each in sets]
+    with TemporaryDirectory() as name:
+        write_arrays((folder := Path(name)) / layout.LABELS, truth)
+        for job, posterior in fitted.items():
+            if job.fit._is_default_sgd or job.seed == job.fit.seeds[0]:
+                worker.predict(job, posterior, sets, folder)
+        save_ensemble(worker.plan, folder)
+        save_tempered(run.manifest, folder)
+        paths = ((job, layout.job_name(**job)) for job in run.manifest["jobs"])
+        jobs = [job for job, name in paths if layout.predictions_path(folder, name).exists()]
+        manifest = run.manifest | {"jobs": jobs, "datasets": places}
+        yield from results.Run(folder, manifest).predictions()
 
 
 def strongest_mixed(excerpt: results.Run, task: Task) -> tuple[results.Predictions, np.ndarray]:
@@ -77,7 +114,11 @@ def ship(run: results.Run, settings: experiments.Settings, target: Path) -> None
     if outliers:
         return
 
-    write_excerpt(run.predictions(), target / layout.EXCERPT)
+    saved = run.predictions()
+    if settings.experiment == "cifar10":
+        task = replace(settings, n_shifted=CIFAR10_IMAGES)._task(run.manifest, None)
+        saved = predicted_again(run, replace(worker, task=task), fitted)
+    write_excerpt(saved, target / layout.EXCERPT)
     if settings.experiment == "organamnist":
         write_pictures(task, target / "pictures.npz")
     averages = [posteriors.ensemble(p for job, p in fitted.items() if job.fit._is_default_sgd)]

@@ -67,7 +67,7 @@ def test_every_choice_draws_the_table(visit, table):
         for shift in shifts
         for method in table["method"].unique()
     ]
-    assert len(choices) == 2 * 20 * 5
+    assert len(choices) == 2 * 20 * 6
     assert wrong(page, table, choices) == errors == []
     assert results.shipped("cifar10").caption in page.inner_text("#explorer")
 

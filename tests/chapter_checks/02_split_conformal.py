@@ -5,7 +5,7 @@ assert np.allclose(shares, 0.1, atol=0.01)
 fitted = conformal.calibrate(probs[cal], labels[cal], alpha, score="thr")
 assert tau == fitted.threshold
 assert np.array_equal(sets, fitted.predict(probs[test]))
-assert round(metrics.coverage(cred, labels[test]), 2) == 0.87
+assert round(metrics.coverage(cred, labels[test]), 3) == 0.865
 assert abs(metrics.coverage(sets, labels[test]) - 0.95) < 0.01
 assert metrics.set_size(sets) > metrics.set_size(cred)
 assert 1 - tau < 0.001
@@ -65,7 +65,7 @@ taus = np.quantile(own.choice(population, (5000, 20)), 0.95, axis=1)
 assert 19 / 21 < np.searchsorted(population, taus, "right").mean() / len(population) < 0.92
 
 # %% after="by_class = covered"
-assert by_class.mean()["cat"] < 0.93 < 0.97 < by_class.mean().max()
+assert by_class.mean()["deer"] < 0.94 < 0.97 < by_class.mean().max()
 assert by_outcome.mean()["right"] == 1
 assert 0.8 < by_outcome.mean()["wrong"] < 0.85
 

@@ -3,7 +3,7 @@ change = pair.xs("thr", axis=1, level=1) - pair.xs("cred", axis=1, level=1)
 assert (change.loc["sgd"] > 0).all(axis=None)
 assert (change.loc["sghmc"] < 0).all(axis=None)
 assert np.allclose(pair["coverage", "thr"].xs(0, level=1), 0.95, atol=0.005)
-assert change["coverage"]["sghmc"].abs().round(2).tolist() == [0.04, 0.14]
+assert change["coverage"]["sghmc"].abs().round(2).tolist() == [0.04, 0.13]
 shifted = pair["coverage"].xs(5, level="severity")
 assert shifted.idxmax()[["cred", "thr"]].tolist() == ["sghmc", "sgd"]
 right = {(p.method, p.severity): metrics.accuracy(p.probs, p.labels) for p in saved}

@@ -55,6 +55,11 @@ assert (on_organs["lead"].abs() < 2).all()
 assert (on_organs.xs("ens", level="method")["lead_low"] > 0).all()
 chains = on_organs.xs("sghmc", level="method")[["lead", "margin"]]
 assert chains.round(1).to_numpy().tolist() == [[1.3, 0.3], [-1.0, 0.9]]
+on_cifar = points.loc["CIFAR-10"].droplevel("dataset")
+assert round(on_cifar["lead"]["ens"]) == 5
+assert on_cifar["lead_high"]["sghmc"] < 0 < on_cifar["lead_low"]["ens"]
+assert on_cifar["lead"]["sghmc"] < chains["lead"].min()
+assert on_cifar.abs().max(axis=None) < 7  # inside the axes
 for method in "mfv", "laplace":
     assert (points.xs(method, level="method")["lead_low"] < 0).all()
 rotated = leads.xs(("rotation", "sghmc"), level=["dataset", "method"])

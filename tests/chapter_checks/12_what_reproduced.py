@@ -9,35 +9,28 @@ def find(words):
 assert len(effects) == 18
 for row in effects.itertuples():
     assert verdict(row.low, row.high, row.one_seed, row.claim) == row.verdict
-claims = verdicts.query("section == '6.1' and topic != 'remark'")
-by_method = claims.groupby(claims["claim"].str.split(",").str[0])
-kinds = by_method["verdict"].agg(set)
-assert kinds.pop("SGD") == {"agrees"}
-assert set(effects[~effects["claim"].str.match("SGD")]["verdict"]) == {"undecided"}
+counts = effects["verdict"].value_counts()
+assert counts.to_dict() == {"agrees": 12, "disagrees": 4, "undecided": 2}
+others = effects.query("verdict != 'agrees'")["claim"].str.split(":").str[0]
+assert set(others) == {"MFV, α = 0.01", "LAPLACE, α = 0.05", "LAPLACE, α = 0.01"}
+for name in others:
+    assert find(f"{name}: under")["ours"] < 1 - float(name[-4:])
 assert round(100 * find("SGD, α = 0.05: thr raises")["ours"]) == 19
-assert by_method["one_seed"].all().loc[lambda once: once].index.tolist() == [
-    "ENS",
-    "LAPLACE",
-    "SGHMC",
-]
-assert round(stats.t.ppf(0.975, df=1)) == 13
-assert find("LAPLACE, α = 0.05: under")["low"] < 0.95
-chain = find("SGHMC, α = 0.05: thr lowers")
-assert [round(100 * x) for x in (chain["ours"], chain["high"] - chain["ours"])] == [-13, 2]
-assert "disagrees" not in set(verdicts.query("section == '3'")["verdict"])
+assert round(100 * find("SGHMC, α = 0.05: thr lowers")["ours"]) == -13
+clean = results.summary_table(cifar).query("method == 'ens' and alpha == 0.05 and severity == 0")
+clean = clean.set_index("set")
+assert 0.95 < clean["coverage_low"]["cred"] < clean["coverage"]["cred"] < 0.96
+assert clean["size"]["aps"] > clean["size"]["cred"]
 
-# The first question, and the first exercise.
-mfv = find("MFV, α = 0.05: thr lowers")
-assert [round(100 * mfv[end]) for end in ("ours", "low", "high")] == [-5, -20, 9]
-undecided = effects.query("verdict == 'undecided'")
-assert (len(undecided), undecided["one_seed"].sum()) == (14, 10)
-for row in undecided.itertuples():
+# The first exercise.
+for row in effects.query("verdict == 'undecided'").itertuples():
     halved = (row.low + row.ours) / 2, (row.high + row.ours) / 2
     assert verdict(*halved, row.one_seed, row.claim) == "undecided"
+    assert verdict(row.ours, row.ours, row.one_seed, row.claim) == "disagrees"
 
 # The advice. What it says of the controls is asserted with Chapters 10 and 11.
 top = cifar.coverage.query("variant == 'default' and severity == 5")
-top = top.pivot_table("coverage", ["alpha", "method"], "set")
+top = top[top["method"] != "tempered"].pivot_table("coverage", ["alpha", "method"], "set")
 assert top.loc[0.05].stack().idxmax() == ("sghmc", "cred")
 assert top.loc[0.05].eval("aps > thr").all()
 assert (top[["thr", "aps"]].max(axis=1) < 1 - top.index.get_level_values("alpha")).all()

@@ -105,7 +105,7 @@ assert lead["hard half"].between(0, 1).all()
 assert (lead["hard half"] < error["hard half"]).all()
 assert (lead["size"] > error["size"]).all()
 assert (lead["size"].round() == 1).all()
-assert (mean.loc["cifar10", "size"] < margin.loc["cifar10", "size"]).all()
+assert mean.loc["cifar10", "size"].between(0, lead["size"].min()).all()
 
 # %% after="by_kind = shares("
 assert (by_kind["right"].xs(True, level="certain") == 100).all()

@@ -60,15 +60,16 @@ for (score, _), splits in runs.items():
         assert score == "aps" or (curve[0] > 0.98 and curve[-1] < 0.87)
 
 # %% after="def if_right("
-MI, chance = list(fifths), 100 * np.sqrt(2 / np.pi * alpha * (1 - alpha) / 1600)
-assert round(chance, 1) == 0.6
-assert np.allclose(floor[MI], chance, atol=0.15)
+# Each fifth is compared with the mean of all five, which leaves 4/5 of its variance.
+MI, chance = list(fifths), 100 * np.sqrt(2 / np.pi * 4 / 5 * alpha * (1 - alpha) / 1600)
+assert np.allclose(floor[MI], chance, atol=0.11)  # three standard errors of 30 splits
 
 above = found - margins(boot) > floor
 assert above.loc[["SGD", "LAPLACE"], ["class", *MI]].all(axis=None)
 assert set(found["class"].nlargest(2).index) == {"SGD", "LAPLACE"}
 assert (found.loc["SGD", MI] > found.loc["LAPLACE", MI]).all()
-assert (found.loc[["SGD+T", "SGHMC", "MFV", "ENS"], MI] < found.loc["SGD", MI] / 2).all(axis=None)
+assert (found.loc[["SGHMC", "MFV", "ENS"], MI] < found.loc["SGD", MI] / 2).all(axis=None)
+assert (found.loc["SGD+T", MI] / found.loc["SGD", MI]).between(0.4, 0.55).all()
 assert not above.loc["MFV", "MFV's MI"]
 assert above["ENS's MI"].all()
 assert found["size"].idxmin() == floor["size"].idxmax() == "SGD"
@@ -93,21 +94,21 @@ assert np.abs(errors).mean() > found.loc["MFV", "class"]
 MI, wins, losses = list(fifths), lead < -lead_margin, lead > lead_margin
 assert wins.loc["MFV", MI].all()
 assert losses.loc["LAPLACE", MI].all()
-assert wins.loc["ENS", MI].tolist() == [True, False, False]
-assert not (wins | losses).loc["SGHMC"].any()
+assert wins.loc[["ENS", "SGHMC"], MI].to_numpy().tolist() == 2 * [[True, False, False]]
 assert not wins["class"].any()
 assert lead.loc["MFV", MI].round().between(-2, -1).all()
 assert wins.loc[["MFV", "ENS"], "mean size"].all()
 assert not losses.loc[["MFV", "ENS"], ["class", *MI]].any(axis=None)
 
 # %% after="def pooled_gap("
-assert (pooled["gap"] < pooled["floor"] + 1).all()
+assert abs(pooled["gap"]["SGD"] - pooled["floor"]["SGD"]) < 0.1
+assert pooled["gap"].idxmax() == "SGHMC"
 
 # %% after="is_spoilt = rng"
 mi_gap, size = control["gap by MI, mean of three"], control["mean size"]
 assert np.ptp(accuracy[["SGD", "SGD+T", "LAPLACE", "SGHMC"]]) < 1
 assert abs(control.loc["ENS, less accurate", "accuracy"] - accuracy["SGD"]) < 1
-assert mi_gap["SGD"] > 2.5 * mi_gap["SGHMC"]
+assert 3 < mi_gap["SGD"] / mi_gap["SGHMC"] < 4
 assert abs(mi_gap["ENS, less accurate"] - mi_gap["ENS"]) < 0.5
 assert mi_gap["ENS, overconfident"] > 2 * mi_gap["ENS"]
 for name, limit in ("SGD", 0.85), ("ENS, overconfident", 1 - alpha):
@@ -131,8 +132,8 @@ assert max(highest["raps"], highest["saps"]) < highest["aps"]
 
 # %% after="y_copied, rows ="
 assert np.allclose(shifted["overall"], 90, atol=0.5)
-assert shifted["fall"].round().between(5, 11).all()
+assert shifted["fall"].round().between(6, 10).all()
 assert (means(extra) > margins(extra)).drop(["SGD", "SGD+T"]).all()
 assert shifted["fall"].idxmin() == "SGD+T"
 assert shifted["mean size"].idxmin() == "ENS"
-assert shifted["accuracy at 5"].idxmin() == shifted["fall"].idxmax() == "SGHMC"
+assert shifted["fall"].idxmax() == "LAPLACE"

@@ -49,7 +49,7 @@ assert home.columns[-1] == "corruption"
 assert (curves[5] < curves[0]).all()
 assert curves[0][5] - curves[5][5] > 0.1
 assert w_y[3] > 2
-assert w_y[5] < 0.1
+assert round(w_y[5], 1) == 0.1
 before, after = (np.bincount(h.probs.argmax(axis=1)) for h in (clean, spare))
 assert after[3] > before[3]
 assert after[5] < before[5]
@@ -92,8 +92,8 @@ assert np.isclose(true_shares.sum(), 1)
 
 for m in MODELS:
     lead, margin = balanced[m.upper()]["at equal size"]
-    assert 0.5 < lead < 2.5
-    assert (lead > margin) == (m != "sgd")
+    assert 0.5 < lead < 1.6
+    assert (lead > margin) == (m not in ("sghmc", "laplace"))
     assert balanced[m.upper()]["remedy"][0] < 0.92
 gain = {name: row["gain"] for name, row in balanced.items()}
 assert abs(gain["MFV, no shift"][0]) < 0.5
@@ -103,8 +103,8 @@ assert max(gain, key=gain.get) == "MFV, told the shares"
 
 # %% after="def size_for_95("
 saving = {m: (before - after, margin) for m, (before, after, margin) in needed.items()}
-assert all(max(0.35, saving[m][1]) < saving[m][0] < 0.65 for m in ("MFV", "SGHMC", "LAPLACE"))
-assert all(0 < saving[m][0] < saving[m][1] for m in ("SGD", "ENS"))
+assert all(0.2 <= round(less, 1) <= 0.4 for less, _ in saving.values())
+assert [m for m, (less, margin) in saving.items() if less > margin] == ["MFV", "LAPLACE"]
 
 # %% after="def learn_weights("
 from scipy import stats
@@ -186,7 +186,7 @@ assert outside(hand("sghmc", 0, slice(None)))[1] > 0.05
 assert outside(relabelled(spare, test, None)[1])[0] > 0.03
 
 gain = {name: row["gain"][0] for name, row in moved.items()}
-assert all(6.5 < gain[m.upper()] < 13 for m in MODELS)
+assert all(7 <= round(gain[m.upper()]) <= 13 for m in MODELS)
 assert all(abs(row["at equal size"][0]) < 0.01 for row in moved.values())
 coverage = {name: row["remedy"][0] for name, row in moved.items()}
 assert abs(coverage["SGD"] - 0.95) < 0.005
@@ -220,16 +220,16 @@ assert np.median(levels[during]) < 0.02
 c = outcome.loc[5, "coverage"].unstack(0)
 gain = c - c.loc["thr"]
 assert np.allclose(c.loc[NEEDS["labels"]], 0.95, atol=0.011)
-assert c.drop([*NEEDS["labels"], "thr at 0.01", "transport"]).max(axis=None) < 0.94
-assert c.loc["transport"].between(0.9, 0.96).all()
+assert c.drop([*NEEDS["labels"], "thr at 0.01", "transport"]).max(axis=None) < 0.95
+assert (c.drop(NEEDS["labels"]).sub(0.95).abs().max(axis=1) > 0.02).all()
+assert c.loc["transport"].round(2).between(0.92, 0.95).all()
 assert c.loc["transport"].min() < 0.93
 assert gain.loc["entropy-scaled"].idxmax() == "sghmc"
 assert gain.loc["entropy-scaled", "sghmc"] > 0.13
 assert gain.loc["entropy-scaled", "sgd"] < 0.02
 assert gain.loc["union", "sghmc"] > 0.13
 assert gain.loc["union", "sgd"] < 0.002
-assert c.loc["thr at 0.01", "sghmc"] < 0.93
-assert c.loc["thr at 0.01", "sgd"] > 0.97
+assert c.loc["thr at 0.01", ["sghmc", "sgd"]].round(2).tolist() == [0.94, 0.98]
 
 # SGD has the lowest entropy, and the smallest credible sets.
 h = {m: np.quantile(metrics.entropy(saved[m, 5].probs), 1 - alpha) for m in MODELS}

@@ -20,7 +20,7 @@ assert all(row["share of outliers with I < 0.01"] > 0.6 for row in (with_few, wi
 
 # %% after="is_wrong = "
 curves = pd.Series(auroc).unstack()
-assert "laptop" in run.caption
+assert "overnight" in run.caption
 assert len(mi["ens", 5]) == 2000
 assert (curves[1] > 0.5).all()
 assert (curves.diff(axis=1).iloc[:, 1:] > 0).all(axis=None)

@@ -34,7 +34,7 @@ def test_overnight_is_laptop_with_five_seeds_and_no_restarts(dataset):
     assert [len(fit.seeds) for fit in laptop.fits[:4]] == [5, 2, 1, 1]
     fits = [replace(fit, seeds=(1, 2, 3, 4, 5)) for fit in laptop.fits]
     fits[2] = replace(fits[2], method=replace(fits[2].method, cycle_epochs=30))
-    assert overnight == replace(laptop, scale="overnight", fits=fits)
+    assert overnight == replace(laptop, scale="overnight", fits=fits, n_shifted=500)
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,19 @@ def test_shipping_a_run(copied, tmp_path):
     np.testing.assert_allclose(ours["size"], whole["size"], rtol=1e-5)
 
 
+def test_predicting_again_gives_the_excerpt_of_the_saved_predictions(copied, tmp_path):
+    run = results.load(copied)
+    worker = runner.Worker(tiny.SETTINGS, copied, tiny.SETTINGS._task(run.manifest, None), False)
+    fitted = {job: worker.train([job])[0] for job in tiny.SETTINGS._jobs()}
+    excerpts.write_excerpt(run.predictions(), tmp_path / "saved.npz")
+    excerpts.write_excerpt(ship_run.predicted_again(run, worker, fitted), tmp_path / "again.npz")
+    saved, again = (folder.read_excerpt(tmp_path / f"{name}.npz") for name in ("saved", "again"))
+    for p, q in zip(saved, again, strict=True):
+        assert (p.method, p.variant, p.severity) == (q.method, q.variant, q.severity)
+        np.testing.assert_equal([p.shift, p.index], [q.shift, q.index])
+        np.testing.assert_allclose(p.probs, q.probs, atol=1e-5)
+
+
 def test_a_mixed_set_is_cut_to_2000_rows_that_keep_their_labels(tmp_path):
     y = np.arange(5000) % 3
     rows = {"labels": y, "index": np.arange(5000), "mutual_information": np.zeros(5000)}
@@ -128,8 +141,11 @@ def cifar():
     return results.shipped("cifar10")
 
 
-def test_the_shipped_run_is_of_todays_laptop_settings(cifar):
-    runner.find(cifar.folder, experiments.settings("cifar10", "laptop"))
+def test_the_shipped_run_is_of_todays_overnight_settings_with_five_seeds(cifar):
+    runner.find(cifar.folder, experiments.settings("cifar10", "overnight"))
+    summary = results.summary_table(cifar)
+    assert set(summary.query("method != 'ens'")["train_seeds"]) == {5}
+    assert not summary["one_seed"].any()
     assert cifar.manifest["data"]["n_train"] == 47_500
     with pytest.raises(ValueError, match="one of 'cifar10'"):
         results.shipped("imagenet")
@@ -139,9 +155,12 @@ def test_the_shipped_predictions_give_the_shipped_table(cifar):
     keys = ["method", "variant", "set", "alpha"]
     clean = [p for p in cifar.predictions() if p.severity == 0]
     rebuilt = results.coverage_table(clean, n_cal=1000).set_index(keys)
-    table = cifar.coverage.query("severity == 0 and train_seeds == 1 and splits == 100")
+    # The table's other rows are means of five seeds. `samples.csv` has the samplers' first.
+    whole = cifar.coverage.query("method == 'ens' and variant == 'default'")
+    firsts = pd.read_csv(cifar.folder / "samples.csv").query("samples == 30")
+    table = pd.concat([whole, firsts.assign(variant="default")]).query("severity == 0")
     table = table.set_index(keys)[["accuracy", "coverage", "size"]]
-    assert len(table) == 5 * 3 * 2
+    assert len(table) == 3 * 3 * 2
     np.testing.assert_allclose(rebuilt.loc[table.index, table.columns], table, atol=2e-5)
 
 

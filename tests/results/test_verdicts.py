@@ -52,20 +52,17 @@ def test_a_verdict_is_computed_from_the_table(cifar, verdicts):
     assert sgd.ours == pytest.approx(means["thr"] - means["cred"])
     assert (sgd.verdict, sgd.one_seed) == ("agrees", False)
     assert math.isnan(sgd.paper)
-    assert row(verdicts, "6.1", "SGHMC, α = 0.05: underconfident").one_seed
+    assert not verdicts["one_seed"].any()
 
 
-def test_a_run_with_the_opposite_result_disagrees(cifar, tmp_path):
+@pytest.mark.parametrize(("seeds", "expected"), [(5, "disagrees"), (1, "undecided")])
+def test_the_opposite_result_disagrees_unless_it_is_one_seed(cifar, tmp_path, seeds, expected):
     shutil.copy(cifar.folder / "manifest.json", tmp_path)
     swapped = cifar.coverage.replace({"method": {"sgd": "sghmc", "sghmc": "sgd"}})
-    swapped.to_csv(tmp_path / "coverage.csv", index=False)
+    swapped.assign(train_seeds=seeds).to_csv(tmp_path / "coverage.csv", index=False)
     table = results.verdicts(results.load(tmp_path)).query("section == '6.1'")
     own = table[table["claim"].str.match("SGD|SGHMC") & (table["topic"] != "remark")]
-    # The rows now called SGHMC's have five seeds, and those now called SGD's have what it had.
-    is_once = swapped.query("method == 'sgd'")["train_seeds"].max() == 1
-    assert (
-        own["verdict"].tolist() == ["undecided" if is_once else "disagrees"] * 6 + ["disagrees"] * 6
-    )
+    assert own["verdict"].tolist() == [expected] * 12
 
 
 def test_claims_about_other_data_are_not_run_but_keep_the_papers_figure(verdicts):

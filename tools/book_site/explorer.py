@@ -15,7 +15,7 @@ from helpers.results.places import averaged, chosen_rows
 COLUMNS = {"coverage": "coverage", "coverage_low": "low", "coverage_high": "high", "size": "size"}
 ALT = (
     "Coverage, its difference from that of credible sets, and set size against severity, for five "
-    "posteriors at alpha 0.05, averaged over the corruptions."
+    "posteriors and a tempered network at alpha 0.05, averaged over the corruptions."
 )
 
 

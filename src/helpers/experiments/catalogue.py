@@ -376,3 +376,4 @@ EXPERIMENTS = {
 for _experiment in EXPERIMENTS.values():
     _laptop = _experiment.scales["laptop"]
     _experiment.scales["overnight"] = _without_restarts(_with_seeds(_laptop, _FIVE))
+_CIFAR10["overnight"]["n_shifted"] = 500  # each is predicted 95 times, by each of 300 samples

@@ -229,7 +229,7 @@ def shipped(experiment: str) -> Run:
     and Chapter 20's last layers, "pretrained-cifar10" and "pretrained-organamnist".
 
     >>> shipped("cifar10").manifest["scale"]
-    'laptop'
+    'overnight'
     """
     check_choice("experiment", experiment, SHIPPED_RUNS)
     return load(SHIPPED / experiment)
