@@ -45,11 +45,15 @@ def test_the_papers_own_tables_contradict_one_of_its_organ_claims():
     assert printed.gain("ens", 0.05, "aps").value == pytest.approx(0.8010 - 0.7652)
 
 
-def test_a_verdict_is_computed_from_the_table(cifar, verdicts):
+def test_a_verdict_is_computed_from_the_table(cifar, verdicts, tmp_path):
     rows = cifar.coverage.query("method == 'sgd' and variant == 'default' and alpha == 0.05")
     means = rows[rows["severity"] == 5].groupby("set")["coverage"].mean()
     sgd = row(verdicts, "6.1", "SGD, α = 0.05: thr raises coverage under shift")
-    assert sgd.ours == pytest.approx(means["thr"] - means["cred"])
+    for name in "manifest.json", "coverage.csv":
+        shutil.copy(cifar.folder / name, tmp_path)
+    from_table = row(results.verdicts(results.load(tmp_path)), "6.1", sgd.claim)
+    assert from_table.ours == pytest.approx(means["thr"] - means["cred"])
+    assert sgd.ours == pytest.approx(from_table.ours, abs=1e-6)  # the table has six digits
     assert (sgd.verdict, sgd.one_seed) == ("agrees", False)
     assert math.isnan(sgd.paper)
     assert not verdicts["one_seed"].any()
