@@ -52,8 +52,10 @@ def test_a_verdict_is_computed_from_the_table(cifar, verdicts, tmp_path):
     for name in "manifest.json", "coverage.csv":
         shutil.copy(cifar.folder / name, tmp_path)
     from_table = row(results.verdicts(results.load(tmp_path)), "6.1", sgd.claim)
-    assert from_table.ours == pytest.approx(means["thr"] - means["cred"])
-    assert sgd.ours == pytest.approx(from_table.ours, abs=1e-6)  # the table has six digits
+    paired = rows.query("severity == 5 and set == 'thr'")["difference"].mean()
+    assert from_table.ours == pytest.approx(paired)
+    # The table rounds each of the two coverages to six digits.
+    assert [sgd.ours, paired] == pytest.approx(2 * [means["thr"] - means["cred"]], abs=1e-6)
     assert (sgd.verdict, sgd.one_seed) == ("agrees", False)
     assert math.isnan(sgd.paper)
     assert not verdicts["one_seed"].any()
