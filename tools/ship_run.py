@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from excerpts import MIXED, dealt, kept_rows, write_excerpt
+from excerpts import MIXED, dealt, write_excerpt
 
 from helpers import experiments, posteriors, results
 from helpers._core.files import to_csv, write_arrays, write_text
@@ -61,14 +61,6 @@ def predicted_again(
         jobs = [job for job, name in paths if layout.predictions_path(folder, name).exists()]
         manifest = run.manifest | {"jobs": jobs, "datasets": places}
         yield from results.Run(folder, manifest).predictions()
-
-
-def strongest_mixed(excerpt: results.Run, task: Task) -> tuple[results.Predictions, np.ndarray]:
-    """Return the excerpt's mixed set at the highest severity, and its images."""
-    mixed = max(excerpt.predictions(), key=lambda p: p.severity)
-    images = {s.dataset: s.images() for s in task.shifted if s.severity == mixed.severity}
-    rows = kept_rows(len(images[mixed.shift[0]]))
-    return mixed, np.stack([images[name][row] for row, name in zip(rows, mixed.shift, strict=True)])
 
 
 def by_samples(
@@ -123,8 +115,9 @@ def ship(run: results.Run, settings: experiments.Settings, target: Path) -> None
         write_pictures(task, target / "pictures.npz")
     averages = [posteriors.ensemble(p for job, p in fitted.items() if job.fit._is_default_sgd)]
     averages += [p for job, p in fitted.items() if len(p) > 1 and job.seed == job.fit.seeds[0]]
-    mixed = strongest_mixed(results.load(target), task)
-    predictions = [each for p in averages for each in by_samples(p, task, *mixed)]
+    mixed = max(results.load(target).predictions(), key=lambda p: p.severity)
+    images = mixed_set(task, mixed.severity)[0].images()
+    predictions = [each for p in averages for each in by_samples(p, task, mixed, images)]
     table = results.coverage_table(predictions, n_cal=settings.n_cal, alphas=settings.alphas)
     write_text(target / "samples.csv", to_csv(table.rename(columns={"variant": "samples"})))
 
