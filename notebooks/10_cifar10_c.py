@@ -537,7 +537,7 @@ spread = {
 pd.DataFrame(spread).loc[table["method"].unique()]
 
 # %% [markdown]
-# Every method keeps over 90% under some corruption, and under low contrast thr can fall below a
+# Every method keeps over 92% under some corruption, and under low contrast thr can fall below a
 # half. But the *direction* of the effect holds throughout: thr covers more than cred under all 19
 # for SGD, and under none for MFV or SGHMC.
 #

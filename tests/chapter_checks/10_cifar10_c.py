@@ -35,13 +35,13 @@ if not RUN_FOLDER:
     assert surplus[0.05, "sghmc"] > 0.03 > surplus[0.05, "mfv"] > 0.01
     assert abs(surplus[0.05, "ens"]) < 0.01 < -surplus[0.01, "ens"]
     assert abs(surplus[0.01, "mfv"]) < 0.002
-    assert (surplus.xs("laplace", level="method").abs() < 0.01).all()
+    assert (surplus.xs("laplace", level="method").abs().round(3) <= 0.005).all()
     assert diagnosis["cred size", "paper"].unstack().idxmax(axis=1).eq("laplace").all()
     assert thr[0.05, "ens"] < 0 < aps[0.05, "ens"]
     is_clear = surplus.abs() > 0.01
     for change in thr, aps:
         assert ((change * surplus)[is_clear] < 0).all()
-    assert 0 < surplus[0.01, "sghmc"] < 0.01
+    assert round(surplus[0.01, "sghmc"], 3) == 0.009
     assert round(thr[0.01, "sghmc"], 2) == -0.06
 
 # %% after="def against_a_temperature"
@@ -137,7 +137,7 @@ assert np.allclose(accuracy[30].loc[40], 0.7, atol=0.03)
 # %% after="spread = {"
 if not RUN_FOLDER:
     assert spread["times above cred, of 19"][["sgd", "mfv", "sghmc"]].tolist() == [19, 0, 0]
-    assert (spread["highest"] > 0.9).all()
+    assert (spread["highest"] > 0.92).all()
     assert each["thr", "contrast"].min() < 0.5
 
 # %% after="plots.spread_over_shifts("
@@ -151,5 +151,5 @@ for name in methods:
     aps = conformal.calibrate(known, p.labels[unscored], 0.05, "aps")
     cut_off = np.sort(known, axis=None)[-aps.predict(known, seed=1).sum()]
     found = paired(aps.predict(probs, seed=1), probs >= cut_off)
-    assert 0 < found["size"] - found["control's size"] < 0.25
+    assert 0 < found["size"] - found["control's size"] < 0.22
     assert abs(found["difference"]) < found["margin"]
