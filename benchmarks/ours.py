@@ -22,8 +22,8 @@ from .plain import from_haikus_resnet, plain_resnet18
 # So long that the schedules are flat, and with so little noise that all see the same gradient.
 METHODS = {
     "sgd": SGD(epochs=10_000, step_size=inputs.STEP_SIZE, prior_precision=inputs.PRIOR),
-    "mfv": MFV(epochs=10_000, step_size=1e-5, initial_sigma=1e-7),
-    "sghmc": SGHMC(epochs=10_000, step_size=1e-9, prefill=False),
+    "mfv": MFV(epochs=10_000, step_size=1e-5, scale_step_size=None, initial_sigma=1e-7),
+    "sghmc": SGHMC(epochs=10_000, step_size=1e-9, prefill=False, keep_adapting=True),
 }
 
 
@@ -127,6 +127,7 @@ def laplace(width: float, n: int) -> Work:
 
     def run() -> np.ndarray:
         train = x[:n], y[:n]
-        return fit(Laplace(), job.network.haiku, train, start=start, progress=False).predict(x[n:])
+        method = Laplace(prior_precision=1.0, link="probit")  # as in laplace-torch
+        return fit(method, job.network.haiku, train, start=start, progress=False).predict(x[n:])
 
     return Work(run, run())

@@ -50,6 +50,12 @@ def path(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture
+def at_chance(monkeypatch):
+    """Let a run go on with models that have learnt nothing, as they must on images of noise."""
+    monkeypatch.setattr("helpers.experiments.runner.is_at_chance", lambda skill, n: False)
+
+
 def _finder(folder, variable):
     def find(name):
         if folder and (Path(folder) / name).exists():

@@ -72,6 +72,9 @@ def test_the_organs_are_downloaded_on_request_and_shown_once_shipped(
     shipped = tmp_path / "shipped"
     for name in (others := ("cifar10", "digits", "fashion", "organamnist", "retinamnist")):
         shutil.copytree(results.folder.SHIPPED / name, shipped / name)
+    settings = replace(settings, scale="laptop")  # a quick run gets no verdicts
+    use_as_the_books(settings, monkeypatch)
+    organs = experiments.run(settings, tmp_path / "laptop", progress=False)
     ship_run.ship(organs, settings, shipped / "medmnist")
     assert not (tmp_path / "data").exists()
     shutil.rmtree(tmp_path / "drive/MyDrive/bayes-conformal/data")
@@ -84,6 +87,7 @@ def test_the_organs_are_downloaded_on_request_and_shown_once_shipped(
     assert "not run" not in appendix
 
 
+@pytest.mark.usefixtures("at_chance")
 def test_cifar10_is_launched_on_drive_and_redrawn(execute, server, monkeypatch, tmp_path):
     publish_cifar10(server, monkeypatch)
     settings = replace(experiments.settings("cifar10", "colab"), **SMALL)

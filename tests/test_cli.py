@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import tiny
 from PIL import Image
+from sklearn.metrics import log_loss
 
 from helpers import cli, experiments
 
@@ -33,10 +34,23 @@ def test_run_then_report(call, monkeypatch, tmp_path, capsys, finished):
     row = finished.coverage.query("method == 'mfv' and set == 'aps' and severity == 5").iloc[0]
     out = capsys.readouterr().out
     assert f"{row['coverage']:.3f} ({row['size']:.2f})" in out
-    assert "Conformal sets meet their target on clean data" in out
+    for p in (p for p in finished.predictions("sgd") if p.severity == 0):
+        assert f"{(p.probs.argmax(axis=1) == p.labels).mean():.3f}" in out.split("alpha")[0]
+    mfv = next(finished.predictions("mfv"))
+    assert re.search(rf"mfv +{log_loss(mfv.labels, mfv.probs):.3f} ", out)
+    assert len(out.splitlines()) <= 50
+    assert not (tmp_path / "a b" / "figures" / "verdicts.csv").exists()  # at quick scale
     for alpha in 0.05, 0.01:
         with Image.open(tmp_path / "a b" / "figures" / f"coverage-alpha-{alpha}.png") as image:
             assert image.width > 1000
+
+
+def test_report_prints_another_alpha_on_request(call, copied, capsys, finished, monkeypatch):
+    monkeypatch.setattr("helpers.plots.write_figures", lambda *_: [])
+    assert call("report", copied, "--alpha", "0.01") == 0
+    row = finished.coverage.query("alpha == 0.01 and set == 'aps' and severity == 5").iloc[0]
+    assert f"{row['coverage']:.3f} ({row['size']:.2f})" in capsys.readouterr().out
+    assert "It has alphas [0.05, 0.01]" in call("report", copied, "--alpha", "0.3")
 
 
 def test_report_shows_other_variants_on_request(call, copied, capsys):
@@ -87,6 +101,7 @@ def test_mistakes_end_in_one_message(call, copied, tmp_path):
         (lambda t: t.drop(columns="n_test").to_csv(index=False), "no column 'n_test'"),
         (lambda t: t.assign(train_seeds="").to_csv(index=False), "'' as its train_seeds"),
         (lambda t: t.drop(index=7).to_csv(index=False), "missing or repeated"),
+        (lambda t: t.to_csv(index=False)[:-5], "may be cut short"),
         (lambda t: t[:0].to_csv(index=False), "no rows"),
         (lambda t: "", "not as the run wrote it"),
     ],

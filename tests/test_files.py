@@ -100,9 +100,20 @@ def test_names_like_formulas_stay_text_and_come_back(tmp_path):
 
 
 def test_two_writers_of_one_file_leave_it_whole(tmp_path):
-    (tmp_path / ".table.0123abcd.part").write_text("left by a kill")
+    killed = _files.atomic_write(tmp_path / "table")
+    killed.__enter__().write(b"left by a kill")
     with _files.atomic_write(tmp_path / "table") as slow:
         slow.write(b"the same")
         _files.write_text(tmp_path / "table", "the same text")
         slow.write(b" text")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["the same text"]
+
+
+@pytest.mark.parametrize("names", [("a.csv.bak", "a.csv"), ("é" * 120 + "1", "é" * 120 + "2")])
+def test_writing_one_file_leaves_anothers_draft_alone(tmp_path, names):
+    slow, quick = (tmp_path / name for name in names)
+    slow.write_text("old")
+    with _files.atomic_write(slow) as file:
+        _files.write_text(quick, "quick")
+        file.write(b"new")
+    assert (slow.read_text(), quick.read_text()) == ("new", "quick")

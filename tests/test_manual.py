@@ -35,6 +35,6 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
         assert next(names["own"].predictions(method)).mutual_information.mean() > 1e-4
     assert names["samples"].shape == (100, *names["average"].shape)
     np.testing.assert_array_equal(names["loaded"].predict(names["test"].images), names["average"])
-    assert "precision=5" in set(names["priors"].coverage["variant"])
+    assert "precision=1" in set(names["priors"].coverage["variant"])
     assert set(names["at_another_alpha"]["alpha"]) == {0.1}
     assert set(names["theirs"].coverage["set"]) == {"cred", "aps", "margin"}

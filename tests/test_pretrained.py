@@ -94,3 +94,19 @@ def test_a_bad_file_or_side_or_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(ImportError, match="pip install huggingface-hub safetensors"):
         networks.pretrained(path)
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module._orig_mod."])
+def test_a_wrappers_prefix_is_ignored(tensors, tmp_path, prefix):
+    tensors["conv1.weight"][5, 2, 1, 6] = 7
+    path = saved({prefix + name: array for name, array in tensors.items()}, tmp_path)
+    assert networks.pretrained(path, side=8)[1]["conv1"]["w"][1, 6, 2, 5] == 7
+
+
+def test_float_pixels_up_to_255_are_refused(tensors, tmp_path):
+    network, params, state = networks.pretrained(saved(tensors, tmp_path), side=8)
+    pixels = np.full((1, 8, 8, 3), 200.0)
+    with pytest.raises(ValueError, match="like pixels from 0 to 255"):
+        posteriors.from_weights(network, params, state).predict(pixels)
+    with pytest.raises(ValueError, match="like pixels from 0 to 255"):
+        network.apply(params, state, None, pixels, features=True)

@@ -21,6 +21,14 @@ import helpers
 from helpers import cli
 
 LISTING = Path(__file__).with_name("public_names.json")
+# Defaults that gave wrong results. Each needs its upgrade step in the changelog.
+CHANGED_DEFAULTS = {
+    "helpers.posteriors.SGD": ["batch_size=80"],
+    "helpers.posteriors.MFV": ["batch_size=80", "scale_step_size=None", "validate_every=10"],
+    "helpers.posteriors.SGHMC": ["batch_size=80", "burn_in_epochs=0"],
+    "helpers.posteriors.Laplace": ["prior_precision=1.0", "link='probit'"],
+}
+CHANGED_FLAGS = {"sets --seed": "--seed 0"}
 STARS = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 
 
@@ -122,8 +130,16 @@ def test_every_name_accepts_the_same_calls(released):
         if name not in now:
             faults += [f"{name} is gone"]
         elif old is not None:
+            changed = CHANGED_DEFAULTS.get(name, [])
+            old = [word.partition("=")[0] if word in changed else word for word in old]
             faults += [f"{name} {fault}" for fault in broken_calls(old, now[name] or [])]
     assert not faults, "\n".join(faults)
+
+
+def test_the_changelog_says_how_to_get_each_old_default():
+    changelog = (LISTING.parents[1] / "CHANGELOG.md").read_text("utf-8").replace('"', "'")
+    olds = [word for words in CHANGED_DEFAULTS.values() for word in words]
+    assert [old for old in [*olds, *CHANGED_FLAGS.values()] if f"`{old}`" not in changelog] == []
 
 
 def test_every_command_accepts_the_same_flags(released):
@@ -134,7 +150,8 @@ def test_every_command_accepts_the_same_flags(released):
         assert not new["choices"] or set(old["choices"] or [None]) <= set(new["choices"]), flag
         assert new["values"] == old["values"], flag
         assert new["repeats"] >= old["repeats"], flag
-        assert old["required"] or (new["required"], new["default"]) == (False, old["default"]), flag
+        default = new["default"] if flag in CHANGED_FLAGS else old["default"]
+        assert old["required"] or (new["required"], new["default"]) == (False, default), flag
     commands = {flag.split()[0] for flag in released["flags"]}
     added = now.keys() - released["flags"].keys()
     assert [flag for flag in added if flag.split()[0] in commands and now[flag]["required"]] == []

@@ -36,7 +36,7 @@ def choose(settings: experiments.Settings, dataset: data.Dataset) -> None:
                     progress=False,
                 )
             except FloatingPointError:
-                print(f"{fit.name} {step:g}: diverged", flush=True)
+                print(f"{fit.name} {step:g}: diverged or collapsed", flush=True)
                 break
             probs = posterior.predict(images)
             nll, accuracy = metrics.nll(probs, labels), metrics.accuracy(probs, labels)

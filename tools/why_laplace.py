@@ -47,7 +47,8 @@ def rows(cifar: data.Dataset, width: float, sgd: SGD, folder: Path) -> Iterator[
     phi, _ = laplace._features(mode.network, mode.load(), cifar.test.images)
     fixed = {"width": width, "epochs": sgd.epochs, "squared_norm": (phi**2).sum(axis=1).mean()}
     yield fixed | {"prior_precision": np.inf} | measure(start, cifar.test)
-    (gaussian,) = posteriors.fit(Laplace(), network, cifar.train, start=start)._components
+    papers = Laplace(prior_precision=1.0, link="probit")
+    (gaussian,) = posteriors.fit(papers, network, cifar.train, start=start)._components
     for delta in PRECISIONS:  # the curvature does not depend on the prior
         fitted = replace(start, _components=(replace(gaussian, delta=delta),))
         yield fixed | {"prior_precision": delta} | measure(fitted, cifar.test)

@@ -161,15 +161,18 @@ def run(
 def report(
     folder: Annotated[Path, typer.Argument(help="A finished run folder.", metavar="DIR")],
     variant: Annotated[str, typer.Option(help="Which variant of the table to show.")] = "default",
+    alpha: Annotated[
+        float | None, typer.Option(help="Which error tolerance to print. By default the first.")
+    ] = None,
 ) -> None:
-    """Print a run's tables, verdicts on the paper's claims and findings, and draw DIR/figures."""
+    """Print a run's accuracy, coverage and findings, and write DIR/figures."""
     import matplotlib
 
     matplotlib.use("Agg")  # only files are wanted, and there may be no screen
     from . import plots, results
     from .results.report import report
 
-    for line in report(results.load(folder), variant, plots.write_figures):
+    for line in report(results.load(folder), variant, alpha, plots.write_figures):
         print(line)
 
 
@@ -234,7 +237,16 @@ def _write(flag: str, path: Path | None, text: str) -> None:
             write_text(path, text)
         _say(f"Wrote {path}")
     else:
-        (_own_stream(path) or sys.stdout).buffer.write(text.removeprefix(_EXCEL).encode())
+        _write_all(_own_stream(path) or sys.stdout, text.removeprefix(_EXCEL).encode())
+
+
+def _write_all(stream: TextIO, content: bytes) -> None:
+    """Write every byte, or raise. An unbuffered stream may take only some, and say nothing."""
+    stream.flush()
+    left = memoryview(content)
+    while left:
+        left = left[stream.buffer.write(left) or 0 :]
+    stream.buffer.flush()
 
 
 _HELD_OUT = (
@@ -301,7 +313,7 @@ def audit(
         _write("--csv", csv, _EXCEL + found.to_csv())
     screen = sys.stderr if sys.stdout in map(_own_stream, (html, csv)) else sys.stdout
     text, encoding = found.to_json() if as_json else str(found), screen.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=screen)
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=screen, flush=True)
 
 
 @app.command()
@@ -312,7 +324,10 @@ def sets(
     ],
     alpha: _Alpha = 0.05,
     score: Annotated[str, typer.Option(help="thr, aps, raps or saps.", metavar="NAME")] = "thr",
-    seed: Annotated[int, typer.Option(help="Of the new rows' random numbers. thr has none.")] = 0,
+    seed: Annotated[
+        int | None,
+        typer.Option(help="Fix the new rows' random numbers, which are fresh at each call."),
+    ] = None,
     include_credible: Annotated[
         bool, typer.Option("--include-credible", help="Give the union with the credible set.")
     ] = False,

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ._core import checks
 from ._core.checks import Booleans, Floats, Integers
+from ._core.columns import class_names, match_columns
 
 __all__ = [
     "DirichletUncertainty", "GroupCoverage", "Reliability", "Uncertainty", "accuracy", "auroc",
@@ -96,6 +97,7 @@ def ece(probs: ArrayLike, labels: ArrayLike, *, bins: int = 15) -> float:
 
 
 def _as_sets(sets: ArrayLike) -> Booleans:
+    sets = match_columns(sets, class_names(sets), "sets")
     is_ready = isinstance(sets, np.ndarray) and sets.dtype == bool
     s = np.asarray(sets) if is_ready else checks.as_floats(sets, "sets")
     if s.ndim != 2 or s.size == 0:
@@ -112,14 +114,21 @@ def _as_sets(sets: ArrayLike) -> Booleans:
     return s.astype(bool, copy=False)
 
 
+def _as_labelled_sets(sets: ArrayLike, labels: ArrayLike) -> tuple[Booleans, Integers]:
+    """Check sets (n, K) and labels (n,). If the sets are a table, labels may name its columns."""
+    s = _as_sets(sets)
+    n, classes = s.shape
+    return s, checks.as_labels(labels, n, classes, names=class_names(sets))
+
+
 def coverage(sets: ArrayLike, labels: ArrayLike) -> float:
     """Return the fraction of sets (n, K) that hold their label (n,). An empty set is a miss.
 
     >>> coverage([[True, True], [True, False]], [1, 1])
     0.5
     """
-    s = _as_sets(sets)
-    return float(s[np.arange(len(s)), checks.as_labels(labels, *s.shape)].mean())
+    s, y = _as_labelled_sets(sets, labels)
+    return float(s[np.arange(len(s)), y].mean())
 
 
 def set_size(sets: ArrayLike) -> float:
@@ -175,8 +184,7 @@ def class_coverage(sets: ArrayLike, labels: ArrayLike) -> GroupCoverage:
     >>> class_coverage([[1, 0, 0], [1, 0, 0], [0, 1, 1]], [0, 2, 2])
     GroupCoverage(groups=array([0, 2]), coverage=array([1. , 0.5]), counts=array([1, 2]))
     """
-    s = _as_sets(sets)
-    y = checks.as_labels(labels, *s.shape)
+    s, y = _as_labelled_sets(sets, labels)
     return GroupCoverage(*_by_group(y, s[np.arange(len(s)), y]))
 
 
@@ -211,8 +219,8 @@ def size_stratified_coverage(
     >>> size_stratified_coverage([[1, 0], [1, 0], [1, 1]], [0, 1, 1])
     GroupCoverage(groups=array([1, 2]), coverage=array([0.5, 1. ]), counts=array([2, 1]))
     """
-    s = _as_sets(sets)
-    sizes, y = s.sum(axis=1), checks.as_labels(labels, *s.shape)
+    s, y = _as_labelled_sets(sets, labels)
+    sizes = s.sum(axis=1)
     if bins is not None:
         least = checks.as_floats(bins, "bins")
         is_whole = least.ndim == 1 and least.size and (least == np.floor(least)).all()
@@ -259,6 +267,14 @@ def entropy(probs: ArrayLike) -> Floats:
     return _entropy(checks.as_probs(probs))
 
 
+def _as_samples(samples: ArrayLike) -> Floats:
+    """Stack each sample's probabilities. Tables are matched to the first by their columns."""
+    if isinstance(samples, list | tuple) and samples:
+        names = class_names(samples[0])
+        samples = [checks.readable(match_columns(p, names, "samples"), "samples") for p in samples]
+    return checks.as_floats(samples, "samples")
+
+
 def uncertainty(samples: ArrayLike) -> Uncertainty:
     """Split the entropy of the average prediction, given each sample's probabilities (S, n, K).
 
@@ -270,7 +286,7 @@ def uncertainty(samples: ArrayLike) -> Uncertainty:
     >>> [part.round(4).item() for part in uncertainty([[[0.9, 0.1]], [[0.1, 0.9]]])]
     [0.6931, 0.3251, 0.3681]
     """
-    p = checks.as_floats(samples, "samples")
+    p = _as_samples(samples)
     if p.ndim != 3 or len(p) == 0:
         raise ValueError(
             f"samples must have shape (S, n, K) with S >= 1, but has shape {p.shape}. "
@@ -289,7 +305,7 @@ def disagreement(samples: ArrayLike) -> Floats:
     >>> disagreement([[[0.9, 0.1]], [[0.1, 0.9]]]).round(4)
     array([0.7361])
     """
-    p = checks.as_floats(samples, "samples")
+    p = _as_samples(samples)
     return uncertainty(p).mutual_information * len(p)
 
 

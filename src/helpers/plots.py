@@ -17,7 +17,6 @@ from matplotlib.figure import Figure
 
 from ._core.checks import check_choice
 from ._core.files import atomic_write
-from .results.estimates import wilson
 from .results.places import averaged, chosen_rows, is_graded, is_grid, strongest, with_places
 
 __all__ = [
@@ -205,14 +204,16 @@ def accuracy_under_shift(
 ) -> Figure:
     """Draw each method's accuracy by "severity", averaging the shifts, or by "dataset".
 
-    Shifts that differ in their severities are not averaged. The bands are Wilson's 95% intervals,
-    for the sampling of test images alone. The other arguments are `coverage_under_shift`'s.
+    Shifts that differ in their severities are not averaged. The bands are a summary table's 95%
+    intervals. A coverage table has none for accuracy, so it gets no bands. The other arguments are
+    `coverage_under_shift`'s.
     """
     check_choice("by", by, ("severity", "dataset"))
     chart = _Chart(table, None, variant)
     rows = with_places(chart.rows.drop_duplicates(["method", "dataset", "severity"]))
     by = by if is_grid(rows) else "place"
     places = list(rows[by].unique())
+    has_band = "accuracy_low" in rows
     title = "Accuracy under shift" + (by == "severity") * _mean_of(chart.shifts)
     if by == "dataset" and rows["severity"].nunique() > 2:
         title += " (mean over the severities)"
@@ -225,11 +226,11 @@ def accuracy_under_shift(
             if by == "place":  # no line joins sets that have no order
                 x, style = [places.index(place) + offset for place in x], ""
             ax.plot(x, y, "osD^vPX"[i % 7] + style, color=colour, label=method.upper())
-            if "n_test" in means:
-                low, high = zip(*map(wilson, y, means["n_test"]), strict=True)
+            if has_band:
+                low, high = means["accuracy_low"], means["accuracy_high"]
                 band = ax.fill_between if style else ax.vlines
                 band(x, low, high, color=colour, alpha=0.12, linewidth=0 if style else 6)
-        ax.set(xlabel="Test set", ylabel="Accuracy, with 95% band")
+        ax.set(xlabel="Test set", ylabel="Accuracy, with 95% band" if has_band else "Accuracy")
         if by == "severity":
             ax.set_xlabel("Severity (0 = clean)")
             ax.xaxis.set_major_locator(plt.MaxNLocator(6, integer=True))

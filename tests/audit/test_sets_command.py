@@ -2,6 +2,7 @@
 
 import csv
 import io
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -53,9 +54,11 @@ def test_the_sets_are_those_of_calibrate(call, score):
         f"cal.csv new.csv --alpha 0.2 --score {score}",
         conformal.calibrate(P, Y, 0.2, score),
     )
-    assert_sets(call(line), fitted.predict(Q, 0))
+    assert_sets(call(f"{line} --seed 0"), fitted.predict(Q, 0))
     assert_sets(call(f"{line} --seed 3"), fitted.predict(Q, 3))
-    assert call(line).out == call(line).out
+    # With one fixed seed, rows sent one at a time would all get the same random number.
+    outputs = {call(line).out for _ in range(4)}
+    assert (len(outputs) == 1) == (score == "thr")
 
 
 def test_the_default_is_thr_with_the_most_probable_class_first(call):
@@ -148,3 +151,14 @@ def test_a_mistake_ends_in_one_message_and_touches_nothing(call, line, message):
     assert message in done.error
     assert done.out == done.err == ""
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("command", ["sets cal.csv new.csv", "audit cal.csv --json"])
+def test_unbuffered_output_that_is_cut_short_is_an_error(call, command):
+    nearly_full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))"
+    code = f"{nearly_full}; from helpers import cli; cli.main()"
+    with Path("out").open("wb") as out:
+        line = [sys.executable, "-u", "-B", "-c", code, *command.split()]
+        done = subprocess.run(line, stdout=out, stderr=subprocess.PIPE)
+    assert done.returncode == 1
+    assert done.stderr.startswith(b"Error: ")

@@ -25,7 +25,8 @@ assert np.allclose(gaussian.precision_matrix, exact, atol=0.02)
 
 # %% after="def probit("
 assert abs(difference).max() < 1e-4
-narrow = fit(Laplace(prior_precision=10.0), network, (x, y), start=start, progress=False)
+narrower = Laplace(prior_precision=10.0, link="probit")
+narrow = fit(narrower, network, (x, y), start=start, progress=False)
 assert np.allclose(narrow.predict(problem.grid), probit(f, variances(phi, 10.0)), atol=1e-4)
 
 # The derivation of the logits' variance, against the dense matrices.

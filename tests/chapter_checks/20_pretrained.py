@@ -20,7 +20,7 @@ if not RUN_FOLDER:
         shipped_fits, sizes = run.manifest["settings"]["fits"], run.manifest["data"]
         for fit, stored in zip(methods(None, None), shipped_fits, strict=True):
             assert (fit.name, list(fit.seeds)) == (stored["method"], stored["seeds"])
-            assert all(getattr(fit.method, k) == v for k, v in stored["settings"].items())
+            assert fit._describe()["settings"] == stored["settings"]
         assert (sizes["n_train"], sizes["n_validation"]) == (N_TRAIN, N_HELD)
         assert f"at {SIDE} pixels" in run.caption
         keys = ["method", "set", "alpha", "dataset", "severity"]

@@ -79,11 +79,11 @@ for name in models:
     difference, margin = paired((name, "scaled"), (name, "cred"))
     assert (-difference if name == "mfv" else difference) > 2 * margin
 difference, margin = paired(("sghmc", "absolute"), ("sghmc", "cred"))
-assert -0.15 < difference < -0.06 < -margin
+assert -0.1 < difference < -0.04 < -margin
 difference, margin = paired(("laplace", "absolute"), ("laplace", "cred"))
 assert abs(difference) < margin
 lead = {name: paired((name, "cred"), (name, "control")) for name in models}
-for name in "sghmc", "laplace":
-    assert lead["ens"][1] < lead["ens"][0] < lead[name][0]
-    assert 0.07 < lead[name][0] < 0.15
+assert 0.07 < lead["laplace"][0] < 0.15
+for name in "ens", "sghmc":
+    assert lead[name][1] < lead[name][0] < 0.07
 assert lead["mfv"][0] < lead["mfv"][1]

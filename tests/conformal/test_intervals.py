@@ -96,7 +96,7 @@ def test_saving_and_loading(tmp_path):
         assert loaded == fitted
         np.testing.assert_array_equal(loaded.predict(*given), fitted.predict(*given))
     with np.load(tmp_path / "intervals", allow_pickle=False) as arrays:
-        assert '"format_version": 1' in str(arrays["header"])
+        assert '"format_version": 2' in str(arrays["header"])
     with pytest.raises(ValueError, match="Leave `score` out"):
         conformal.load(tmp_path / "intervals", score=abs)
 

@@ -60,7 +60,8 @@ def test_what_is_built_on_a_copy_of_thr_equals_thrs():
 
 @pytest.mark.parametrize("rule", ["exact", "midpoint"])
 def test_scores_may_be_infinite(rule):
-    fitted = conformal.calibrate(P, Y, 0.1, lambda p: np.where(p > 0.5, 0, np.inf), rule=rule)
+    with pytest.warns(UserWarning, match="scores are infinite"):
+        fitted = conformal.calibrate(P, Y, 0.1, lambda p: np.where(p > 0.5, 0, np.inf), rule=rule)
     assert fitted.predict(NEW).all()
 
 
@@ -138,6 +139,6 @@ def test_damaged_and_foreign_files(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="is damaged"):
             conformal.load(path)
-    np.savez(path, **arrays | {"header": '{"format_version": 2}'})
-    with pytest.raises(ValueError, match=r"format_version 2, but this release reads 1\. Upgrade"):
+    np.savez(path, **arrays | {"header": '{"format_version": 3}'})
+    with pytest.raises(ValueError, match=r"version 3, but this release reads 1 to 2\. Upgrade"):
         conformal.load(path)

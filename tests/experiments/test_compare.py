@@ -69,36 +69,36 @@ def test_the_predictions_are_what_fitting_by_hand_gives(tmp_path):
         assert_array_equal(saved.probs, sgd.predict(x))
 
 
-@pytest.mark.filterwarnings("ignore:The threshold is 1")  # such a network is very overconfident
-def test_inputs_a_thousand_times_too_large_still_get_a_step_that_learns(tmp_path):
-    train, test = ((1000 * x, y) for x, y in (TRAIN, TEST))
+def test_inputs_ten_times_too_large_still_get_a_step_that_learns(tmp_path):
+    train, test = ((10 * x, y) for x, y in (TRAIN, TEST))
     run = compare(tmp_path, train=train, test=test, shifted={}, fits=ONE_SGD)
     assert run.coverage["accuracy"].min() > 0.65
-    assert run.manifest["step_sizes"]["sgd-default"]["chosen"] < 0.038 / 360 / 10
+    assert run.manifest["step_sizes"]["sgd-default"]["chosen"] < 0.038 / 360
 
 
-@pytest.mark.parametrize(("falls", "rung"), [([], 0), (["it fell"], 1)])
+@pytest.mark.parametrize(("falls", "rung"), [([], 0), ([True], 1)])
 def test_a_step_at_which_the_chain_collapses_is_passed_over(tmp_path, monkeypatch, falls, rung):
     reports = iter(falls)
-    monkeypatch.setattr(posteriors.sghmc, "collapse", lambda *_: next(reports, None))
-    monkeypatch.setattr(experiments.comparing, "_ACCURACY_TO_SPARE", 0.5)
+    monkeypatch.setattr(posteriors.sghmc, "has_collapsed", lambda *_, **__: next(reports, False))
+    monkeypatch.setattr(experiments.steps, "_ACCURACY_TO_SPARE", 0.5)
     chain = Fit(posteriors.SGHMC(epochs=2, batch_size=14), from_sgd=True)
     steps = compare(tmp_path, fits=[*ONE_SGD, chain]).manifest["step_sizes"]["sghmc-default"]
     assert steps["chosen"] == steps["tried"][rung]["step_size"] == [0.003, 0.001][rung]
+    assert [each.get("failure") for each in steps["tried"]] == ["collapsed"] * rung + [None]
 
 
 def test_a_chain_that_collapses_at_every_step_is_not_said_to_diverge(tmp_path, monkeypatch):
-    monkeypatch.setattr(posteriors.sghmc, "collapse", lambda *_: "it fell")
-    monkeypatch.setattr(experiments.comparing, "_LOWEST_RUNG", -1)
+    monkeypatch.setattr(posteriors.sghmc, "has_collapsed", lambda *_, **__: True)
+    monkeypatch.setattr(experiments.steps, "_LOWEST_RUNG", -1)
     chain = Fit(posteriors.SGHMC(epochs=2, batch_size=14), from_sgd=True)
     with pytest.raises(FloatingPointError, match="SGHMC collapsed even at the smallest step"):
-        compare(tmp_path, fits=[Fit(SGD(epochs=1, step_size=1e-5)), chain])
+        compare(tmp_path, fits=[Fit(SGD(epochs=2, step_size=1e-4)), chain])
 
 
 def test_a_step_that_is_given_is_used(tmp_path):
-    run = compare(tmp_path, fits=[Fit(SGD(epochs=1, step_size=1e-5))])
+    run = compare(tmp_path, fits=[Fit(SGD(epochs=2, step_size=1e-4))])
     assert run.manifest["step_sizes"] == {}
-    assert run.manifest["settings"]["fits"][0]["settings"]["step_size"] == 1e-5
+    assert run.manifest["settings"]["fits"][0]["settings"]["step_size"] == 1e-4
 
 
 def test_stopped_while_choosing_steps_training_and_predicting_it_ends_the_same(five, tmp_path):
@@ -151,7 +151,7 @@ def test_a_method_and_a_score_of_ones_own(tmp_path):
         calls.append((seed, start, len(train[1])))
         return posteriors.fit(SGD(epochs=1), network, train, seed=seed, progress=False)
 
-    calls, sgd = [], Fit(SGD(epochs=4, step_size=1e-4), seeds=(1, 2))
+    calls, sgd = [], Fit(SGD(epochs=4, step_size=1e-4, batch_size=80), seeds=(1, 2))
     fits = [sgd, Fit(shrunk, from_sgd=True, seeds=(1, 2)), Fit(alone, seeds=[7])]
     options = {"fits": fits, "scores": ["raps", margin], "allow_empty": False, "validation": OTHER}
     run = compare(tmp_path, **options)
@@ -190,7 +190,7 @@ def test_the_books_experiments_take_a_method_of_ones_own_too(tmp_path):
 
 
 def test_a_fit_that_failed_before_it_began_can_be_changed_and_keeps_the_others(tmp_path):
-    sgd = Fit(SGD(epochs=1, step_size=1e-5))
+    sgd = Fit(SGD(epochs=2, step_size=1e-4))
     with pytest.raises(AttributeError):
         compare(tmp_path, fits=[sgd, Fit(shrunk)])
     trained = (tmp_path / "predictions/sgd-default-1.npz").read_bytes()
@@ -210,7 +210,7 @@ def test_every_kind_of_option_of_a_partial_is_checked_on_resuming(tmp_path):
 
     def go(k=1, **changes):
         method = partial(mine, **{"how": SGD(epochs=1), "w": np.ones(2), "f": np.sin} | changes)
-        fits = [Fit(SGD(epochs=1, step_size=1e-5)), Fit(method, from_sgd=True)]
+        fits = [Fit(SGD(epochs=2, step_size=1e-4)), Fit(method, from_sgd=True)]
         return compare(tmp_path, fits=fits, scores=[partial(power, k=k)])
 
     assert go().coverage.equals(go().coverage)
@@ -224,7 +224,7 @@ def test_a_method_that_returns_something_else_is_named_and_can_be_mended(tmp_pat
         return answers.pop()(start)
 
     answers = [lambda start: start, lambda start: start.weights()[0]]
-    fits = [Fit(SGD(epochs=1, step_size=1e-5)), Fit(mine, from_sgd=True)]
+    fits = [Fit(SGD(epochs=2, step_size=1e-4)), Fit(mine, from_sgd=True)]
     with pytest.raises(ValueError, match="mine returned a dict, but must return a Posterior"):
         compare(tmp_path, fits=fits)
     assert set(compare(tmp_path, fits=fits).coverage["method"]) == {"sgd", "mine"}

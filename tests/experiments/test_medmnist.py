@@ -10,8 +10,9 @@ from published import publish_organs
 from tiny import ONE_EPOCH
 
 from helpers import cli, data, experiments, results
-from helpers.experiments import Splits
+from helpers.experiments import Fit, Splits
 from helpers.experiments.catalogue import EXPERIMENTS
+from helpers.posteriors import SGD
 
 SMALL = {"network": "mlp", "width": 0.05, "fits": ONE_EPOCH[:1], "splits": (Splits(3),)}
 
@@ -30,7 +31,7 @@ def test_the_organs_from_download_to_verdicts_and_shipping(server, monkeypatch, 
     assert tested == {("clean", 24), ("organsmnist", 44)}
 
     cli.report(run.folder, "default")
-    assert "Section 6.2" in capsys.readouterr().out
+    assert "organsmnist: thr" in capsys.readouterr().out
     assert (run.folder / "figures/in-and-out-alpha-0.05.png").exists()
     verdicts = pd.read_csv(run.folder / "figures/verdicts.csv", dtype={"section": str})
     not_run = verdicts["verdict"].eq("not run").groupby(verdicts["section"]).mean()
@@ -81,14 +82,15 @@ def test_the_axial_view_is_a_second_shift(server, monkeypatch, tmp_path):
 
 def test_another_set_is_corrupted_and_calibrates_on_half(data_file, tmp_path):
     books = experiments.settings("medmnist", dataset="breastmnist")
-    settings = replace(books, **SMALL, alphas=[0.1])
+    learns = Fit(SGD(epochs=30, step_size=2e-5))
+    settings = replace(books, **SMALL | {"fits": [learns]}, alphas=[0.1])
     run = experiments.run(settings, tmp_path, data_dir=data_file("breastmnist.npz").parent)
     assert set(run.coverage["dataset"]) == {"clean", *data.CORRUPTIONS}
     assert run.coverage[["n_cal", "n_test"]].eq(156 / 2).all(axis=None)
     size = EXPERIMENTS["medmnist"].sizes(books, None)
     assert [each["n"] for each in run.manifest["datasets"]] == [size.test, *[size.shifted] * 95]
     assert (books._scale(), run.manifest["scale"]) == ("quick", "modified quick")
-    assert set(results.verdicts(run).query("section != '3'")["verdict"]) == {"not run"}
+    assert set(results.verdicts(run)["verdict"]) == {"not run"}
 
 
 def test_steps_follow_the_size_of_the_set():

@@ -40,7 +40,7 @@ def test_the_table_has_every_cell_and_conformal_sets_cover(finished):
 
 def test_the_manifest_says_what_ran_and_holds_no_code(finished):
     manifest = finished.manifest
-    assert (manifest["format_version"], manifest["scale"]) == (1, "modified quick")
+    assert (manifest["format_version"], manifest["scale"]) == (2, "modified quick")
     assert manifest["settings"]["fits"][1]["settings"]["draws"] == 3
     assert manifest["data"]["checksums"]["mnist_5k.csv.gz"].startswith("sha256:")
     assert {"jax", "numpyro"} <= manifest["versions"].keys()
@@ -81,7 +81,8 @@ def test_each_network_predicts_each_data_set_once(tmp_path, monkeypatch):
         Network, "in_batches", lambda n, f, x: (rows.append(len(x)), in_batches(n, f, x))[1]
     )
     experiments.run(replace(SETTINGS, fits=SETTINGS.fits[:1]), tmp_path)
-    assert [n for n in rows if n not in (128, 500)] == 2 * [2000, *5 * [200]]  # checks, validation
+    checks_and_validation = 2, 128, 500, 1000
+    assert [n for n in rows if n not in checks_and_validation] == 2 * [2000, *5 * [200]]
 
 
 def test_a_finished_run_is_left_alone_and_its_table_can_be_rebuilt(copied, monkeypatch):
@@ -175,6 +176,7 @@ def small(experiment, scale="quick", **changes):
     )
 
 
+@pytest.mark.usefixtures("at_chance")
 def test_cifar10_regenerates_its_corruptions_and_says_so(server, monkeypatch, tmp_path):
     _, labels = publish_cifar10(server, monkeypatch)
     run = experiments.run(small("cifar10"), tmp_path / "a")

@@ -34,6 +34,13 @@ SETTINGS = Settings(
     alphas=(0.2,),
     splits=(Splits(3),),
 )
+# The same call, after the upgrade steps that the changelog gives for version 1's defaults.
+OLD_DEFAULTS = (
+    {},
+    {"scale_step_size": None, "validate_every": 10},
+    {"keep_adapting": True, "burn_in_epochs": 0},
+    {"prior_precision": 1.0, "link": "probit"},
+)
 DISTGP = replace(SETTINGS, fits=(Fit(DistGP(epochs=3, batch_size=20, contrast=0.5)),))
 HALFWAY = [
     "manifest.json",
@@ -68,9 +75,15 @@ def made_up_images(side):
         yield
 
 
-def five_methods(out):
+def five_methods(out, settings=SETTINGS):
     with made_up_images(4), patch.object(Settings, "_network", lambda *_: network):
-        return experiments.run(SETTINGS, out)
+        return experiments.run(settings, out)
+
+
+def five_methods_of_version_1(out):
+    pairs = zip(SETTINGS.fits, OLD_DEFAULTS, strict=True)
+    fits = [replace(fit, method=replace(fit.method, **old)) for fit, old in pairs]
+    return five_methods(out, replace(SETTINGS, fits=fits))
 
 
 def distgp(out):
@@ -102,4 +115,3 @@ def save_sample(suffix, run, halfway):
 
 if __name__ == "__main__":
     save_sample("", five_methods, HALFWAY)
-    save_sample("-distgp", distgp, HALFWAY)

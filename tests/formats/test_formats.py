@@ -7,14 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from formats.sample_run import distgp, five_methods
+from formats.sample_run import distgp, five_methods, five_methods_of_version_1
 
 from helpers import results
 from helpers._core import files as _files
 from helpers.results.tables import PAIRED
 
 # Each sample's run, its number of methods, and the number of its jobs that are half trained.
-SAMPLES = {"version-1": (five_methods, 5, 4), "version-1-distgp": (distgp, 1, 1)}
+SAMPLES = {
+    "version-1": (five_methods_of_version_1, 5, 4),
+    "version-1-distgp": (distgp, 1, 1),
+    "version-2": (five_methods, 5, 4),
+}
 
 
 @pytest.fixture(params=SAMPLES)
@@ -33,9 +37,10 @@ def test_every_format_has_a_sample():
 
 
 def assert_same_predictions(one, other):
-    trained = (
-        p for p in one.predictions() if p.method != "tempered"
-    )  # the samples have no control
+    # The oldest samples have no control.
+    trained, other = (
+        [p for p in each if p.method != "tempered"] for each in (one.predictions(), other)
+    )
     for ours, stored in zip(trained, other, strict=True):
         np.testing.assert_allclose(ours.probs, stored.probs, atol=1e-4)
         if stored.distributional_variance is not None:
@@ -47,8 +52,8 @@ def test_a_finished_run_opens(name, sample):
     run = results.load(sample / "finished")
     assert "made-up images" in run.caption
     rebuilt = results.coverage_table(run.predictions(), n_cal=10, alphas=[0.2], splits=3)
-    assert len(rebuilt) == SAMPLES[name][1] * 3 * 6
-    stored = rebuilt.drop(columns=PAIRED)  # which this format's first tables lack
+    assert len(rebuilt.query("method != 'tempered'")) == SAMPLES[name][1] * 3 * 6
+    stored = rebuilt if name == "version-2" else rebuilt.drop(columns=PAIRED)
     pd.testing.assert_frame_equal(run.coverage, stored, check_dtype=False, atol=1e-5)
     assert results.summary_table(run)[PAIRED].notna().all(axis=None)
 
@@ -69,3 +74,11 @@ def test_an_unfinished_run_resumes(name, sample):
     assert len(begun) == SAMPLES[name][2]
     for job, epochs in begun.items():
         assert history(job / "result.npz")[:2] == epochs
+
+
+@pytest.mark.parametrize("name", ["version-1"])
+def test_a_run_with_the_old_defaults_is_not_passed_off_as_one_with_the_new(name, sample):
+    before = (sample / "finished/coverage.csv").read_bytes()
+    with pytest.raises(ValueError, match=r"scale_step_size is None there and 0\.05 here"):
+        five_methods(sample / "finished")
+    assert (sample / "finished/coverage.csv").read_bytes() == before

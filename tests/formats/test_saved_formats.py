@@ -29,8 +29,8 @@ def test_a_posterior_a_predictor_and_predictions_open(sample):
     assert list(run.coverage["set"]) == ["cred", "thr", "aps"]
 
 
-def test_a_comparison_resumes_from_its_checkpoint(sample):
-    stored = list(results.load(sample / "compared").predictions())
-    shutil.rmtree(sample / "compared" / "predictions")
-    for again, before in zip(compare(sample / "compared").predictions(), stored, strict=True):
-        np.testing.assert_allclose(again.probs, before.probs, atol=1e-4)
+def test_a_comparison_that_calibrated_on_its_training_rows_opens_but_does_not_resume(sample):
+    assert len(list(results.load(sample / "compared").predictions())) == 2
+    with pytest.raises(ValueError, match="also in train"):
+        compare(sample / "compared")
+    assert set(results.load(sample / "compared").coverage["set"]) == {"cred", "margin"}

@@ -201,3 +201,18 @@ def test_points_and_targets_of_the_wrong_shape_are_refused():
         gp.gaussian_elbo(gp.Gaussians(Y, NOISE), Y[:, 0], noise=1, kl=0)
     with pytest.raises(ValueError, match="n is 0"):
         gp.gaussian_elbo(gp.Gaussians(Y, NOISE), Y, noise=1, kl=0, n=0)
+
+
+@jax.enable_x64(False)
+def test_unix_times_give_what_seconds_from_zero_do():
+    seconds = 60 * np.arange(100.0)[:, None]
+    y, times = np.sin(seconds[:, 0] / 360), 1.7e9 + seconds
+    theirs = GaussianProcessRegressor(RBF(400.0), alpha=0.01, optimizer=None).fit(seconds, y)
+    ours = gp.ExactGP(times, y, noise=0.01, lengthscale=400.0)
+    for model in ours, ours.sparse(times[::3]):
+        assert_allclose(
+            model.predict(times + 30).mean[:, 0], theirs.predict(seconds + 30), atol=0.01
+        )
+    assert ours.log_evidence() == pytest.approx(theirs.log_marginal_likelihood(), abs=0.05)
+    with pytest.raises(ValueError, match="Subtract their mean"):
+        quick_jit(lambda z: gp.rbf(times, z))(times[::4])

@@ -1,4 +1,7 @@
-"""On a small logistic regression NUTS gives the truth, from a model that shares no code."""
+"""On a small logistic regression NUTS gives the truth, from a model that shares no code.
+
+Each method is tested at its default settings, but for its length and its number of samples.
+"""
 
 import jax
 import numpy as np
@@ -10,7 +13,7 @@ from scipy.special import softmax
 from simulate import logistic
 
 from helpers import networks
-from helpers.posteriors import MFV, SGD, SGHMC, Laplace, fit
+from helpers.posteriors import MFV, SGD, SGHMC, Laplace, ensemble, fit, fit_many
 
 X, Y = logistic(60)
 NEW = 2 * logistic(200, seed=1)[0]
@@ -38,6 +41,17 @@ def weights(posterior):
 
 
 def test_sghmc(nuts):
+    settings = SGHMC(epochs=8000, sample_every=24)
+    sghmc = ensemble(fit_many(settings, NETWORK, (X, Y), seeds=range(3), progress=False))
+    # Adding one number to every class's weight changes no prediction. Only the prior holds that
+    # direction, so a chain crosses it slowly, and the next test gives it longer steps.
+    ours, theirs = (w - w.mean(axis=-1, keepdims=True) for w in (weights(sghmc), nuts))
+    np.testing.assert_allclose(ours.mean(axis=0), theirs.mean(axis=0), atol=0.08)
+    np.testing.assert_allclose(ours.std(axis=0), theirs.std(axis=0), rtol=0.15)
+    assert np.abs(sghmc.predict(NEW) - predictions(nuts).mean(axis=0)).max() < 0.03
+
+
+def test_sghmc_in_every_direction_on_minibatches(nuts):
     settings = SGHMC(
         epochs=8200, step_size=3e-3, burn_in_epochs=200, sample_every=8, batch_size=30, friction=0.2
     )
@@ -49,7 +63,7 @@ def test_sghmc(nuts):
 
 
 def test_mfv(nuts):
-    settings = MFV(epochs=5000, step_size=0.01, batch_size=20, draws=1500)
+    settings = MFV(epochs=8000, draws=1500)
     mfv = fit(settings, NETWORK, (X, Y), progress=False)
     w = weights(mfv)
     np.testing.assert_allclose(w.mean(axis=0), nuts.mean(axis=0), atol=0.05)
@@ -61,7 +75,6 @@ def test_mfv(nuts):
 
 def test_laplace_is_nearer_than_the_mode(nuts):
     sgd = fit(SGD(epochs=500), NETWORK, (X, Y), progress=False)
-    settings = Laplace(prior_precision=5.0, link="mc", draws=2000)
-    laplace = fit(settings, NETWORK, (X, Y), start=sgd, progress=False)
+    laplace = fit(Laplace(), NETWORK, (X, Y), start=sgd, progress=False)
     truth = predictions(nuts).mean(axis=0)
     assert np.abs(laplace.predict(NEW) - truth).mean() < np.abs(sgd.predict(NEW) - truth).mean()

@@ -145,13 +145,13 @@ def test_every_form_of_haiku_network_gives_the_same_fit(network):
 
 
 def test_pixels_are_scaled_and_a_column_of_labels_works():
-    pixels = np.uint8(np.clip(128 + 40 * X, 0, 255))
+    pixels = np.uint8(np.clip(128 + 40 * X, 0, 255))[:, None, :, None]
     raw = fit(SGD(epochs=2), LINEAR, (pixels, Y[:, None]), progress=False)
     scaled = fit(SGD(epochs=2), LINEAR, ((pixels / 255).tolist(), Y), progress=False)
     np.testing.assert_allclose(raw.predict(pixels), scaled.predict(pixels / 255), atol=1e-6)
     with pytest.raises(ValueError, match="training inputs were uint8"):
         raw.predict(pixels.astype(float))
-    with pytest.raises(ValueError, match="training inputs were float32"):
+    with pytest.raises(ValueError, match="like pixels from 0 to 255"):
         scaled.predict(pixels.tolist())
 
 
@@ -280,9 +280,9 @@ def test_a_second_fit_of_the_same_shapes_compiles_nothing(name, path, caplog):
     fit_and_predict(1)
     with jax.log_compiles():
         fit_and_predict(2)
-        assert not caplog.records
+        assert "Compiling" not in caplog.text
         jax.jit(lambda x: x + 1)(X)
-        assert caplog.records  # so a compilation would have shown
+        assert "Compiling" in caplog.text  # so a compilation would have shown
 
 
 @pytest.mark.parametrize("method", [MFV(epochs=40), SGHMC(epochs=40, burn_in_epochs=20)])

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from simulate import logistic
 
 from helpers import experiments, metrics, networks
@@ -34,6 +35,17 @@ def test_columns_are_matched_by_name(tmp_path):
             assert_array_equal(posterior.predict(inputs), expected)
 
 
+def test_wrapped_weights_keep_to_the_columns_given_or_first_met(tmp_path):
+    fitted = sgd(LINEAR, TABLE)
+    told = from_weights(LINEAR, *fitted.weights(), inputs=TABLE[:1])
+    untold = from_weights(LINEAR, *fitted.weights())
+    for inputs in X, TABLE:
+        untold.predict(inputs)
+    untold.save(tmp_path / "saved")
+    for posterior in told, untold, load(tmp_path / "saved", LINEAR):
+        assert_array_equal(posterior.predict(SWAPPED), fitted.predict(TABLE))
+
+
 def test_other_columns_are_refused():
     fitted = sgd(LINEAR, TABLE)
     with pytest.raises(ValueError, match=r"columns of inputs differ .* \['age', 'debt'\]"):
@@ -51,6 +63,55 @@ def test_whole_numbers_are_features_as_their_floats_are():
     counts = np.round(2 * X).astype(int)
     expected = sgd(network, 1.0 * counts).predict(1.0 * counts)
     assert_allclose(sgd(network, counts).predict(counts), expected, atol=1e-6)
+
+
+def test_a_model_of_whole_numbers_takes_floats_and_the_reverse():
+    counts = np.round(2 * X).astype(int)
+    whole, real = sgd(LINEAR, counts), sgd(LINEAR, 1.0 * counts)
+    assert_allclose(whole.predict(X), real.predict(X), atol=1e-6)
+    assert_array_equal(real.predict(counts), real.predict(1.0 * counts))
+    tokens = sgd(embed, TOKENS, FIRST)
+    assert_array_equal(tokens.predict(TOKENS | {"ids": 1.0 * IDS}), tokens.predict(TOKENS))
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, lambda x: np.tile(x, 40)])
+def test_uint8_indicators_are_not_pixels(form):
+    flags, floats = form(np.uint8(X > 0)), form(np.float32(X > 0))
+    fitted = sgd(LINEAR, flags)
+    expected = sgd(LINEAR, floats).predict(floats)
+    for posterior in fitted, from_weights(LINEAR, *fitted.weights()):
+        assert_allclose(posterior.predict(flags), expected, atol=1e-6)
+
+
+def test_uint8_rows_that_could_be_pixels_or_counts_are_refused_by_bare_weights():
+    with pytest.raises(ValueError, match="uint8, but do not look like images"):
+        from_weights(LINEAR, *sgd(LINEAR, X).weights()).predict(np.uint8([[3, 200]]))
+
+
+def test_pixels_up_to_255_are_refused_by_a_model_of_pixels_up_to_1():
+    images = np.random.default_rng(0).random((240, 8, 8, 1))
+    fitted = sgd(LINEAR, images)
+    fitted.predict(3 * images)
+    for inputs in 255 * images, (255 * images).astype(int):
+        with pytest.raises(ValueError, match="like pixels from 0 to 255"):
+            fitted.predict(inputs)
+
+
+def test_sparse_inputs_are_called_sparse():
+    with pytest.raises(ValueError, match=r"sparse matrix.*toarray"):
+        sgd(LINEAR, sparse.csr_matrix(X))
+
+
+def test_labels_may_be_text(tmp_path):
+    words = pd.Series(np.array(["ash", "elm", "oak"])[Y])
+    fitted = sgd(LINEAR, X, words, validation=(X[:9], words[:9]))
+    assert_array_equal(fitted.predict(X), sgd(LINEAR, X, validation=(X[:9], Y[:9])).predict(X))
+    fitted.save(tmp_path / "saved")
+    assert load(tmp_path / "saved", LINEAR).classes == ("ash", "elm", "oak")
+    with pytest.raises(ValueError, match="name 2 classes"):
+        sgd(LINEAR, X, words.replace("oak", "elm"))
+    with pytest.raises(ValueError, match=r"labels\[7\] is (nan|None)"):
+        sgd(LINEAR, X, words.where(words.index != 7))
 
 
 @pytest.mark.parametrize("large", [2**31, np.uint64(2**63), 1e39])
@@ -91,6 +152,7 @@ def test_compare_takes_several_arrays_and_hands_them_on(tmp_path):
         assert train[0].keys() == TOKENS.keys()
         return start
 
-    fits, both = [Fit(SGD(epochs=40, step_size=1e-3)), Fit(same, from_sgd=True)], (TOKENS, FIRST)
-    run = experiments.compare(embed, both, both, {"again": both}, tmp_path, n_cal=100, fits=fits)
+    fits = [Fit(SGD(epochs=40, step_size=1e-3, batch_size=80)), Fit(same, from_sgd=True)]
+    train, test = (TOKENS, FIRST), (TOKENS | {"age": -X[:, 0]}, FIRST)
+    run = experiments.compare(embed, train, test, {"again": test}, tmp_path, n_cal=100, fits=fits)
     assert run.coverage["accuracy"].min() > 0.85

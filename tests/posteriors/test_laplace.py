@@ -58,7 +58,7 @@ def test_probit_equals_the_dense_calculation(sgd, delta):
     f, covariance = Dense(sgd).logits(NEW, delta)
     expected = softmax(f / np.sqrt(1 + np.pi / 8 * covariance.diagonal(0, 1, 2)), axis=1)
     np.testing.assert_allclose(
-        laplace(sgd, prior_precision=delta).predict(NEW), expected, atol=1e-5
+        laplace(sgd, prior_precision=delta, link="probit").predict(NEW), expected, atol=1e-5
     )
 
 
@@ -74,7 +74,8 @@ def test_equals_the_autodiff_hessian_where_the_factorisation_is_exact():
         return -jax.nn.log_softmax(x @ w.reshape(2, 3))[:, 0].sum() + 0.7 / 2 * (w**2).sum()
 
     start = fit(SGD(epochs=1, step_size=1e-20), network, (x, [0] * 4), progress=False)
-    ours = fit(Laplace(prior_precision=0.7), network, (x, [0] * 4), start=start, progress=False)
+    method = Laplace(prior_precision=0.7, link="probit")
+    ours = fit(method, network, (x, [0] * 4), start=start, progress=False)
     J = np.array([np.kron(row[None], np.eye(3)) for row in NEW])
     v = (J @ np.linalg.inv(jax.hessian(energy)(W.ravel())) @ J.mT).diagonal(0, 1, 2)
     expected = softmax(NEW @ W / np.sqrt(1 + np.pi / 8 * v), axis=1)
@@ -82,7 +83,7 @@ def test_equals_the_autodiff_hessian_where_the_factorisation_is_exact():
 
 
 def test_samples_have_the_dense_covariance_and_the_mc_link_averages_them(sgd):
-    mc = laplace(sgd, link="mc", draws=4000)
+    mc = laplace(sgd, prior_precision=1.0, draws=4000)
     samples = mc.predict_samples(NEW)
     np.testing.assert_allclose(mc.predict(NEW), samples.mean(axis=0))
     np.testing.assert_allclose(mc.predict(NEW[2:3]), mc.predict(NEW)[2:3], atol=1e-6)
@@ -129,7 +130,8 @@ def last_layer(W, x, **settings):
 
 
 def test_a_dead_feature_keeps_its_prior_variance():
-    fitted = last_layer(np.array([[0.0, 0], [3, 0]]), [[1.0, 0], [2, 0]], prior_precision=4.0)
+    W, x = np.array([[0.0, 0], [3, 0]]), [[1.0, 0], [2, 0]]
+    fitted = last_layer(W, x, prior_precision=4.0, link="probit")
     assert np.isfinite(fitted.predict([[1.0, 0]])).all()
     expected = softmax(np.array([[3, 0]]) / np.sqrt(1 + np.pi / 8 * 0.25))
     np.testing.assert_allclose(fitted.predict([[0.0, 1]]), expected)

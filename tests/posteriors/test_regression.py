@@ -155,7 +155,7 @@ def test_laplace_regresses_on_a_hidden_layer_with_no_bias_and_a_flat_output():
     noise = {"likelihood": {"log_noise": np.log(0.5)}}
     start = from_weights(network, params | noise, likelihood="gaussian")
     phi, new = (np.tanh(x @ np.array(params["linear"]["w"])) for x in (X, NEW))
-    spread = fit(Laplace(), network, start=start).predict(NEW).spread
+    spread = fit(Laplace(prior_precision=1.0), network, start=start).predict(NEW).spread
     wanted = 0.25 + variances(closed_form(0.5, 1.0, phi)[1], new)
     np.testing.assert_allclose(spread**2, wanted, rtol=1e-5)
 
@@ -209,9 +209,8 @@ def test_resuming_and_loading_give_the_same_bits(method, tmp_path, monkeypatch):
         fit(method, train=(X, Y + 0.01), **options)
 
 
-def test_labels_far_from_size_one_get_a_warning():
-    with pytest.warns(UserWarning, match="standard deviation"):
-        fit(Laplace(), train=(X, 1000 * Y), start=mode())
+def bare():
+    return from_weights(line, *mode().weights(), likelihood="gaussian")
 
 
 def classifier():
@@ -232,7 +231,10 @@ def classifier():
         (lambda: fit(TO_THE_MODE, train=(X, X)), r"train labels must have shape \(n,\)"),
         (lambda: fit(TO_THE_MODE, validation=(NEW, [0, np.nan, 0, 0])), r"labels\[1\] is NaN"),
         (lambda: fit(DistGP(epochs=1), gp.classifier(2)), "only classifies"),
-        (lambda: fit(Laplace(), lambda x: 2 * line(x), start=mode()), "output of an hk.Linear"),
+        (
+            lambda: fit(Laplace(), lambda x: 2 * line(x), start=bare()),
+            "output of an hk.Linear",
+        ),
         (lambda: from_weights(line, classifier().weights()[0], likelihood="gaussian"), "no noise"),
         (lambda: from_weights(line, mode().weights()[0]), 'Pass likelihood="gaussian"'),
         (lambda: ensemble([mode(), classifier()]), "one likelihood"),

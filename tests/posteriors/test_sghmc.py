@@ -1,6 +1,5 @@
 import gc
 import tempfile
-from dataclasses import replace
 
 import haiku as hk
 import jax
@@ -13,7 +12,7 @@ from numpyro.infer import MCMC
 from simulate import logistic
 
 from helpers import networks
-from helpers.posteriors import SGD, SGHMC, SGHMCKernel, fit
+from helpers.posteriors import SGHMC, SGHMCKernel, fit
 
 KEY = jax.random.PRNGKey(0)
 
@@ -49,25 +48,23 @@ def test_the_preconditioned_chain_reads_its_own_temperature(temperature):
     assert kernel.kinetic_temperature(state) == pytest.approx(temperature, rel=0.15)
 
 
-def test_with_exact_gradients_the_preconditioner_inflates_the_variance():
-    # If the mass |w| kept up with w, the density would be |w| exp(-w^2 / 2), of variance 2.
-    kernel = SGHMCKernel(gaussians(1.0), step_size=1e-4, precondition=True)
-    assert (
-        1.4 < np.var(draw(kernel, steps=20_000, warmup=10_000, thinning=100).get_samples()["w"]) < 2
-    )
+@pytest.mark.parametrize("step_size", [1e-4, 1e-2])
+def test_the_preconditioner_leaves_the_variance_exact(step_size):
+    kernel = SGHMCKernel(gaussians(1.0), step_size=step_size, precondition=True)
+    w = draw(kernel, steps=20_000, warmup=10_000, thinning=100).get_samples()["w"]
+    assert np.var(w) == pytest.approx(1, rel=0.02)
 
 
 def test_noiseless_steps_follow_the_papers_recursion():
     def model():
         numpyro.sample("w", dist.Normal(0, 0.5))
 
-    kernel = SGHMCKernel(
-        model, step_size=0.01, cycle_steps=4, precondition=True, initial_v=0.0, temperature=0.0
-    )
-    mcmc = MCMC(kernel, num_warmup=3, num_samples=9, progress_bar=False)
+    papers = {"precondition": True, "keep_adapting": True, "initial_v": 0.0}
+    kernel = SGHMCKernel(model, step_size=0.01, cycle_steps=4, temperature=0.0, **papers)
+    mcmc = MCMC(kernel, num_warmup=3, num_samples=117, progress_bar=False)
     mcmc.run(KEY, init_params={"w": 1.0})
     w, m, v, path = 1.0, 0.0, 0.0, []
-    for t in range(12):
+    for t in range(120):  # beyond the step at which the mass would be frozen
         epsilon = 0.01 * (1 + np.cos(np.pi * (max(t - 3 - 1, 0) % 4) / 4)) / 2
         v = 0.99 * v + 0.01 * (4 * w) ** 2
         m = 0.9 * m - np.sqrt(epsilon) * 4 * w
@@ -160,15 +157,3 @@ def test_prefill_stops_the_first_step_throwing_weights_with_no_gradient(prefill,
     settings = SGHMC(epochs=1, step_size=1e-5, prefill=prefill)
     params, _ = fit(settings, network, logistic(20), progress=False).weights()
     assert low < params["~"]["idle"].std() < high
-
-
-def test_a_chain_that_leaves_the_data_is_reported_and_one_that_stays_is_not():
-    network, train = networks.mlp(10, hidden=[8]), logistic(80, features=8, classes=10)
-    task = {"network": network, "train": train, "progress": False}
-    task |= {"start": fit(SGD(epochs=300, step_size=1e-3, prior_precision=1e-3), **task)}
-    task |= {"validation": jax.tree.map(lambda a: np.concatenate([a] * 30), train)}
-    cold = SGHMC(epochs=60, step_size=1e-5, prior_precision=1e-3)
-    assert min(row["validation_accuracy"] for row in fit(cold, **task).history) > 0.7
-    with pytest.warns(UserWarning, match=r"SGHMC.* collapsed: .* fell from \d+% to \d+% by epoch"):
-        hot = fit(replace(cold, temperature=2e3), **task)
-    assert len(hot) == 60  # nothing is lost

@@ -105,7 +105,7 @@ def test_a_loaded_posterior_keeps_its_history_and_checks_and_saves_again(fitted,
     loaded = load(tmp_path / "sgd.npz", network)
     assert (loaded.method, loaded.history) == ("sgd", fitted[0].history)
     with pytest.raises(ValueError, match="training inputs were float32"):
-        loaded.predict(np.uint8(X > 0))
+        loaded.predict(np.uint8(100 * (X > 0))[:, None])
     again = fit(Laplace(draws=2), network, (X, Y), start=loaded, progress=False)
     assert_array_equal(again.predict(X), fitted[3].predict(X))
 
@@ -126,7 +126,7 @@ def test_another_network_is_refused_even_with_the_same_shapes(fitted, tmp_path):
 
 
 def test_a_network_that_scales_its_pixels_again_is_another(tmp_path):
-    fit(SGD(epochs=1), linear, (np.uint8(100 * (X > 0)), Y)).save(tmp_path / "sgd")
+    fit(SGD(epochs=1), linear, (np.tile(np.uint8(100 * (X > 0)), 32), Y)).save(tmp_path / "sgd")
     with pytest.raises(ValueError, match="another network"):
         load(tmp_path / "sgd", lambda x: linear(x / 255))
 

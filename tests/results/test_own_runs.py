@@ -3,9 +3,11 @@
 import re
 from dataclasses import replace
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from interrupting import interrupted
 from simulate import classifier
 
 from helpers import cli, conformal, metrics, plots, results
@@ -116,17 +118,43 @@ def test_the_report_ends_with_each_methods_finding(tmp_path, capsys, monkeypatch
     cli.report(tmp_path)
     tables, findings = capsys.readouterr().out.split("Findings")
     cells = list(re.finditer(r"^.*?(?=\d\.\d{3} \()", tables, re.MULTILINE))
-    assert (len(cells), len({len(cell[0]) for cell in cells})) == (8, 1)
-    _, sharp, soft, in_short = findings.split("\n\n")
-    assert "Conformalising raised coverage for a very sharp model* (+" in in_short
-    assert "Conformalising lowered coverage for soft* (-" in in_short
-    assert in_short.count("It held for 2 of the 2") == 2
-    assert sharp.startswith("a very sharp model, alpha = 0.1: overconfident")
-    assert soft.startswith("soft, alpha = 0.1: underconfident")
+    assert (len(cells), len({len(cell[0]) for cell in cells})) == (6, 1)
+    sharp, soft = findings.split("soft*: ")
+    assert "a very sharp model*: overconfident" in sharp
+    assert soft.startswith("underconfident")
     assert (sharp.count("aps raises coverage"), soft.count("aps lowers coverage")) == (2, 2)
     cred, aps = run.coverage.query("method == 'soft' and dataset == 'other site'").itertuples()
-    assert f"(other site) they cover {cred.coverage:.1%}, with {cred.size:.2f} labels" in soft
-    assert f"{aps.coverage:.1%}, or {100 * (aps.coverage - cred.coverage):+.1f} points" in soft
+    gain = 100 * (aps.coverage - cred.coverage)
+    assert f"other site: aps lowers coverage, {gain:+.1f} points" in soft
+
+
+def test_a_save_that_was_stopped_can_be_repeated(tmp_path):
+    for pattern in "labels.npz", "predictions/1-*.npz", "coverage.csv":
+        with interrupted(pattern, 1):
+            results.save([*model("a"), *model("b")], tmp_path, n_cal=100)
+    run = results.save(model("c"), tmp_path, n_cal=100)
+    assert set(run.coverage["method"]) == {"c"}
+    assert len(list(tmp_path.glob("predictions/*.npz"))) == 2
+
+
+def test_intervals_stay_within_what_is_possible_and_figures_draw_the_tables(tmp_path):
+    given = []
+    for seed, T in enumerate([0.05, 5]):
+        p, y = classifier(300, classes=2, temperature=T)
+        clean = Predictions(method="m", seed=seed, probs=p[:, :: 1 - 2 * seed], labels=y)
+        given += [clean, replace(clean, dataset="same", severity=1)]
+    run = results.save(given, tmp_path, n_cal=100)
+    summary = results.summary_table(run)
+    for table in run.coverage, summary:
+        assert (table["size_low"].min(), table["size_high"].max()) == (0, 2)
+        assert table[["difference_low", "difference_high"]].abs().max(axis=None) <= 1
+    figure = plots.accuracy_under_shift(summary)
+    band = figure.axes[0].collections[0].get_paths()[0].vertices[:, 1]
+    assert (band.min(), band.max()) == (
+        summary["accuracy_low"].min(),
+        summary["accuracy_high"].max(),
+    )
+    plt.close(figure)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Paired intervals, pooled shifts, and the tempered control."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -175,7 +176,7 @@ def test_a_run_with_no_control_gains_one_only_when_its_table_is_rebuilt(copied, 
     assert ("tempered" in methods) == has_weights
 
 
-def test_fewer_seeds_never_give_a_firmer_finding(tmp_path, capsys, monkeypatch):
+def test_a_finding_says_no_more_than_the_interval_beside_it(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(plots, "write_figures", lambda *_: [])
     seeds = {"one": [2], "two": [2, 5], "five": [2, 5, 3, 4, 3.5]}
     given = []
@@ -187,11 +188,10 @@ def test_fewer_seeds_never_give_a_firmer_finding(tmp_path, capsys, monkeypatch):
     results.save(given, tmp_path / "all", n_cal=500, alphas=[0.1], scores=["thr"])
     cli.report(tmp_path / "all")
     out = capsys.readouterr().out
-    assert [line.split(":")[0].strip() for line in out.splitlines() if "    thr " in line] == [
-        "thr lowers coverage*",
-        "thr lowers coverage*",
-        "thr lowers coverage",
-    ]
+    found = re.findall(r"thr (.*) coverage, \S+ points \((\S+) to (\S+)\)", out)
+    assert [verb for verb, *_ in found] == ["lowers", "does not clearly change", "lowers"]
+    assert [float(high) < 0 for *_, high in found] == [True, False, True]
+    assert re.findall(r"^(\S+): .* On clean data", out, re.M) == ["one*", "two", "five"]
     alone = results.save(given[:2], tmp_path / "one", n_cal=500, alphas=[0.1], scores=["thr"])
     guarantee, *others = results.verdicts(alone)["verdict"]
     assert (guarantee, set(others)) == ("agrees", {"undecided", "not run"})

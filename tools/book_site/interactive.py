@@ -181,7 +181,7 @@ def prior() -> Figure:
     sgd = fit(posteriors.SGD(epochs=200, step_size=0.02, prior_precision=lam, batch_size=N))
     maps, sets = {}, {"cred": {}, "thr": {}}
     for delta in deltas:
-        laplace = fit(posteriors.Laplace(prior_precision=delta), start=sgd)
+        laplace = fit(posteriors.Laplace(prior_precision=delta, link="probit"), start=sgd)
         maps[delta], p = _map(laplace.predict(problem.grid)), laplace.predict(x)
         sets["cred"][delta] = conformal.credible_sets(p[test], 0.05)
         sets["thr"][delta] = conformal.calibrate(p[cal], y[cal], 0.05, "thr").predict(p[test])

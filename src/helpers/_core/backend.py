@@ -9,6 +9,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -27,14 +28,27 @@ VARIABLE = "BAYES_CONFORMAL_PATH"
 # For code that runs once, such as a network's `init`: optimising it would take many seconds.
 RUNS_ONCE = {"xla_backend_optimization_level": 0}
 _LIBRARIES = "bayes-conformal-book dm-haiku jax jaxlib numpy numpyro optax pandas pillow scipy"
+_IS_PLAIN = ContextVar("is_plain", default=False)
 
 
 def is_accelerated() -> bool:
     """Say whether to take the accelerator's path. JAX's back end decides, unless overruled."""
+    if _IS_PLAIN.get():
+        return True
     if chosen := os.environ.get(VARIABLE):
         check_choice(f"The environment variable {VARIABLE}", chosen, ("cpu", "accelerator"))
         return chosen == "accelerator"
     return jax.default_backend() != "cpu"
+
+
+@contextmanager
+def plain_layers() -> Iterator[None]:
+    """Trace JAX's own layers on any hardware, so that a network has one graph on both paths."""
+    token = _IS_PLAIN.set(True)
+    try:
+        yield
+    finally:
+        _IS_PLAIN.reset(token)
 
 
 def _set_cache(folder: str | None) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .columns import Names, class_names, in_class_order, match_columns
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Booleans = NDArray[np.bool_]
@@ -21,8 +23,19 @@ FOR_NUMBERS = (
 )
 
 
+def readable(values: Any, name: str) -> Any:
+    """Return the values in a form that NumPy can read, which a PyTorch tensor may not be."""
+    if hasattr(values, "toarray"):
+        raise ValueError(f"{name} is a sparse matrix. Pass a dense array, from its .toarray().")
+    if not hasattr(values, "detach"):
+        return values
+    tensor = values.detach().cpu()
+    return tensor.float() if "bfloat16" in str(tensor.dtype) else tensor
+
+
 def as_floats(values: ArrayLike, name: str) -> Floats:
-    """Convert a list, or a NumPy, JAX or pandas array, to float64."""
+    """Convert a list, or a NumPy, JAX, PyTorch or pandas array, to float64."""
+    values = readable(values, name)
     try:
         return np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -59,27 +72,35 @@ def as_columns(named: Mapping[str, ArrayLike], *, finite: bool = True) -> list[F
 
 
 def _is_bfloat16(p: Floats) -> bool:
-    """Say whether these are bfloat16's numbers, however they were stored since."""
-    return not (np.ascontiguousarray(p).view(np.uint64) % 2**45).any()
+    """Say whether these are bfloat16's numbers, even if they were since printed as float32's."""
+    significands = 2**8 * np.frexp(p)[0]
+    return bool((np.abs(significands - significands.round()) < 2**-15).all())
 
 
-def as_probs(probs: ArrayLike, name: str = "probs") -> Floats:
+@np.errstate(invalid="ignore", over="ignore")
+def sums_to_one(p: Floats) -> Booleans:
+    """Say of each row of p (n, K) whether it sums to 1, as nearly as its precision allows."""
+    errors = np.abs(p @ np.ones(p.shape[1]) - 1)
+    is_close = errors <= _SUM_TOLERANCE
+    if not is_close.all() and _is_bfloat16(p):
+        return errors <= _BFLOAT16_TOLERANCE
+    return is_close
+
+
+def as_probs(probs: ArrayLike, name: str = "probs", names: Names = ()) -> Floats:
     """Return `probs` as a float64 array (n, K) whose rows are probability vectors.
 
+    A table's columns are put in the order of the classes' `names`, if those are known.
     Rows are never renormalised: that would move scores by a rounding error and so break ties.
     """
-    p = as_floats(probs, name)
+    p = as_floats(match_columns(probs, names or class_names(probs), name), name)
     if p.ndim != 2 or p.shape[1] == 0:
         mend = {
             1: f"For one example pass [{name}]; for two classes, the columns 1 - p and p.",
             3: f"For posterior samples (S, n, K), pass their average, {name}.mean(axis=0).",
         }.get(p.ndim, "Pass one row per example and one column per class.")
         raise ValueError(f"{name} must have shape (n, K), but has shape {p.shape}. {mend}")
-    with np.errstate(invalid="ignore", over="ignore"):
-        sums = p @ np.ones(p.shape[1])
-    wrong = ~(np.abs(sums - 1) <= _SUM_TOLERANCE)
-    if wrong.any() and _is_bfloat16(p):
-        wrong = ~(np.abs(sums - 1) <= _BFLOAT16_TOLERANCE)
+    wrong = ~sums_to_one(p)
     if not wrong.any() and p.min(initial=0) == 0:  # two passes show that all is well
         return p
     if not np.isfinite(p).all():
@@ -98,14 +119,53 @@ def as_probs(probs: ArrayLike, name: str = "probs") -> Floats:
         )
     i = wrong.argmax()
     raise ValueError(
-        f"Row {i} of {name} sums to {sums[i]:g}, not 1. If these are logits, apply a softmax; "
+        f"Row {i} of {name} sums to {p[i].sum():g}, not 1. If these are logits, apply a softmax; "
         "if they are rounded probabilities, divide each row by its sum."
     )
 
 
-def as_labels(labels: ArrayLike, n: int, classes: int, name: str = "labels") -> Integers:
-    """Return `labels` as n class indices from 0 to `classes` - 1. Shape (n, 1) is flattened."""
-    y = np.asarray(labels)
+def as_names(classes: Any) -> Names:
+    """Return the classes' names as text, after checking that none is repeated."""
+    names = tuple(str(each) for each in np.ravel(classes).tolist())
+    if len(set(names)) < len(names):
+        raise ValueError(f"classes is {names!r:.80}. Give each class a name of its own.")
+    return names
+
+
+def _as_texts(labels: ArrayLike) -> list[str]:
+    """Spell labels as column names are spelt, so that the label 3.0 is the class "3"."""
+    values = np.ravel(readable(labels, "labels")).tolist()
+    return [str(int(y) if isinstance(y, float) and y.is_integer() else y) for y in values]
+
+
+def names_among(labels: ArrayLike) -> Names:
+    """Return the classes of labels that are text, in alphabetical order. Numbers have no names.
+
+    >>> names_among(["dog", "cat", "dog"]), names_among([1, 0])
+    (('cat', 'dog'), ())
+    """
+    y = np.ravel(readable(labels, "labels"))
+    if y.dtype.kind not in "OU":
+        return ()
+    return in_class_order(tuple(sorted({label for label in y.tolist() if isinstance(label, str)})))
+
+
+def are_names(labels: ArrayLike, names: Names) -> bool:
+    """Say whether every label is one of these classes' names, and so not a column's number."""
+    return bool(names) and set(_as_texts(labels)) <= set(names)
+
+
+def as_labels(
+    labels: ArrayLike, n: int, classes: int, name: str = "labels", names: Names = ()
+) -> Integers:
+    """Return `labels` as n class indices from 0 to `classes` - 1. Shape (n, 1) is flattened.
+
+    If the classes have `names`, the labels may be those.
+
+    >>> as_labels(["dog", "cat"], n=2, classes=2, names=("cat", "dog"))
+    array([1, 0])
+    """
+    y = np.asarray(readable(labels, name))
     if y.shape not in ((n,), (n, 1)):
         one_hot = y.shape == (n, classes)
         mend = f"For one-hot rows pass {name}.argmax(axis=1)." if one_hot else "Pass one per row."
@@ -113,13 +173,11 @@ def as_labels(labels: ArrayLike, n: int, classes: int, name: str = "labels") -> 
     if n == 0:
         raise ValueError(f"{name} is empty. Pass at least one example.")
     y = y.reshape(n)
+    if are_names(y, names):
+        column_of = {text: k for k, text in enumerate(names)}
+        return np.array([column_of[text] for text in _as_texts(y)], np.int64)
     if y.dtype.kind not in "biuf":
-        for i, label in enumerate(y.tolist()):
-            if not isinstance(label, Real):
-                raise ValueError(
-                    f"{name}[{i}] is {label!r}, not a class index. "
-                    f"Replace each class by the number of its column, from 0 to {classes - 1}."
-                )
+        _check_no_text(y, classes, name, names)
     y = y.astype(np.float64)
     if (wrong := ~((y >= 0) & (y < classes) & (y == np.floor(y)))).any():
         i = wrong.argmax()
@@ -133,10 +191,32 @@ def as_labels(labels: ArrayLike, n: int, classes: int, name: str = "labels") -> 
     return y.astype(np.int64)
 
 
-def as_labelled(probs: ArrayLike, labels: ArrayLike) -> tuple[Floats, Integers]:
+def _check_no_text(y: NDArray[Any], classes: int, name: str, names: Names) -> None:
+    """Point at a label that is neither a number nor a class's name."""
+    texts = [(i, label) for i, label in enumerate(y.tolist()) if not isinstance(label, Real)]
+    if not texts:
+        return
+    if names:
+        i = next(i for i, text in enumerate(_as_texts(y)) if text not in names)
+        raise ValueError(f"{name}[{i}] is {y.tolist()[i]!r}, but the classes are {names!r:.80}.")
+    i, label = texts[0]
+    raise ValueError(
+        f"{name}[{i}] is {label!r}, not a class index from 0 to {classes - 1}. For labels that "
+        "are names, pass a DataFrame whose columns have those names, such as a model's classes_."
+    )
+
+
+def as_labelled(probs: ArrayLike, labels: ArrayLike, names: Names = ()) -> tuple[Floats, Integers]:
     """Check probabilities (n, K) and their labels (n,) against each other."""
-    p = as_probs(probs)
-    return p, as_labels(labels, *p.shape)
+    names = names or class_names(probs)
+    p = as_probs(probs, names=names)
+    n, classes = p.shape
+    if names and len(names) != classes:
+        raise ValueError(
+            f"There are {len(names)} classes, but probs has {classes} columns. "
+            "Give one name for each column, in order."
+        )
+    return p, as_labels(labels, n, classes, names=names)
 
 
 def _as_number(value: Any) -> float:

@@ -10,6 +10,7 @@ import tempfile
 import uuid
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,9 +20,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
+from .migrations import migrate
+
 # Covers all that a run folder or a fit's folder holds. A change that old folders would not follow
 # needs a new number and a migration; book/run-folders.md describes the format.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 UNQUOTED = {r"^'(?='*[=+@-])": ""}
 
@@ -57,7 +60,7 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     # A name of its own, because where locks don't work two processes may write one file at once.
-    stem = f".{target.name[:200]}."
+    stem = f".{target.name[:50]}.{zlib.crc32(os.fsencode(target.name)):08x}."
     partial = target.with_name(f"{stem}{uuid.uuid4().hex[:8]}.part")
     try:
         with partial.open("w+b") as file:
@@ -69,7 +72,7 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
         except FileNotFoundError:
             if not target.exists():  # otherwise another writer got there first, and cleared up
                 raise
-        for stale in target.parent.glob(f"{glob.escape(stem)}*part"):  # left by a kill
+        for stale in target.parent.glob(f"{glob.escape(stem)}????????.part"):  # left by a kill
             with suppress(OSError):
                 stale.unlink()
     except OSError as error:
@@ -94,6 +97,13 @@ def to_csv(table: Any, *, digits: int = 6) -> str:
     """
     table = table.replace(r"^(?='*[=+@-])", "'", regex=True)
     return table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
+
+
+def check_ends_whole(path: Path) -> None:
+    """Refuse a table whose last line has no end, since its last number may have lost digits."""
+    content = path.read_bytes()
+    if content and not content.endswith((b"\n", b"\r")):
+        raise ValueError(f"the last line of {path.name} has no line break, so it may be cut short")
 
 
 def to_json(content: Any) -> str:
@@ -135,12 +145,12 @@ def _versioned(path: Path, text: str | bytes, mend: str) -> dict[str, Any]:
         version = content["format_version"]
     except (ValueError, KeyError, TypeError):
         raise ValueError(f"{path} is damaged, or is no file of bayes-conformal. {mend}") from None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"{path} has format_version {version!r}, but this release reads {FORMAT_VERSION}. "
-            "Upgrade bayes-conformal-book."
+            f"{path} has format_version {version!r}, but this release reads 1 to "
+            f"{FORMAT_VERSION}. Upgrade bayes-conformal-book."
         )
-    return content
+    return migrate(content)
 
 
 def read_versioned(

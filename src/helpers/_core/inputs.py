@@ -8,7 +8,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from .checks import as_floats
+from .checks import as_floats, readable
+from .columns import Names, column_names, match_columns, numbered
+
+_LEAST_PIXELS = 64  # in an image that has been flattened
 
 
 @jax.tree_util.register_dataclass
@@ -36,11 +39,20 @@ class _Part(NamedTuple):
     key: str | int | None  # its place in a dictionary or a tuple
     shape: tuple[int, ...]  # of one example
     dtype: str
-    columns: tuple[str, ...]  # their names, in a table
+    columns: Names  # their names, in a table
+    largest: float = 0.0  # of the absolute values, or 0 if that is not known
 
     def __str__(self) -> str:
         return f"{self.dtype}, each of shape {self.shape}" + f" at {self.key!r}" * (
             self.key is not None
+        )
+
+    def agrees(self, other: "_Part") -> bool:
+        """Whole numbers and floats agree, since they are on one scale. Pixels are on another."""
+        return (
+            (self.key, self.shape) == (other.key, other.shape)
+            and (self.dtype == "uint8") == (other.dtype == "uint8")
+            and len({self.columns, other.columns} - {(), numbered(len(self.columns))}) < 2
         )
 
 
@@ -56,14 +68,18 @@ class InputKind(tuple[_Part, ...]):
                 f"{name} are {found}, but the training inputs were {wanted}. "
                 "Prepare them in the same way."
             )
+        for array, part in zip(jax.tree.leaves(x), self, strict=True):
+            check_pixel_range(array, part.largest, name)
         return x
 
     def agrees(self, other: "InputKind") -> bool:
         """Say whether they are the same, but for names of columns that only one of them has."""
-        return len(self) == len(other) and all(
-            a[:3] == b[:3] and len({a.columns, b.columns} - {()}) < 2
-            for a, b in zip(self, other, strict=True)
-        )
+        return len(self) == len(other) and all(map(_Part.agrees, self, other))
+
+    @property
+    def columns(self) -> dict[Any, Names]:
+        """Each array's column names, if it has any."""
+        return {part.key: part.columns for part in self if part.columns}
 
     def made_up(self) -> Any:
         """Return two rows of this kind, always the same. Tokens are 0 or 1."""
@@ -74,7 +90,26 @@ class InputKind(tuple[_Part, ...]):
     @classmethod
     def from_json(cls, parts: list[Any]) -> "InputKind":
         """Rebuild one from lists."""
-        return cls(_Part(k, tuple(shape), dtype, tuple(names)) for k, shape, dtype, names in parts)
+        return cls(
+            _Part(key, tuple(shape), dtype, tuple(names), *more)
+            for key, shape, dtype, names, *more in parts
+        )
+
+
+def _is_shaped_like_images(x: Any) -> bool:
+    return x.ndim >= 3 or (x.ndim == 2 and x.shape[1] >= _LEAST_PIXELS)
+
+
+def check_pixel_range(x: Any, largest: float, name: str) -> None:
+    """Refuse pixels from 0 to 255 that are not uint8, if training inputs were at most `largest`."""
+    if x.dtype == np.uint8 or not largest or not _is_shaped_like_images(x):
+        return
+    low, high = float(x.min()), float(x.max())
+    if 20 * largest < high < 300 and low > -high / 5:  # resizing or noise can overshoot a little
+        raise ValueError(
+            f"{name} reach {high:.0f}, like pixels from 0 to 255, but the training inputs reached "
+            f"only {largest:.3g}. Scale them as those were: by dividing by 255, say."
+        )
 
 
 def _joined(arrays: dict[Any, NDArray[Any]]) -> Any:
@@ -84,35 +119,73 @@ def _joined(arrays: dict[Any, NDArray[Any]]) -> Any:
 
 
 def as_inputs(
-    inputs: Any, name: str, *, several: bool = True, like: InputKind | None = None
+    inputs: Any,
+    name: str,
+    *,
+    several: bool = True,
+    like: InputKind | None = None,
+    columns: Mapping[Any, Names] | None = None,
 ) -> tuple[Any, InputKind]:
-    """Return inputs (n, ...), and their kind. A tuple is `several` arrays, or else one's rows."""
+    """Return inputs (n, ...), and their kind. A tuple is `several` arrays, or else one's rows.
+
+    They are read as the inputs that they are `like` were, and tables get the order of `columns`.
+    """
     given: dict[Any, Any] = {None: (inputs := as_given(inputs))}
     if isinstance(inputs, Mapping) and inputs:
         given = {key: inputs[key] for key in sorted(inputs)}
     elif isinstance(inputs, tuple) and several and all(hasattr(x, "shape") for x in inputs):
         given = dict(enumerate(inputs)) or given
-    arrays, parts, wanted = {}, [], {part.key: part.columns for part in like or ()}
-    for key, x in given.items():
-        what, columns = name + f"[{key!r}]" * (key is not None), tuple(getattr(x, "columns", ()))
-        columns *= all(isinstance(column, str) for column in columns)  # numbers are no names
-        if columns and wanted.get(key) and columns != wanted[key]:
-            if sorted(columns) != sorted(set(wanted[key])):
-                raise ValueError(
-                    f"The columns of {what} differ from those in training, in "
-                    f"{sorted({*columns} ^ {*wanted[key]}) or 'order'}. Pass the same columns."
-                )
-            x, columns = x[list(wanted[key])], wanted[key]
-        x = arrays[key] = _as_array(x, what, axes=2 if key is None else 1)
-        parts.append(_Part(key, x.shape[1:], x.dtype.name, columns))
+    arrays, parts = {}, []
+    trained = {part.key: part for part in like or ()}
+    wanted = like.columns if like else columns or {}
+    for key, values in given.items():
+        what = name if key is None else f"{name}[{key!r}]"
+        table = match_columns(values, wanted.get(key, ()), what)
+        names = column_names(table)
+        x = _as_array(table, what, axes=2 if key is None else 1)
+        x = arrays[key] = _as_meant(x, names, trained.get(key))
+        largest = max(float(x.max(initial=0)), -float(x.min(initial=0)))
+        parts.append(_Part(key, x.shape[1:], x.dtype.name, names, largest))
     if len(rows := {len(x) for x in arrays.values()}) > 1:
         raise ValueError(f"The arrays of {name} have {rows} rows. Give each one per example.")
     return _joined(arrays), InputKind(parts)
 
 
+def _are_pixels(x: NDArray[np.uint8], columns: Names) -> bool:
+    """Tell images, flattened or not, from uint8 tables of indicators or counts."""
+    if not _is_shaped_like_images(x) or columns != numbered(len(columns)):
+        return False
+    tops = x.max(axis=0)
+    return not tops.any() or np.median(tops[tops > 0]) > 1
+
+
+def check_uint8_is_plain(inputs: Any, name: str) -> None:
+    """Refuse uint8 rows that could be a few pixels or counts, where no training inputs can tell."""
+    for x in jax.tree.leaves(as_given(inputs)):
+        if getattr(x, "dtype", None) == np.uint8 and x.max() > 1 and not _are_pixels(x, ()):
+            raise ValueError(
+                f"{name} are uint8, but do not look like images. If they are pixels, divide them "
+                "by 255. If they are counts, convert them to int or float."
+            )
+
+
+def _as_meant(x: NDArray[Any], columns: Names, trained: _Part | None) -> NDArray[Any]:
+    """Leave uint8 to pixels alone, and give other numbers the type that they had in training."""
+    wanted = trained.dtype if trained else None
+    if x.dtype == np.uint8:
+        if wanted == "uint8" or _are_pixels(x, columns):
+            return x
+        x = x.astype(np.int32)
+    if wanted == "float32":
+        return x.astype(np.float32, copy=False)
+    if wanted == "int32" and x.dtype.kind == "f" and (x % 1 == 0).all() and abs(x).max() < 2**31:
+        return x.astype(np.int32)
+    return x
+
+
 def _as_array(values: Any, name: str, axes: int) -> NDArray[Any]:
-    """Return an array (n, ...) as uint8 pixels, int32 or finite float32, whichever it is."""
-    x = np.asarray(values)
+    """Return an array (n, ...) as uint8, int32 or finite float32, whichever it is."""
+    x = np.asarray(readable(values, name))
     if x.dtype.kind not in "iuf":  # booleans, or a table whose columns differ in type
         x = as_floats(x, name)
     if x.ndim < axes or len(x) == 0:

@@ -6,7 +6,6 @@
 import bisect
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ from scipy.special import betaincinv, chdtrc, kolmogorov
 
 from .. import conformal, metrics
 from .._core.checks import Booleans, Floats, Integers
-from ..conformal.split import least_points
+from .._core.rows import copies_by_labels
+from ..conformal.split import calibration_data, least_points, with_threshold
 from .samples import Sample
 from .tables import listed
 
@@ -159,9 +159,9 @@ def deal_folds(n: int) -> Integers:
 
 
 def _fit(whole: conformal.Calibrated, folds: Integers) -> dict[int, conformal.Calibrated]:
-    scores, bare = np.asarray(whole.scores), replace(whole, scores=None, labels=None)
+    scores, _ = calibration_data(whole)
     taus = {k: conformal.threshold(scores[folds != k], whole.alpha) for k in range(-1, FOLDS)}
-    return {k: replace(bare, threshold=tau) for k, tau in taus.items()}
+    return {k: with_threshold(whole, tau) for k, tau in taus.items()}
 
 
 def _held_out_sets(probs: Floats, fits: Fits, folds: Integers) -> dict[str, Booleans]:
@@ -178,13 +178,14 @@ def _held_out_sets(probs: Floats, fits: Fits, folds: Integers) -> dict[str, Bool
 def _folds_of_copies(sample: Sample, clean: Sample, folds: Integers) -> Integers:
     """Return the fold of the calibration row that each row copies, or -1.
 
-    Exactly the same labels mean the same examples, shifted, row for row. Otherwise only a row
+    The same labels in the same order mean the same examples, shifted. Otherwise only a row
     with the very same predictions can be recognised, and not if they are only a 1 among zeros.
     """
     if sample.labels is None or clean.labels is None:
         return np.full(len(sample.probs), -1)
-    if np.array_equal(sample.labels, clean.labels):
-        return folds
+    index = copies_by_labels(sample.labels, clean.labels)
+    if (index >= 0).any():
+        return np.where(index >= 0, folds[index], -1)
     old, new = (np.array([hash(row.tobytes()) for row in each.probs]) for each in (clean, sample))
     old, new = old ^ clean.labels, new ^ sample.labels
     order = old.argsort(kind="stable")

@@ -14,11 +14,10 @@ from itertools import islice
 import numpy as np
 from scipy.special import softmax
 
-from .._core.checks import Floats, Integers
+from .._core.checks import Floats, Integers, sums_to_one
 from . import tables
 from .tables import Labels, Table, find, is_missing, listed, numbering, spellings, whole_number
 
-_CLOSE_ENOUGH = 0.00195  # just inside what helpers.conformal accepts
 _LEAST_SLACK = 2.0**-8  # bfloat16's rounding
 _MOST_SLACK = 0.25  # a row that has lost more than this to rounding says little about its sets
 _FLOAT32_ERROR = 1e-7
@@ -111,7 +110,7 @@ def _probabilities(table: Table, logits: bool, notes: list[str]) -> tuple[Floats
         p = p.clip(0, 1)
     p = np.hstack([1 - p, p]) if K == 1 else p
     sums, (decimals, slack) = p.sum(axis=1), _rounding(p)
-    if (is_off := np.abs(sums - 1) > _CLOSE_ENOUGH).any():
+    if (is_off := ~sums_to_one(p)).any():
         if (wrong := np.abs(sums - 1) > slack + _FLOAT32_ERROR).any():
             row = int(wrong.argmax())
             cause = f"its {K} columns sum to {sums[row] * top:g}, not {top}, and rounding does not"
@@ -280,10 +279,10 @@ def _checked(table: Table, logits: bool, like: Sample | None) -> Sample:
         names = _two_classes(table, like.classes if like else (), notes)
         _check_lone(table, probs, names, is_guess and len(probs) >= 20)
     numbers = numbering(names)
-    if sorted(numbers) in ([*range(K)], [*range(1, K + 1)]) and numbers != sorted(numbers):
-        order = np.argsort(numbers)
-        probs, names = probs.take(order, axis=1), [names[k] for k in order]
     sample = Sample(table.source, probs, None, names, np.arange(K), False, notes, decimals)
+    if sorted(numbers) in ([*range(K)], [*range(1, K + 1)]):
+        sample.reorder(np.argsort(numbers).tolist())
+        probs, names = sample.probs, list(sample.classes)
     if like and labels and not any(labels.texts):
         notes.append(f"its column {labels.column!r} is empty, so is not used")
     elif labels:
@@ -354,13 +353,21 @@ def _shifted(table: Table, logits: bool, like: Sample) -> Sample:
                 f"{columns} columns, not {K}. Give predictions from the same model."
             )
         table.names = [like.classes[k] for k in like.places.argsort()]
-        if not numbering(table.names):
+        numbers = numbering(table.names)
+        if numbers != sorted(numbers):
+            raise ValueError(
+                f"{table.source}: the order of its columns is in doubt. They have no names, and "
+                f"those of {like.source} are not in the order of their numbers "
+                f"({listed(table.names)}). Save its columns' names too, as `classes` or a header."
+            )
+        if not numbers:
             table.notes.append(f"its columns were taken to be {listed(table.names)}")
     if columns > 1:  # at once, for a class that differs would also upset the sums and the labels
         _alignment(table.source, table.names, like)
     sample = _checked(table, logits, like)
     sample.reorder(_alignment(table.source, sample.classes, like))
-    if sample.by_position and not np.array_equal(sample.places, like.places):
+    is_moved = not np.array_equal(sample.places, like.places)
+    if sample.by_position and is_moved and not numbering(table.names):
         raise ValueError(
             f"{table.source}: its labels are positions, but its columns are not in the order of "
             f"{like.source}'s, so a label could mean either. Use the classes' names as labels."

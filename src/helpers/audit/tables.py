@@ -23,7 +23,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
-from .._core.checks import Floats, Integers, as_floats
+from .._core.checks import Floats, Integers, as_floats, readable
 
 MOST_CELLS = 250_000_000  # five times ImageNet's 50,000 x 1,000, and 2 GB in float64
 MOST_ROWS, MOST_CLASSES = 10_000_000, 100_000
@@ -266,7 +266,7 @@ def as_table(
         check_names(source, names)
         table.names = names[-K:]
     if labels is not None:
-        y = np.asarray(labels)
+        y = np.asarray(readable(labels, "labels"))
         if y.shape not in ((n,), (n, 1)):
             mend = "Give one per row: for one-hot rows, labels.argmax(axis=1)."
             raise ValueError(

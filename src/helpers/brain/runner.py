@@ -86,6 +86,8 @@ def load(folder: str | os.PathLike[str] | None = None) -> Run:
     for place, array in files.read_arrays(path / _WEIGHTS).items():
         model, module, name = place.split("/")
         weights.setdefault(model, {}).setdefault(module, {})[name] = array
+    for file in _TABLES.values():
+        files.check_ends_whole(path / file)
     tables = {name: pd.read_csv(path / file) for name, file in _TABLES.items()}
     return Run(manifest, **tables, weights=weights)
 

@@ -62,7 +62,8 @@ class Online(Predictor):
             The sets (n, K), each made before its label was used, and the level of each (n,).
         """
         scores = split.score_labels(self.fitted, as_probs_for(self.fitted, probs), seed)
-        y, ordered = as_labels(labels, *scores.shape), self._ordered_scores()
+        y = as_labels(labels, len(scores), self.fitted.classes, names=self.fitted.names)
+        ordered = self._ordered_scores()
         level, levels, taus = self.level, [], []
         for true_score in scores[np.arange(len(y)), y].tolist():
             levels.append(level)
@@ -124,9 +125,10 @@ def entropy_scaled(fitted: Calibrated, shifted_probs: ArrayLike, *, power: float
     if len(q) == 0:
         raise ValueError("shifted_probs is empty. Pass at least one example.")
     h = np.quantile(scipy.special.entr(q).sum(axis=1), 1 - fitted.alpha)
-    rise = max(0, 1 - fitted.threshold) * (1 - max(1, h) ** -power)
-    # The scores no longer give this threshold, so no other method may start from them.
-    return replace(fitted, threshold=float(fitted.threshold + rise), scores=None, labels=None)
+    largest_score = 0 if fitted._is_minus_one else 1
+    cut = max(0, largest_score - fitted._tau)
+    lower_cut = float(cut / max(1, h) ** power)
+    return split.with_threshold(fitted, max(fitted._tau, largest_score - lower_cut))
 
 
 def p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> Floats:

@@ -5,6 +5,7 @@ scaled residual      |y - mean| / spread       mean +- tau spread
 CQR                  max(low - y, y - high)    from low - tau to high + tau
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,22 @@ from numpy.typing import ArrayLike
 
 from .._core.checks import Floats, as_alpha, as_columns
 from .split import INTERVAL, Predictor, row_thresholds
+
+
+def _rounded_up(
+    scores: Floats, y: Floats, ends: Callable[[Floats], tuple[Floats, Floats]]
+) -> Floats:
+    """Raise each score by its last digit, until the interval that it gives holds its label.
+
+    The guarantee needs a label to be inside its interval whenever its score is at most the
+    threshold. Rounding can break that: 1.1 - (1.1 - 0.3) is a little more than 0.3.
+    """
+    while True:
+        low, high = ends(scores)
+        is_missed = (y < low) | (y > high)
+        if not is_missed.any():
+            return scores
+        scores = np.where(is_missed, np.nextafter(scores, np.inf), scores)
 
 
 def calibrate_intervals(
@@ -34,7 +51,9 @@ def calibrate_intervals(
     (array([ 8., 10.]), array([12., 30.]))
     """
     (mean, y), alpha = as_columns({"mean": mean, "y": y}), as_alpha(alpha)
-    tau = row_thresholds(np.abs(y - mean) / _as_spread(spread, mean), alpha, "exact", INTERVAL)
+    s = _as_spread(spread, mean)
+    scores = _rounded_up(np.abs(y - mean) / s, y, lambda t: (mean - t * s, mean + t * s))
+    tau = row_thresholds(scores, alpha, "exact", INTERVAL)
     return Intervals(threshold=float(tau), alpha=alpha, is_scaled=spread is not None)
 
 
@@ -88,7 +107,8 @@ def calibrate_quantiles(
     (array([9.]), array([13.]))
     """
     (low, high, y), alpha = as_columns({"low": low, "high": high, "y": y}), as_alpha(alpha)
-    tau = row_thresholds(np.maximum(low - y, y - high), alpha, "exact", INTERVAL)
+    scores = _rounded_up(np.maximum(low - y, y - high), y, lambda t: (low - t, high + t))
+    tau = row_thresholds(scores, alpha, "exact", INTERVAL)
     return QuantileIntervals(threshold=float(tau), alpha=alpha)
 
 

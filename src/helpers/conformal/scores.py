@@ -18,6 +18,8 @@ OwnScore = Callable[[Floats], ArrayLike]
 Score = str | OwnScore
 RankScore = Callable[[Floats, Floats], Floats]
 
+_TINY = 1e-6  # a mass below this can be lost in a sum of float32 probabilities
+
 
 def mass_above(q: Floats) -> Floats:
     """Return, for each label, the total probability of the labels ranked above it.
@@ -63,6 +65,31 @@ def saps(q: Floats, u: Floats, *, penalty: float = 0.2) -> Floats:
 
 
 SCORES: dict[str, Callable[..., Floats]] = {"thr": thr, "aps": aps, "raps": raps, "saps": saps}
+
+# An overconfident model gives some true classes a probability such as 1e-30. Their thr and aps
+# scores all round to 1, and a threshold of 1 would keep every label. Floats are far finer near 0
+# than near 1, so we rank and compare s - 1, worked out with no such rounding.
+
+
+def thr_minus_one(q: Floats, u: Floats) -> Floats:
+    """Return thr - 1 = -p_y."""
+    return -q
+
+
+def aps_minus_one(q: Floats, u: Floats) -> Floats:
+    """Return aps - 1. Near 0, that is taken as -(mass below y) - (1 - u) p_y.
+
+    >>> aps_minus_one(np.array([[1.0, 4e-30, 1e-30]]), u=np.array([[0.5]]))
+    array([[-5.e-01, -3.e-30, -5.e-31]])
+    """
+    mass_below = mass_above(q[:, ::-1])[:, ::-1]
+    remainder = mass_below + (1 - u) * q
+    plain = np.minimum(aps(q, u) - 1, -_TINY)
+    return np.where(remainder < _TINY, -remainder, plain)
+
+
+MINUS_ONE: dict[str, Callable[..., Floats]] = {"thr": thr_minus_one, "aps": aps_minus_one}
+EXACT_SCORES = SCORES | MINUS_ONE
 
 
 def score_name(score: Any) -> str:

@@ -6,7 +6,7 @@
 import math
 import os
 import warnings
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,22 @@ from numpy.typing import ArrayLike
 
 from .._core import checks
 from .._core.checks import Booleans, Floats, Integers
+from .._core.columns import Names, class_names
 from .._core.progress import in_blocks
 from . import scores as scoring
-from .scores import SCORES, OwnScore, Score, first_labels, own_scores, place_of, ranked, score_name
+from .scores import (
+    EXACT_SCORES,
+    MINUS_ONE,
+    SCORES,
+    OwnScore,
+    RankScore,
+    Score,
+    first_labels,
+    own_scores,
+    place_of,
+    ranked,
+    score_name,
+)
 
 Seed = int | np.random.Generator | None
 
@@ -41,6 +54,7 @@ def calibrate(
     randomise: bool = True,
     penalty: float | None = None,
     free_ranks: int | None = None,
+    classes: ArrayLike | None = None,
 ) -> "Calibrated":
     """Score each held-out example's true label, and keep the conformal threshold of the scores.
 
@@ -54,8 +68,9 @@ def calibrate(
     promise smaller sets and, unlike "aps", do not cover every input alike when the model is right.
 
     Args:
-        probs: Probabilities (n, K).
-        labels: True classes (n,) or (n, 1), from 0 to K - 1.
+        probs: Probabilities (n, K). A DataFrame's columns name the classes, and later tables are
+            matched to them by name.
+        labels: True classes (n,) or (n, 1): their names, or their columns' numbers from 0.
         alpha: The error tolerance, between 0 and 1.
         score: "thr", "aps", "raps" or "saps"; or your own function from probabilities (n, K) to
             scores (n, K), lower for more plausible labels. It must treat each row by itself.
@@ -65,6 +80,7 @@ def calibrate(
             coverage exceed its upper bound.
         penalty: The cost of each further rank, for "raps" (default 0.01) and "saps" (0.2).
         free_ranks: The number of ranks that "raps" does not penalise (default 1).
+        classes: The names of an array's columns, such as a scikit-learn model's `classes_`.
 
     >>> probs = [[0.75, 0.25], [0.5, 0.5], [0.875, 0.125]]
     >>> fitted = calibrate(probs, [0, 1, 0], alpha=0.25, score="thr")
@@ -73,7 +89,9 @@ def calibrate(
     >>> fitted.predict([[0.9, 0.1]])
     array([[ True, False]])
     """
-    (p, y), alpha = checks.as_labelled(probs, labels), checks.as_alpha(alpha)
+    names = class_names(probs) if classes is None else checks.as_names(classes)
+    p, y = checks.as_labelled(probs, labels, names)
+    alpha = checks.as_alpha(alpha)
     name = score_name(score)
     options = _score_options(name, penalty=penalty, free_ranks=free_ranks)
     u = _draw_u(len(p), seed, _CALIBRATE, randomise)
@@ -81,28 +99,32 @@ def calibrate(
     scores = _true_scores(score, p, y, u, **options)
     tau = float(row_thresholds(scores, alpha, rule, name))
 
+    is_minus_one = name in MINUS_ONE
     return Calibrated(
-        threshold=tau,
+        threshold=tau + is_minus_one,
         score=name,
         alpha=alpha,
         classes=p.shape[1],
         randomise=randomise,
         options=options,
-        scores=scores,
+        scores=scores + is_minus_one,
         labels=y,
         function=score if callable(score) else None,
+        names=names,
+        _threshold_minus_one=tau if is_minus_one else None,
+        _scores_minus_one=scores if is_minus_one else None,
     )
 
 
 def _true_scores(score: Score, p: Floats, y: Integers, u: Floats, **options: float) -> Floats:
-    """Return s(x_i, y_i) for each example, (n,)."""
+    """Return s(x_i, y_i) for each example, (n,); for thr and aps, s - 1."""
     if callable(score):
         return own_scores(score, p)[np.arange(len(y)), y]
     if score == "thr":  # needs no sorting
-        return 1 - p[np.arange(len(y)), y]
+        return -p[np.arange(len(y)), y]
 
     def scores(p: Floats, y: Integers, u: Floats) -> Floats:
-        return SCORES[score](ranked(p), u, **options)[np.arange(len(y)), place_of(p, y)]
+        return EXACT_SCORES[score](ranked(p), u, **options)[np.arange(len(y)), place_of(p, y)]
 
     return in_blocks(scores, np.empty(len(p)), p, y, u)
 
@@ -167,13 +189,16 @@ def ordered_threshold(ordered: Floats, level: float) -> float:
 
 
 def row_thresholds(scores: Floats, alpha: float, rule: str, score: str | None = None) -> Floats:
-    """Return one threshold for each calibration set: scores (..., n) give (...)."""
+    """Return one threshold for each calibration set: scores (..., n) give (...).
+
+    If `score` is "thr" or "aps", the scores and the thresholds are s - 1.
+    """
     checks.check_choice("rule", rule, RULES)
     n = scores.shape[-1]
     k = conformal_rank(n, alpha)
+    full = "interval is the whole line" if score == INTERVAL else "set holds every label"
     if k > n:
         needed = least_points(alpha)
-        full = "interval is the whole line" if score == INTERVAL else "set holds every label"
         warnings.warn(
             f"alpha={alpha:g} needs at least {needed} calibration points, but there are {n}. "
             f"The threshold is infinite, so every {full}.",
@@ -188,10 +213,16 @@ def row_thresholds(scores: Floats, alpha: float, rule: str, score: str | None = 
         quantile = partial(np.quantile, scores, np.clip(level, 0, 1), axis=-1)
         with np.errstate(invalid="ignore"):  # beside an infinite score, the midpoint is NaN
             tau = np.fmin(quantile(method="midpoint"), quantile(method="higher"))
-    if score in ("thr", "aps") and (tau >= 1 - 1e-15).any():
+    if np.isposinf(tau).any():
+        warnings.warn(
+            f"Too many calibration scores are infinite for alpha={alpha:g}. The threshold is "
+            f"infinite too, so every {full}. Use a score that stays finite, or a larger alpha.",
+            stacklevel=3,
+        )
+    if score in MINUS_ONE and (tau >= 0).any():
         warnings.warn(
             f"The threshold is 1, the largest {score} score, so sets will hold every label. The "
-            f"model gives the true class next to no probability too often for alpha={alpha:g}. "
+            f"model gives the true class a probability of 0 too often for alpha={alpha:g}. "
             "Use unrounded probabilities, or a larger alpha.",
             stacklevel=3,
         )
@@ -263,6 +294,7 @@ class Calibrated(Predictor):
             always use the exact rule.
         labels: Each calibration example's class (n,).
         function: The score, if it is your own.
+        names: The classes' names, in the order of the sets' columns, if they were given.
     """
 
     threshold: float
@@ -274,6 +306,27 @@ class Calibrated(Predictor):
     scores: Floats | None = field(default=None, repr=False, compare=False)
     labels: Integers | None = field(default=None, repr=False, compare=False)
     function: OwnScore | None = field(default=None, repr=False)
+    names: Names = field(default=(), repr=False, compare=False)
+    # For thr and aps, the same again without the rounding near 1; see scores.py.
+    _threshold_minus_one: float | None = field(default=None, repr=False)
+    _scores_minus_one: Floats | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def _is_minus_one(self) -> bool:
+        """Whether it compares s - 1. A threshold that was set by hand is compared with s."""
+        exact = self._threshold_minus_one
+        return exact is not None and exact + 1 == self.threshold
+
+    @property
+    def _tau(self) -> Any:
+        """The threshold, on the scale that it compares."""
+        return self._threshold_minus_one if self._is_minus_one else self.threshold
+
+    @property
+    def _rank_score(self) -> RankScore:
+        """The built-in score, on that scale."""
+        family = MINUS_ONE if self._is_minus_one else SCORES
+        return partial(family[self.score], **self.options)
 
     def predict(
         self,
@@ -286,7 +339,8 @@ class Calibrated(Predictor):
         """Return the sets {y : s(x, y) <= threshold}, as a boolean array (n, K).
 
         Args:
-            probs: Probabilities (n, K), from the model that was calibrated.
+            probs: Probabilities (n, K), from the model that was calibrated. A DataFrame's columns
+                are matched by name, and the sets' columns are in the order of calibration.
             seed: Fixes the random numbers, which are independent of those of `calibrate` even when
                 the seeds are equal. Without a seed they are fresh at each call. To predict row by
                 row, give no seed, or one `numpy.random.Generator`: repeating an integer would give
@@ -297,7 +351,7 @@ class Calibrated(Predictor):
                 keeps the guarantee, and on any data covers at least as often as either part. It
                 does not promise 1 - alpha under shift, and the upper bound on coverage is lost.
         """
-        return make_sets(self, probs, seed, self.threshold, allow_empty, include_credible)
+        return make_sets(self, probs, seed, self._tau, allow_empty, include_credible)
 
 
 def check_fitted(fitted: Calibrated) -> None:
@@ -309,16 +363,28 @@ def check_fitted(fitted: Calibrated) -> None:
 
 
 def calibration_data(fitted: Calibrated) -> tuple[Floats, Integers]:
-    """Return the calibration examples' scores and labels."""
+    """Return the calibration examples' scores, on the scale that `fitted` compares, and labels."""
     check_fitted(fitted)
-    if fitted.scores is None or fitted.labels is None:
+    scores = fitted._scores_minus_one if fitted._is_minus_one else fitted.scores
+    if scores is None or fitted.scores is None or fitted.labels is None:
         raise ValueError("fitted holds no scores. Pass what conformal.calibrate returned.")
-    return fitted.scores, fitted.labels
+    return scores, fitted.labels
+
+
+def with_threshold(fitted: Calibrated, tau: float) -> Calibrated:
+    """Return a copy with another threshold, given on the scale that `fitted` compares.
+
+    Its scores would not give that threshold, so they are dropped: no method may start from them.
+    """
+    bare = replace(fitted, scores=None, labels=None, _scores_minus_one=None)
+    if fitted._is_minus_one:
+        return replace(bare, threshold=tau + 1, _threshold_minus_one=tau)
+    return replace(bare, threshold=tau, _threshold_minus_one=None)
 
 
 def as_probs_for(fitted: Calibrated, probs: ArrayLike, name: str = "probs") -> Floats:
-    """Return probabilities (n, K) with as many classes as calibration had."""
-    p = checks.as_probs(probs, name)
+    """Return probabilities (n, K) for the classes that calibration had, in its order."""
+    p = checks.as_probs(probs, name, fitted.names)
     if p.shape[1] != fitted.classes:
         raise ValueError(
             f"{name} has {p.shape[1]} columns, but calibration had {fitted.classes} classes. "
@@ -328,12 +394,11 @@ def as_probs_for(fitted: Calibrated, probs: ArrayLike, name: str = "probs") -> F
 
 
 def score_labels(fitted: Calibrated, p: Floats, seed: Seed) -> Floats:
-    """Return the score of every label of new examples, (n, K)."""
+    """Return the score of every label of new examples, (n, K), on the scale of `fitted`."""
     u = _draw_u(len(p), seed, _PREDICT, fitted.randomise)
     if fitted.function is not None:
         return own_scores(fitted.function, p)
-    score = partial(SCORES[fitted.score], **fitted.options)
-    return in_blocks(partial(scoring.in_class_order, score), np.empty(p.shape), p, u)
+    return in_blocks(partial(scoring.in_class_order, fitted._rank_score), np.empty(p.shape), p, u)
 
 
 def make_sets(
@@ -343,9 +408,9 @@ def make_sets(
 
     def by_rank(p: Floats, u: Floats) -> Booleans:
         if fitted.score == "thr":  # needs no sorting
-            return 1 - p <= tau
+            return fitted._rank_score(p, u) <= tau
         q = ranked(p)
-        return first_labels(p, q, SCORES[fitted.score](q, u, **fitted.options) <= tau)
+        return first_labels(p, q, fitted._rank_score(q, u) <= tau)
 
     p = as_probs_for(fitted, probs)
     if np.ndim(tau) or fitted.function is not None:
@@ -378,6 +443,7 @@ def load(path: str | os.PathLike[str], *, score: OwnScore | None = None) -> Any:
 
     header, arrays = read_object(Path(path).expanduser(), "predictor")
     stored: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in arrays.items()}
+    stored["names"] = checks.as_names(stored.get("names", ()))
 
     def build(kind: Any, **more: Any) -> Any:
         return kind(**{f.name: stored[f.name] for f in fields(kind) if f.name in stored} | more)

@@ -6,7 +6,7 @@ the functions at the end estimate from unlabelled examples of Q.
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy  # loads scipy.optimize, which is slow to import, on first use
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from .._core import checks
 from .._core.checks import Booleans, Floats
+from .._core.columns import Names, class_names, column_names, match_columns
 from . import split
 from .split import NUDGE, Calibrated, Predictor, Seed, calibration_data, least_points, make_sets
 
@@ -47,6 +48,7 @@ class ByClass(Predictor):
 
     fitted: Calibrated
     thresholds: Floats
+    _taus: Floats | None = field(default=None, repr=False)  # on the scale that `fitted` compares
 
     def predict(
         self,
@@ -57,17 +59,34 @@ class ByClass(Predictor):
         include_credible: bool = False,
     ) -> Booleans:
         """Return the sets {y : s(x, y) <= thresholds[y]}, (n, K). See `Calibrated.predict`."""
-        return make_sets(self.fitted, probs, seed, self.thresholds, allow_empty, include_credible)
+        fitted, taus = self.fitted, self._taus
+        if taus is None or not np.array_equal(taus + fitted._is_minus_one, self.thresholds):
+            fitted = replace(fitted, _threshold_minus_one=None)  # they were set by hand
+            taus = self.thresholds
+        return make_sets(fitted, probs, seed, taus, allow_empty, include_credible)
 
 
-def _warn_of_infinite(thresholds: Floats, cause: str) -> None:
-    """Say which labels will be in every set, and why."""
-    if (classes := np.flatnonzero(np.isinf(thresholds))).size:
-        listed = np.array2string(classes, threshold=10, separator=", ")
-        warnings.warn(
-            f"Classes {listed} have infinite thresholds, so they are in every set. {cause}",
-            stacklevel=3,
-        )
+def _for_each_class(
+    fitted: Calibrated, thresholds_of: Callable[[Floats], Floats], if_too_few: str
+) -> ByClass:
+    """Turn the calibration scores into thresholds (K,), and say why any of them is infinite."""
+    scores, _ = calibration_data(fitted)
+    taus = thresholds_of(scores)
+    has_too_few = np.isinf(thresholds_of(np.zeros_like(scores)))  # whatever the scores are
+    causes = {
+        if_too_few: has_too_few,
+        "Too many calibration scores are infinite. Use a score that stays finite.": (
+            np.isposinf(taus) & ~has_too_few
+        ),
+    }
+    for cause, is_affected in causes.items():
+        if is_affected.any():
+            listed = np.array2string(np.flatnonzero(is_affected), threshold=10, separator=", ")
+            warnings.warn(
+                f"Classes {listed} have infinite thresholds, so they are in every set. {cause}",
+                stacklevel=3,
+            )
+    return ByClass(fitted=fitted, thresholds=taus + fitted._is_minus_one, _taus=taus)
 
 
 def by_class(fitted: Calibrated) -> ByClass:
@@ -83,12 +102,15 @@ def by_class(fitted: Calibrated) -> ByClass:
     >>> by_class(calibrate(probs, [0, 1], alpha=0.5, score="thr")).thresholds
     array([0.125, 0.75 ])
     """
-    scores, labels = calibration_data(fitted)
-    of_class = (np.sort(scores[labels == k]) for k in range(fitted.classes))
-    taus = np.array([split.ordered_threshold(ordered, fitted.alpha) for ordered in of_class])
+    _, labels = calibration_data(fitted)
+
+    def thresholds_of(scores: Floats) -> Floats:
+        of_class = (np.sort(scores[labels == k]) for k in range(fitted.classes))
+        return np.array([split.ordered_threshold(ordered, fitted.alpha) for ordered in of_class])
+
     needed = least_points(fitted.alpha)
-    _warn_of_infinite(taus, f"alpha={fitted.alpha:g} needs {needed} calibration points a class.")
-    return ByClass(fitted=fitted, thresholds=taus)
+    if_too_few = f"alpha={fitted.alpha:g} needs {needed} calibration points a class."
+    return _for_each_class(fitted, thresholds_of, if_too_few)
 
 
 def for_label_shift(fitted: Calibrated, weights: ArrayLike) -> ByClass:
@@ -101,19 +123,26 @@ def for_label_shift(fitted: Calibrated, weights: ArrayLike) -> ByClass:
 
     Args:
         fitted: From `calibrate`.
-        weights: One for each class (K,). `label_shift_weights` estimates them.
+        weights: One for each class (K,). `label_shift_weights` estimates them. A pandas Series is
+            matched to the classes by its index.
 
     >>> from helpers.conformal import calibrate
     >>> fitted = calibrate([[0.75, 0.25]] * 6, [0, 0, 0, 0, 1, 1], alpha=0.5, score="thr")
     >>> fitted.threshold, for_label_shift(fitted, [1, 3]).thresholds
     (0.25, array([0.75, 0.75]))
     """
-    scores, labels = calibration_data(fitted)
+    _, labels = calibration_data(fitted)
+    if hasattr(weights, "to_frame"):  # as from value_counts, which sorts by count
+        row = weights.to_frame().T
+        weights = np.ravel(match_columns(row, fitted.names or class_names(row), "weights"))
     w = _as_weights(weights, fitted.classes, "classes")
     _check_some_weight(w[labels])
-    taus = weighted_thresholds(scores, w[labels], w, fitted.alpha)
-    _warn_of_infinite(taus, "One example of each would hold more than alpha of all the weight.")
-    return ByClass(fitted=fitted, thresholds=taus)
+
+    def thresholds_of(scores: Floats) -> Floats:
+        return weighted_thresholds(scores, w[labels], w, fitted.alpha)
+
+    if_too_few = "One example of each would hold more than alpha of all the weight."
+    return _for_each_class(fitted, thresholds_of, if_too_few)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -142,7 +171,8 @@ class Weighted(Predictor):
         The weights must come from the function that weighted the calibration examples, on the same
         scale. For the other arguments see `Calibrated.predict`.
         """
-        p, (scores, _) = checks.as_probs(probs), calibration_data(self.fitted)
+        p = split.as_probs_for(self.fitted, probs)
+        scores, _ = calibration_data(self.fitted)
         new = _as_weights(weights, len(p), "rows of probs")
         taus = weighted_thresholds(scores, self.weights, new, self.fitted.alpha)
         return make_sets(self.fitted, p, seed, taus[:, None], allow_empty, include_credible)
@@ -229,7 +259,8 @@ def label_shift_weights(probs: ArrayLike, labels: ArrayLike, shifted_probs: Arra
     >>> label_shift_weights([[1, 0], [0, 1]], [0, 1], [[1, 0]] * 3 + [[0, 1]]).round(6)
     array([1.5, 0.5])
     """
-    (p, y), q = checks.as_labelled(probs, labels), checks.as_probs(shifted_probs, "shifted_probs")
+    p, y = checks.as_labelled(probs, labels)
+    q = checks.as_probs(shifted_probs, "shifted_probs", class_names(probs))
     classes = p.shape[1]
     if len(q) == 0 or q.shape[1] != classes:
         raise ValueError(
@@ -248,8 +279,10 @@ def label_shift_weights(probs: ArrayLike, labels: ArrayLike, shifted_probs: Arra
     return w / w[y].mean()
 
 
-def _as_features(features: ArrayLike, name: str, columns: int | None = None) -> Floats:
-    x = checks.as_floats(features, name)
+def _as_features(
+    features: ArrayLike, name: str, columns: int | None = None, names: Names = ()
+) -> Floats:
+    x = checks.as_floats(match_columns(features, names, name), name)
     x = x[:, None] if x.ndim == 1 else x
     if x.ndim != 2 or x.size == 0 or columns not in (None, x.shape[1]):
         raise ValueError(
@@ -289,7 +322,8 @@ def covariate_shift_weights(
 
     Args:
         features: Inputs from P, or summaries of them such as an embedding: (n, d) or (n,).
-        shifted_features: The same for inputs from Q, (m, d) or (m,).
+        shifted_features: The same for inputs from Q, (m, d) or (m,). A DataFrame's columns are
+            matched by name, here and in the function returned.
         prior_precision: Of the slopes, on standardised features. More gives more even weights.
 
     Returns:
@@ -300,7 +334,8 @@ def covariate_shift_weights(
     array([0.33, 3.  ])
     """
     source = _as_features(features, "features")
-    target = _as_features(shifted_features, "shifted_features", source.shape[1])
+    names = column_names(features) or column_names(shifted_features)
+    target = _as_features(shifted_features, "shifted_features", source.shape[1], names)
     checks.check_positive("prior_precision", prior_precision)
     x, is_target = np.vstack([source, target]), np.repeat([0.0, 1.0], [len(source), len(target)])
     centre, scale = x.mean(axis=0), np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
@@ -308,7 +343,8 @@ def covariate_shift_weights(
     intercept, slopes = b[0] + np.log(len(source) / len(target)), b[1:] / scale
 
     def weight(features: ArrayLike) -> Floats:
-        log_w = intercept + (_as_features(features, "features", len(centre)) - centre) @ slopes
+        new = _as_features(features, "features", len(centre), names)
+        log_w = intercept + (new - centre) @ slopes
         return np.exp(np.clip(log_w, -_LARGEST_LOG_WEIGHT, _LARGEST_LOG_WEIGHT))
 
     return weight

@@ -90,12 +90,18 @@ def _corrupted(dataset: data.Dataset, index: Integers) -> list[EvaluationSet]:
 _ROTATION = (partial(data.rotate, degrees=45),)
 _CORRUPTIONS = tuple(partial(data.corrupt, name=name, severity=3) for name in data.CORRUPTIONS)
 _FIVE = (1, 2, 3, 4, 5)
-_LAPLACE = Fit(Laplace(), from_sgd=True)
+
+# The reproductions keep the paper's own choices, which are not the package's defaults.
+_SGD = partial(SGD, batch_size=80)
+_MFV = partial(MFV, batch_size=80, scale_step_size=None, validate_every=10)
+_SGHMC = partial(SGHMC, batch_size=80, keep_adapting=True)
+_Laplace = partial(Laplace, prior_precision=1.0, link="probit")
+_LAPLACE = Fit(_Laplace(), from_sgd=True)
 
 
 def _short_chain(papers_step: float, burn_in: int, cycle: int, sample_every: int = 1) -> Fit:
     """Start from SGD, burn in with steps that add up to the paper's, and sample five cycles."""
-    chain = SGHMC(
+    chain = _SGHMC(
         epochs=burn_in + 5 * cycle,
         step_size=papers_step * 1000 / burn_in,
         burn_in_epochs=burn_in,
@@ -117,9 +123,9 @@ def _scales(
     At `paper` scale, batch norm and RMSprop are as in the paper's library. At `laptop` scale, MFV
     starts from SGD, and its steps add up to the paper's. `colab` shortens only the chain.
     """
-    sgd = SGD(epochs=100, step_size=steps[0], prior_precision=prior, validate_every=10)
-    mfv = MFV(epochs=100, step_size=steps[1], prior_precision=prior)
-    chain = SGHMC(epochs=chain_epochs, step_size=steps[2], burn_in_epochs=1000, cycle_epochs=75)
+    sgd = _SGD(epochs=100, step_size=steps[0], prior_precision=prior, validate_every=10)
+    mfv = _MFV(epochs=100, step_size=steps[1], prior_precision=prior)
+    chain = _SGHMC(epochs=chain_epochs, step_size=steps[2], burn_in_epochs=1000, cycle_epochs=75)
     chain = replace(chain, sample_every=10, prefill=False, statistics_batches=0)
     short_sgd = replace(sgd, epochs=14, validate_every=1)
     short_mfv = Fit(
@@ -151,7 +157,7 @@ def _without_restarts(scale: dict[str, Any]) -> dict[str, Any]:
     def steady(fit: Fit) -> Fit:
         if not isinstance(chain := fit.method, SGHMC):
             return fit
-        return replace(fit, method=replace(chain, cycle_epochs=chain.epochs - chain.burn_in_epochs))
+        return replace(fit, method=replace(chain, cycle_epochs=chain.epochs - chain._burn_in))
 
     return scale | {"fits": tuple(map(steady, scale["fits"]))}
 
@@ -211,18 +217,18 @@ _CIFAR10 = _scales(
     prior=5.0,
     chain_epochs=10_000,
     quick=(
-        SGD(epochs=3, step_size=8.4e-7),
-        MFV(epochs=4, step_size=3e-3, draws=8),
-        SGHMC(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2),
+        _SGD(epochs=3, step_size=8.4e-7),
+        _MFV(epochs=4, step_size=3e-3, draws=8),
+        _SGHMC(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2),
     ),
 )
 _CIFAR10["quick"]["n_shifted"] = 250
 _CIFAR10["paper"]["corruptions"] = "official"
 _CIFAR10["laptop"]["fits"] = (
-    Fit(SGD(epochs=14, step_size=1.13e-6), seeds=_FIVE),
+    Fit(_SGD(epochs=14, step_size=1.13e-6), seeds=_FIVE),
     *_CIFAR10["laptop"]["fits"][1:],
-    Fit(Laplace(prior_precision=5.0), from_sgd=True, variant="precision=5"),
-    Fit(Laplace(prior_precision="validation"), from_sgd=True, variant="tuned"),
+    Fit(_Laplace(prior_precision=5.0), from_sgd=True, variant="precision=5"),
+    Fit(_Laplace(prior_precision="validation"), from_sgd=True, variant="tuned"),
 )
 
 
@@ -261,9 +267,9 @@ _MEDMNIST = _scales(
     prior=10.0,
     chain_epochs=11_000,
     quick=(
-        SGD(epochs=4, step_size=1.5e-6, prior_precision=10.0),
-        MFV(epochs=4, step_size=3e-3, prior_precision=10.0, draws=8),
-        SGHMC(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2),
+        _SGD(epochs=4, step_size=1.5e-6, prior_precision=10.0),
+        _MFV(epochs=4, step_size=3e-3, prior_precision=10.0, draws=8),
+        _SGHMC(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2),
     ),
 )
 _MEDMNIST["paper"]["medmnist_version"] = "2.2.3"
@@ -337,9 +343,9 @@ _DIGITS = _scales(
     prior=5.0,
     chain_epochs=10_000,
     quick=(
-        SGD(epochs=30, step_size=6.4e-5),
-        MFV(epochs=40, step_size=3e-3, validate_every=40),
-        SGHMC(epochs=80, step_size=1e-3, burn_in_epochs=20, cycle_epochs=10, sample_every=2),
+        _SGD(epochs=30, step_size=6.4e-5),
+        _MFV(epochs=40, step_size=3e-3, validate_every=40),
+        _SGHMC(epochs=80, step_size=1e-3, burn_in_epochs=20, cycle_epochs=10, sample_every=2),
     ),
 )
 _DIGITS["quick"] |= {"network": "mlp", "width": 1.0}
@@ -350,8 +356,8 @@ _DIGITS["quick"] |= {"network": "mlp", "width": 1.0}
 _FASHION = {k: each | {"corruptions": None, "n_shifted": 2000} for k, each in _CIFAR10.items()}
 _FASHION["laptop"]["width"] = 0.125
 _FASHION["laptop"]["fits"] = (
-    Fit(SGD(epochs=8), seeds=_FIVE),
-    Fit(MFV(epochs=8, step_size=5e-3, validate_every=8), from_sgd=True),
+    Fit(_SGD(epochs=8), seeds=_FIVE),
+    Fit(_MFV(epochs=8, step_size=5e-3, validate_every=8), from_sgd=True),
     _short_chain(3e-6, burn_in=10, cycle=2),
     _LAPLACE,
 )
@@ -376,4 +382,5 @@ EXPERIMENTS = {
 for _experiment in EXPERIMENTS.values():
     _laptop = _experiment.scales["laptop"]
     _experiment.scales["overnight"] = _without_restarts(_with_seeds(_laptop, _FIVE))
+_CIFAR10["laptop"] = _without_restarts(_CIFAR10["laptop"])  # they collapsed two chains of three
 _CIFAR10["overnight"]["n_shifted"] = 500  # each is predicted 95 times, by each of 300 samples

@@ -1,49 +1,42 @@
-"""`compare`: the paper's experiment on anyone's arrays and network, and its choice of steps."""
+"""`compare`: the paper's experiment on anyone's arrays and network."""
 
 import json
-import math
 import os
-import shutil
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from .. import data, metrics, posteriors, results
+from .. import posteriors, results
 from .._core import files
-from .._core.checks import as_labels, check_count
-from .._core.inputs import as_inputs, as_pair
+from .._core.checks import check_count
+from .._core.inputs import as_pair
 from ..conformal.scores import named_scores
-from ..data.datasets import fixed_order
-from ..posteriors import MFV, SGD, SGHMC, Laplace, Posterior
+from ..posteriors import MFV, SGD, SGHMC, Laplace
 from ..posteriors.fitting import Method, Pair
-from ..posteriors.network import Network, initial_weights, is_same_network, nest
-from ..posteriors.sghmc import CollapseWarning
-from ..posteriors.training import Trained
+from ..posteriors.health import check_scale
+from ..posteriors.network import Network, initial_weights, nest
+from ..posteriors.training import BATCH_SIZE, Trained
 from ..results import folder as layout
-from .plan import EvaluationSet, Fit, Job, Plan, Splits, Task, options_of
+from .arrays import as_task
+from .plan import Fit, Plan, Splits, Task, options_of
 from .runner import OUTPUTS, Worker, begin, check_settings_match, run, turn
-
-_RUNG = 3  # the ratio of one step size on trial to the next
-_LOWEST_RUNG, _HIGHEST_RUNG = -16, 4
-_ACCURACY_TO_SPARE = 0.05
+from .steps import choose_step
 
 
 def compare(
     network: Any,
     train: Pair,
     test: Pair,
-    shifted: Mapping[Any, Pair],
+    shifted: Mapping[Any, Any],
     out: str | os.PathLike[str],
     *,
     validation: Pair | None = None,
     epochs: int = 20,
+    seeds: int | None = None,
     n_cal: int = 500,
     fits: Sequence[Fit] | None = None,
     scores: Sequence[Any] | None = None,
@@ -59,15 +52,19 @@ def compare(
 
     Args:
         network: Any Haiku network, as for `posteriors.fit`.
-        train: Inputs and labels.
-        test: Likewise. The calibration rows are drawn from it.
+        train: Inputs and labels, as for `posteriors.fit`.
+        test: Likewise. The calibration rows are drawn from it, so it is refused if its rows are
+            also in `train` or `validation`.
         shifted: Inputs and labels under each (name, severity), such as ("noise", 1); a name alone
-            has severity 1. A set with exactly the test labels is taken for a copy of the test
-            set, row for row, and copies of calibration rows are left out of its figures.
-        out: The run folder. One begun with other settings, data or network is refused.
+            has severity 1. Copies of calibration rows are left out of a set's figures. If its
+            rows were sampled or shuffled from `test` and then changed, add a third array: the
+            row of `test` that each was made from, or -1.
+        out: The run folder. One begun with other settings, data or network is refused. If a method
+            or a score of your own has been edited, its results are made again.
         validation: For choosing step sizes and checkpoints. By default a tenth of `train`, at
             most 5,000 rows, is held out.
-        epochs: Of SGD and MFV, when there are no `fits`. SGHMC takes about twice as many.
+        epochs: Of SGD and MFV, when there are no `fits`. SGHMC takes twice as many.
+        seeds: How many times to train every method, or every fit that lists no seeds of its own.
         n_cal: The number of calibration rows.
         fits: The methods. By default five seeds of SGD, which are also ENS; and MFV, SGHMC and
             Laplace, from the first of them.
@@ -77,67 +74,48 @@ def compare(
         name: What figures call the data.
         progress: Whether to show progress bars.
     """
-    net, folder = Network(network), Path(out).expanduser()
-    task = _as_task(net, name, train, validation, test, shifted)
-    fits = _five_methods(epochs, len(task.dataset.train.labels)) if fits is None else fits
+    folder = Path(out).expanduser()
+    net = Network(network).traced(as_pair(train, "train")[2])
+    task = as_task(net, name, train, validation, test, shifted)
+    fits = _five_methods(epochs, seeds) if fits is None else fits
     table = {"scores": list(named_scores(scores).values()), "allow_empty": allow_empty}
-    plan = _Comparison(network, task, table, fits=fits, n_cal=n_cal, alphas=alphas)
+    plan = _Comparison(
+        network, task, table, fits=_with_seeds(fits, seeds), n_cal=n_cal, alphas=alphas
+    )
+    n = len(task.dataset.train.labels)
+    plan = replace(plan, fits=[_with_batch_size(fit, n) for fit in plan.fits])
     _rehearse(plan, net)
     with turn(folder, progress):
         chosen = _with_steps(Worker(plan, folder, task, progress), net)
     return run(chosen, folder, progress=progress)
 
 
-def _five_methods(epochs: int, n: int) -> tuple[Fit, ...]:
-    """Follow the book's `laptop` scale, with batches small enough for 25 steps an epoch."""
-    check_count("epochs", epochs)
-    b, burn_in, cycle = min(80, max(8, n // 25)), math.ceil(epochs / 2), max(2, epochs // 3)
-    chain = SGHMC(
-        epochs=burn_in + 5 * cycle,
-        burn_in_epochs=burn_in,
-        cycle_epochs=cycle,
-        sample_every=math.ceil(cycle / 6),  # at most 30 samples
-        batch_size=b,
-    )
-    others = MFV(epochs=epochs, batch_size=b, validate_every=epochs), chain, Laplace()
-    sgd = Fit(SGD(epochs=epochs, batch_size=b), seeds=(1, 2, 3, 4, 5))
-    return sgd, *(Fit(method, from_sgd=True) for method in others)
+def _five_methods(epochs: int, seeds: int | None) -> list[Fit]:
+    """Return the default fits. They set only the epochs, so writing one out changes nothing."""
+    sgd = Fit(SGD(epochs=epochs), seeds=(1, 2, 3, 4, 5) if seeds is None else (1,))
+    others = MFV(epochs=epochs), SGHMC(epochs=2 * epochs), Laplace()
+    return [sgd, *(Fit(method, from_sgd=True) for method in others)]
 
 
-def _as_task(net: Network, name: str, train: Any, held: Any, test: Any, shifted: Any) -> Task:
-    """Check all the data and the network now, and not after hours of training."""
-    x, _, kind = as_pair(train, "train")
-    classes, checksums = net.check(x), {}
+def _with_seeds(fits: Any, seeds: int | None) -> Any:
+    """Give the seeds 1, 2, ... to each fit that has not been given others."""
+    if seeds is None or not isinstance(fits, Sequence):
+        return fits
+    check_count("seeds", seeds)
+    return [
+        replace(fit, seeds=tuple(range(1, seeds + 1)))
+        if isinstance(fit, Fit) and fit.seeds == (1,)
+        else fit
+        for fit in fits
+    ]
 
-    def examples(pair: Any, what: str) -> data.Examples:
-        inputs, labels, _ = as_pair(pair, what, kind)
-        labels = as_labels(labels, len(inputs), classes, f"{what} labels")
-        checksums[what] = files.digest(*jax.tree.leaves(inputs), labels)
-        return data.Examples(inputs, labels)
 
-    train, test = examples(train, "train"), examples(test, "test")
-    if held is None:
-        held, train = map(train.take, np.split(fixed_order(len(x)), [min(5000, len(x) // 10 or 1)]))
-    held = examples(held, "validation")
-    if not isinstance(shifted, Mapping):
-        raise ValueError('shifted must be a dictionary, such as {("noise", 1): (inputs, labels)}.')
-    sets = []
-    for key, pair in shifted.items():
-        shift, severity = key if isinstance(key, tuple) and len(key) == 2 else (key, 1)
-        if not (isinstance(shift, str) and shift.isprintable()) or shift in ("", layout.CLEAN):
-            raise ValueError(f'shifted has the key {key!r}. Use a pair such as ("noise", 1).')
-        check_count(f"The severity of {shift!r}", severity)
-        if (what := f"shifted {shift!r} at severity {severity}") in checksums:
-            raise ValueError(f"There are two sets {what}. Rename one.")
-        inputs, labels = examples(pair, what)
-        index = np.where(np.array_equal(labels, test.labels), np.arange(len(labels)), -1)
-        sets.append(
-            EvaluationSet(shift, int(severity), partial(jax.device_get, inputs), labels, index)
-        )
-    parts = {"train": train, "validation": held, "test": test}
-    dataset = data.Dataset(name=name, classes=classes, origin="own", checksums=checksums, **parts)
-    words = ", ".join(dict.fromkeys(each.dataset for each in sets)) or "none"
-    return Task(dataset, sets, words, "own")
+def _with_batch_size(fit: Fit, n: int) -> Fit:
+    """Fill in a missing batch size, small enough for 25 steps an epoch."""
+    method: Any = fit.method
+    if not isinstance(fit.method, Trained) or method.batch_size is not None:
+        return fit
+    return replace(fit, method=replace(method, batch_size=min(BATCH_SIZE, max(8, n // 25))))
 
 
 @dataclass(frozen=True)
@@ -169,8 +147,10 @@ def _rehearse(plan: _Comparison, net: Network) -> None:
     """Try the scores, and the methods that take no steps, so that their mistakes show at once."""
     dataset = plan.task.dataset
     few = dataset.train.take(slice(128))
-    params, state = map(nest, initial_weights(net, jax.random.PRNGKey(0), few.images[:2]))
-    start = posteriors.from_weights(plan.network, params, state)
+    weights = initial_weights(net, jax.random.PRNGKey(0), few.images[:2])
+    if any(isinstance(fit.method, Trained) for fit in plan.fits):
+        check_scale(net, weights, dataset.train.images)
+    start = posteriors.from_weights(plan.network, *map(nest, weights))
     for fit in plan.fits:
         if isinstance(fit.method, Method) and not isinstance(fit.method, Trained):
             posteriors.fit(
@@ -201,13 +181,12 @@ def _with_steps(worker: Worker, net: Network) -> Plan:
             stored["settings"]["fits"], stored["jobs"] = wanted["fits"], plan._models()
         check_settings_match(folder, stored, plan)
     manifest = begin(folder, plan, task, stored)
-    fingerprint = net.fingerprint(as_inputs(task.dataset.train.images[:2], "train")[1])
-    if not is_same_network(manifest.setdefault("fingerprint", fingerprint), fingerprint):
-        raise ValueError(f"{folder} holds work begun with another network. Choose another folder.")
+    net.check_is_that_of(folder, manifest.get("network", {}))
+    manifest["network"] = net.record()
     steps = manifest.setdefault("step_sizes", {})
     files.write_manifest(folder, manifest)
     while job := next((job for job in plan._jobs() if _lacks_step(job.fit)), None):
-        steps[f"{job.fit.name}-{job.fit.variant}"] = _choose_step(replace(worker, plan=plan), job)
+        steps[f"{job.fit.name}-{job.fit.variant}"] = choose_step(replace(worker, plan=plan), job)
         plan = filled(steps)
         files.write_manifest(folder, manifest | {"settings": plan._describe()})
     return plan
@@ -221,83 +200,3 @@ def _may_change_fits(folder: Path, stored: list[Any], wanted: list[Any]) -> bool
 
 def _lacks_step(fit: Fit) -> bool:
     return isinstance(fit.method, Trained) and fit.method.step_size is None
-
-
-def _choose_step(worker: Worker, job: Job) -> dict[str, Any]:
-    """Try step sizes on one seed, on a ladder around the method's default. Return the record."""
-    (x, y), tried, collapsed = worker.task.dataset.validation, {}, set()
-    method: Any = job.fit.method
-    default = method._default_step(len(worker.task.dataset.train.labels))
-
-    def measure(posterior: Posterior) -> dict[str, float]:
-        p = posterior.predict(x)
-        return {"accuracy": metrics.accuracy(p, y), "nll": metrics.nll(p, y)}
-
-    def trial(rung: int) -> dict[str, Any]:
-        if rung not in tried:
-            step = float(f"{default * _RUNG**rung:.2g}")
-            fit = replace(job.fit, method=replace(method, step_size=step))
-            tried[rung] = {"step_size": step, "accuracy": None, "nll": None}
-            strictly = warnings.catch_warnings(action="error", category=CollapseWarning)
-            try:
-                with suppress(FloatingPointError), strictly:
-                    tried[rung] |= measure(worker.fit(fit, [job], [place(rung)])[0])
-            except CollapseWarning:
-                collapsed.add(rung)
-        return tried[rung]
-
-    def place(rung: int) -> Path:
-        return worker.folder / layout.CACHE / f"{job.name}-rung{rung}"
-
-    if job.parent:
-        least = measure(worker.train([job.parent])[0])["accuracy"] - _ACCURACY_TO_SPARE
-        rung = _largest_that_works(lambda k: trial(k)["accuracy"], least)
-    else:
-        guessing = float(metrics.entropy(np.bincount(y)[None] / len(y))[0])
-        rung = _lowest_loss(lambda k: trial(k)["nll"], guessing)
-    if trial(rung)["nll"] is None:
-        cause = (
-            "collapsed even at the smallest step size. Try a lower temperature, or no cycles."
-            if rung in collapsed
-            else "diverged at every step size. Are the inputs of order 1?"
-        )
-        raise FloatingPointError(f"{job.fit.name.upper()} {cause}")
-    shutil.copytree(place(rung), worker.folder / layout.CHECKPOINTS / job.name, dirs_exist_ok=True)
-    return {"chosen": trial(rung)["step_size"], "tried": list(tried.values())}
-
-
-def _largest_that_works(accuracy: Callable[[int], float | None], least: float) -> int:
-    """Go down from rung 0 until the accuracy is at least `least`. None means that it diverged.
-
-    A fit that starts from SGD could get a good loss by not moving, so it is not judged by its loss.
-
-    >>> _largest_that_works({0: None, -1: 0.6, -2: 0.9}.get, least=0.85)
-    -2
-    """
-    return next(
-        (k for k in range(0, _LOWEST_RUNG, -1) if (accuracy(k) or 0) >= least), _LOWEST_RUNG
-    )
-
-
-def _lowest_loss(loss: Callable[[int], float | None], guessing: float) -> int:
-    """Find a rung whose loss beats its neighbours'. None means that it diverged.
-
-    A rung just below one that diverges does not count, since another seed could diverge on it.
-
-    >>> _lowest_loss({-2: 0.9, -1: 0.6, 0: 0.5, 1: 0.4, 2: None}.get, guessing=1.0)
-    0
-    """
-
-    def safe(k: int) -> float:
-        return math.inf if (own := loss(k)) is None or loss(k + 1) is None else own
-
-    rungs = range(0, _LOWEST_RUNG, -1)  # too long a step can also kill every unit, with no NaN
-    k = next((k for k in rungs if safe(k) < guessing), None)
-    if k is None:
-        return min(rungs, key=safe)
-    for way in 1, -1:
-        while _LOWEST_RUNG < k + way < _HIGHEST_RUNG and (loss(k + way) or math.inf) < safe(k):
-            if safe(k + way) == math.inf:
-                break
-            k += way
-    return k

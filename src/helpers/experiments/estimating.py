@@ -92,7 +92,7 @@ def _costs(method: Method, job: Job, size: Sizes, predicted: int, count: int) ->
     compiling, seconds = _time(lambda: take_steps(method, job, [state] * count, timed, int))
     step, (samples, validated, stored) = seconds / timed / count, method._networks()
     per_image, per_sample = _hours_per_image([one] * samples, images), 0.0
-    batches = job.sample_batches(getattr(method, "statistics_batches", 0), method.batch_size)
+    batches = job.sample_batches(getattr(method, "statistics_batches", 0), method._batch_size)
     if job.start.state and len(batches):
         per_sample = _time(partial(with_own_statistics, job.network, job.start, batches))[1] / HOUR
     validating = validated * (per_sample + size.validation * per_image)

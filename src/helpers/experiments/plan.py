@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from .. import data
 from .._core.checks import Integers, as_alpha, check_choice, check_count
+from .._core.columns import Names
 from .._core.files import Manifest, digest
+from ..conformal.scores import Score, named_scores
 from ..conformal.split import RULES
 from ..data.download import Folder
 from ..posteriors import SGD, Posterior
@@ -102,7 +104,7 @@ def options_of(given: Any) -> dict[str, Any]:
 
     def plain(leaf: Any) -> Any:
         if isinstance(leaf, Method):
-            return vars(leaf)
+            return leaf._settings()
         if hasattr(leaf, "shape") and not np.isscalar(leaf):
             return digest(leaf)
         return leaf if np.isscalar(leaf) else getattr(leaf, "__name__", type(leaf).__name__)
@@ -176,6 +178,7 @@ class Task:
     shift: str  # in words, for figures
     shift_origin: str  # "official" or "regenerated" for a published shift, else who made it
     shift_checksums: dict[str, str] = field(default_factory=dict)
+    class_names: Names = ()  # if the labels were text
 
     @property
     def sets(self) -> list[EvaluationSet]:
@@ -229,6 +232,10 @@ class Plan:
     def _table_options(self) -> dict[str, Any]:
         """Return further arguments of `results.coverage_table`."""
         return {}
+
+    def _scores(self) -> dict[str, Score]:
+        """Return the table's scores, under their names."""
+        return named_scores(self._table_options().get("scores"))
 
     def _describe(self) -> dict[str, Any]:
         """Return the settings as plain data, for the manifest."""

@@ -12,7 +12,7 @@ from .._core.checks import Floats
 from .._core.files import Manifest, read_arrays, write_arrays
 from .._core.progress import Autosave, progress_bar
 from ..metrics import entropy
-from ..posteriors.posterior import Posterior, Prediction, groups, load_group
+from ..posteriors.posterior import Posterior, Prediction, for_all_rows, groups, load_group
 from ..results.control import TEMPERED, temper
 from ..results.folder import DEFAULT, job_name, predictions_path
 from .plan import ENSEMBLE, EvaluationSet, Plan
@@ -29,6 +29,13 @@ def aleatoric(prediction: Prediction) -> Floats:
         count, total, entropies = count + 1, total + p, entropies + entropy(p)
     information = np.maximum(entropy(total / count) - entropies / count, 0)
     return entropy(prediction.probs) - information
+
+
+def _measures(p: Prediction) -> dict[str, Floats]:
+    """Return what is averaged over a posterior's components."""
+    if not np.isfinite(p.probs).all():
+        raise FloatingPointError
+    return {"probs": p.probs, "aleatoric": aleatoric(p), **p.scores}
 
 
 def _add(sums: Arrays, name: str, **parts: Floats) -> None:
@@ -68,13 +75,14 @@ def save_predictions(
         for group in groups(begun) + groups(left[len(begun) :]):
             predict = load_group(group)
             for each in sets[done % len(sets) :]:
-                for p in predict(each.images()):
-                    if not np.isfinite(p.probs).all():
-                        raise FloatingPointError(
-                            f"{label} predicts NaN on {each.name}: its weights have grown too "
-                            "large. Make step_size ten times smaller, in a new folder."
-                        )
-                    _add(sums, each.name, probs=p.probs, aleatoric=aleatoric(p), **p.scores)
+                try:
+                    for measures in for_all_rows(predict, each.images(), _measures):
+                        _add(sums, each.name, **measures)
+                except FloatingPointError:
+                    raise FloatingPointError(
+                        f"{label} predicts NaN on {each.name}: its weights have grown too "
+                        "large. Make step_size ten times smaller, in a new folder."
+                    ) from None
                 done += len(group)
                 bar.update(len(group) * len(each.labels))
                 # `done` counts sample by sample, which describes a group only at its end.

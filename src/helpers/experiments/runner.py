@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import data, posteriors, results
+from .. import data, results
 from .._core import files
 from .._core.backend import is_accelerated, keeping_compiled_code, note_environment
 from .._core.files import Manifest, locked
@@ -28,9 +28,13 @@ from .._core.inputs import as_given
 from .._core.progress import progress_bar
 from ..data.download import Folder
 from ..posteriors import Posterior
-from ..posteriors.fitting import Method
+from ..posteriors.fitting import Method, fit_jobs, make_jobs
+from ..posteriors.health import CollapseError, is_at_chance, spread_rows
+from ..posteriors.network import Network
+from ..posteriors.posterior import model_average
 from ..results import control
 from ..results import folder as layout
+from .edits import drop_outdated, note_side_effects, own_functions
 from .plan import EvaluationSet, Fit, Job, Plan, Task, check_settings
 from .predicting import save_ensemble, save_predictions, save_tempered
 
@@ -53,7 +57,8 @@ def run(
 
     Args:
         settings: From `settings`, changed or not.
-        out: The run folder. One that holds other settings is refused.
+        out: The run folder. One that holds other settings is refused. If a function of your own
+            has been edited, its jobs are done again.
         data_dir: The data folder; see `helpers.data`.
         jobs: Do only these, such as ["sgd-default-2", "mfv"], and any that they start from. The
             call that finishes the run's last job writes `coverage.csv`.
@@ -63,11 +68,16 @@ def run(
     folder, chosen, worker = Path(out).expanduser(), settings._jobs(jobs), None
     with turn(folder, progress):
         found = find(folder, settings)
+        functions = own_functions(settings)
+        if found:
+            drop_outdated(folder, settings, functions)
+            found = layout.read_manifest(folder)
         needed = [folder / layout.LABELS, *_paths(folder, settings).values()]
         if not all(path.exists() for path in needed):
             began = time.perf_counter()
             task = settings._task(found, data_dir)
             files.write_manifest(folder, begin(folder, settings, task, found))
+            drop_outdated(folder, settings, functions)  # in a new folder, this only records them
             worker = Worker(settings, folder, task, progress)
             sets = _prepare_sets(task, folder, progress)
             _note_seconds(folder, "data", time.perf_counter() - began, add=True)
@@ -78,6 +88,7 @@ def run(
         with turn(folder, progress):
             _choose_temperatures(settings, folder, data_dir, worker)
             _finish(settings, folder, progress)
+            note_side_effects(folder, settings)
     return results.load(folder)
 
 
@@ -124,6 +135,7 @@ def begin(folder: Path, plan: Plan, task: Task, found: Manifest | None) -> Manif
             "shift": task.shift,
             "shift_origin": task.shift_origin,
             "classes": dataset.classes,
+            **({"class_names": task.class_names} if task.class_names else {}),
             "n_train": len(dataset.train.labels),
             "n_validation": len(dataset.validation.labels),
             "checksums": checksums,
@@ -191,17 +203,31 @@ class Worker:
         starts = [job.parent and self.train([job.parent])[0] for job in jobs]
         if not isinstance(method, Method):
             return [self._call(fit, network, *each) for each in zip(seeds, starts, strict=True)]
-        return posteriors.fit_many(
-            method,
-            method._network_for(network, dataset.train.images, dataset.classes),
-            dataset.train,
-            seeds=seeds,
-            validation=dataset.validation,
-            starts=starts,
-            folders=folders,
-            precision=self.plan.precision,
-            progress=self.progress,
-        )
+        haiku = method._network_for(network, dataset.train.images, dataset.classes)
+        members = list(zip(seeds, starts, folders, strict=True))
+        net = Network(haiku, self.plan.precision)
+        to_fit = make_jobs(method, net, dataset.train, dataset.validation, members, self.progress)
+        # A run's chains can be many GB, and are used at once, so they are not copied.
+        return fit_jobs(method, [replace(each, borrows_files=True) for each in to_fit])
+
+    def check_learnt(self, job: Job, posterior: Posterior) -> None:
+        """Stop if one of our methods is at chance, which a table would show as underconfidence."""
+        if not isinstance(job.fit.method, Method):  # a user's own may be a baseline
+            return
+        train = self.task.dataset.train
+        x, y = train.take(spread_rows(len(train.labels), 1000))
+        likelihood = posterior._network.observed
+        probs = model_average(posterior._components, x)
+        if not np.isfinite(probs).all():  # which predicting reports
+            return
+        measured = likelihood.measure(probs, y)
+        if is_at_chance(likelihood.skill(measured, y), len(y)):
+            raise CollapseError(
+                f"{job.fit.name.upper()} (seed {job.seed}) is at chance: on its own training rows, "
+                f"with accuracy {measured['accuracy']:.0%}, it does no better than a guess. Check "
+                "that the labels belong to the inputs. Then try another step_size, more epochs or "
+                "a lower prior_precision, in a new folder."
+            )
 
     def _call(self, fit: Any, network: Any, seed: int, start: Posterior | None) -> Posterior:
         """Run a user's method, and check what it returns."""
@@ -212,7 +238,7 @@ class Worker:
                 f"{fit.name} returned a {type(made).__name__}, but must return a Posterior, such "
                 "as posteriors.from_weights(network, params)."
             )
-        made._checked(self.task.dataset.test.images[:128])
+        made._prepare(self.task.dataset.test.images[:128])
         return made
 
     def train(self, jobs: Sequence[Job]) -> list[Posterior]:
@@ -248,6 +274,7 @@ class Worker:
             with ExitStack() as locks:
                 if taken := self._take(ready, locks):
                     for job, posterior in zip(taken, self.train(taken), strict=True):
+                        self.check_learnt(job, posterior)
                         seconds = sum(row["seconds"] for row in posterior.history)
                         with turn(self.folder, progress=False):
                             _note_seconds(self.folder, f"train {job.name}", seconds)

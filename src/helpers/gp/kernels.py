@@ -55,6 +55,39 @@ def squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
     return jnp.maximum((x**2).sum(1)[:, None] - 2 * product(x, z.T) + (z**2).sum(1), 0)
 
 
+def centred(x: Any, z: Any) -> tuple[Any, Any]:
+    """Move two sets of points so that z's mean is 0, in float64, before JAX rounds them.
+
+    A kernel sees only differences, and float32 would lose them: it rounds a Unix time to a
+    multiple of 128 seconds. Points that `jax.jit` hides are rounded already, so they can't be
+    moved, and then the others must be precise enough as they are.
+
+    >>> centred([[1.7e9 + 60]], [[1.7e9]])
+    (array([[60.]]), array([[0.]]))
+    """
+    known = [as_floats(each, "points") for each in (x, z) if not isinstance(each, jax.core.Tracer)]
+    if len(known) < 2:
+        for points in known:
+            _check_resolution(points)
+        return x, z
+    x, z = known
+    if x.ndim != 2 or z.ndim != 2 or x.shape[1] != z.shape[1]:
+        return x, z  # for `squared_distances` to refuse
+    centre = z.mean(axis=0)
+    return x - centre, z - centre
+
+
+def _check_resolution(x: Floats) -> None:
+    """Refuse points whose rounding, in JAX's floats, is over a thousandth of their spread."""
+    spread = np.ptp(x, axis=0)
+    rounding = np.abs(x).max(axis=0) * jnp.finfo(jnp.result_type(float)).eps
+    if ((spread > 0) & (rounding > 1e-3 * x.std(axis=0)) & (np.abs(x).max(axis=0) > 100)).any():
+        raise ValueError(
+            f"The points lie near {np.abs(x).max():.3g}, so far from 0 that float32 loses their "
+            "differences. Subtract their mean from them, and from any inducing points."
+        )
+
+
 def rbf(
     x: ArrayLike, z: ArrayLike, *, variance: ArrayLike = 1.0, lengthscale: ArrayLike = 1.0
 ) -> jax.Array:
@@ -70,6 +103,7 @@ def rbf(
     0.6065
     """
     ell = jnp.asarray(as_finite(lengthscale, "lengthscale", positive=True))
+    x, z = centred(x, z)
     return jnp.exp(-squared_distances(jnp.asarray(x) / ell, jnp.asarray(z) / ell) / 2) * variance
 
 

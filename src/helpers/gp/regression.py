@@ -12,7 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from numpy.typing import ArrayLike
 
 from .._core.checks import Floats, as_labels, check_count, check_positive
-from .kernels import Array, Gaussians, as_finite, cholesky, plain_errors, product, rbf
+from .kernels import Array, Gaussians, as_finite, centred, cholesky, plain_errors, product, rbf
 from .sparse import Marginals, SparseGP
 
 Kernel = dict[str, jax.Array]
@@ -78,13 +78,16 @@ class ExactGP:
 
             R R^T = (I + A^T V^-1 A)^-1,   m = R R^T A^T V^-1 y
         """
-        return _run(_optimal_q, self, _as_points(z, "z", self.x.shape[1]))
+        z = _as_points(z, "z", self.x.shape[1])
+        return _run(_optimal_q, self, z)._replace(z=z)  # as given, not centred
 
 
 def _run(formula: Callable[..., Any], gp: ExactGP, *points: Array) -> Any:
     kernel = {"variance": gp.variance, "lengthscale": gp.lengthscale}
+    new, x = centred(points[0] if points else gp.x, gp.x)
+    moved = [new] if points else []
     with plain_errors():
-        return jax.block_until_ready(formula(gp.x, gp.y, gp.noise, kernel, *points))
+        return jax.block_until_ready(formula(x, gp.y, gp.noise, kernel, *moved))
 
 
 def _whiten(x: Array, y: Array, noise: Array, kernel: Kernel) -> tuple[jax.Array, jax.Array]:

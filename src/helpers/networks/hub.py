@@ -11,12 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.checks import check_count
+from .._core.inputs import check_pixel_range
 from .architectures import _check_images, _standardise
 
 Tree = dict[str, dict[str, Any]]
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's three channels
 _IN_PYTORCH = {"w": "weight", "b": "bias"}
+
+
+class ForPixels(hk.TransformedWithState):
+    """A network that was trained on pixels from 0 to 1."""
+
+    largest_input = 1.0
 
 
 class _FrozenNorm(hk.Module):
@@ -43,6 +50,8 @@ def _resnet18(side: int) -> hk.TransformedWithState:
 
     def forward(x: jax.Array, is_training: bool = False, *, features: bool = False) -> jax.Array:
         _check_images(x)
+        if not isinstance(x, jax.core.Tracer):  # compiled code can't look at its inputs
+            check_pixel_range(x, ForPixels.largest_input, "images")
         if x.shape[-1] not in (1, 3):
             raise ValueError(f"Images have shape {x.shape}, but must be (n, H, W, 3), or grey.")
         x = x / 255 if x.dtype == jnp.uint8 else x
@@ -62,7 +71,7 @@ def _resnet18(side: int) -> hk.TransformedWithState:
         phi = x.mean(axis=(1, 2))
         return phi if features else hk.Linear(1000, name="fc")(phi)
 
-    return hk.transform_with_state(forward)
+    return ForPixels(*hk.transform_with_state(forward))
 
 
 def _from_pytorch(tensors: Mapping[str, Any], like: tuple[Tree, Tree], source: str) -> list[Tree]:
@@ -72,7 +81,14 @@ def _from_pytorch(tensors: Mapping[str, Any], like: tuple[Tree, Tree], source: s
     >>> _from_pytorch({"fc.weight": np.array([[3.0, 4.0]])}, like, "")[0]["fc"]["w"].tolist()
     [[3.0], [4.0]]
     """
-    left = {name: array for name, array in tensors.items() if "num_batches_tracked" not in name}
+    # A wrapper puts its own name before every array's: "module." or "_orig_mod.", say.
+    firsts = [name for name in tensors if name.endswith("conv1.weight")]
+    prefix = min(firsts, key=len, default="").removesuffix("conv1.weight")
+    left = {
+        name.removeprefix(prefix): array
+        for name, array in tensors.items()
+        if "num_batches_tracked" not in name
+    }
 
     def take(module: str, name: str, ours: tuple[int, ...]) -> jax.Array:
         key = f"{module.replace('_', '.')}.{_IN_PYTORCH.get(name, name)}"

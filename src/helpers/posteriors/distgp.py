@@ -42,8 +42,6 @@ class _GaussianLogits(Component):
     @classmethod
     def check(cls, network: Network, x: Any) -> int:
         """Require a network of GP layers, and return the number of classes."""
-        if network.has_noise:
-            raise ValueError("DistGP only classifies. To regress with a GP, use gp.SparseGP.")
         if not isinstance(network.outputs_like(x), gp.Gaussians):
             raise ValueError("DistGP needs a network of GP layers, such as gp.classifier().")
         return network.check(x)
@@ -116,6 +114,10 @@ class DistGP(Trained):
     def _start(self, job: Job) -> _State:
         zeros = jnp.zeros(sum(w.size for w in job.start.params.values()))
         return _State(job.start, zeros, zeros, Minibatches.start(job.key, job.n))
+
+    def _check_likelihood(self, network: Network) -> None:
+        if network.has_noise:
+            raise ValueError("DistGP only classifies. To regress with a GP, use gp.SparseGP.")
 
     def _network_for(self, network: Any, x: Any, classes: int) -> Any:
         is_gp = isinstance(Network(network).outputs_like(x), gp.Gaussians)

@@ -4,7 +4,7 @@ import os
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.backend import History
-from .._core.checks import check_count
+from .._core.checks import check_count, names_among
+from .._core.columns import Names
 from .._core.files import (
     FORMAT_VERSION,
     check_same,
@@ -26,7 +27,7 @@ from .._core.files import (
 from .._core.inputs import InputKind, as_pair
 from .model import Data
 from .network import Network, Weights, initial_weights
-from .posterior import Component, Posterior
+from .posterior import Component, Posterior, model_average
 
 Folder = str | os.PathLike[str]
 Pair = tuple[Any, ArrayLike]
@@ -48,6 +49,10 @@ class Job:
     key: jax.Array
     folder: Path | None
     progress: bool
+    classes: Names = ()
+    has_start: bool = False
+    start_prior: float | None = None  # the prior precision that the start was trained with
+    borrows_files: bool = False  # whether the posterior may go on reading the folder
     ties_by_nll: bool = True
 
     @property
@@ -60,19 +65,32 @@ class Job:
         """What to call it in progress bars and errors."""
         return f"{self.method.upper()} (seed {self.seed})"
 
-    def posterior(self, components: Sequence[Component], history: History) -> Posterior:
+    def posterior(
+        self, components: Sequence[Component], history: History, prior_precision: float | None
+    ) -> Posterior:
         """Wrap up the result."""
-        parts, inputs = tuple(components), self.inputs
-        return Posterior(method=self.method, history=history, _components=parts, _inputs=inputs)
+        return Posterior(
+            method=self.method,
+            history=history,
+            classes=self.classes,
+            _components=tuple(components),
+            _inputs=self.inputs,
+            _prior_precision=prior_precision,
+        )
+
+    def measure(self, components: Sequence[Component], rows: Data) -> dict[str, float]:
+        """Say how well the components' average predicts these inputs and labels."""
+        x, y = rows
+        prediction = model_average(components, jax.device_get(x))
+        if not np.isfinite(prediction).all():
+            raise FloatingPointError("the predictions")
+        return self.network.observed.measure(prediction, y)
 
     def validate(self, components: Sequence[Component]) -> dict[str, float]:
         """Measure the components' average on the validation set, if there is one."""
         if self.validation is None:
             return {}
-        x, y = self.validation
-        if not np.isfinite(prediction := self.posterior(components, []).predict(x)).all():
-            raise FloatingPointError("the predictions")
-        measured = self.network.observed.measure(prediction, y)
+        measured = self.measure(components, self.validation)
         return {f"validation_{name}": value for name, value in measured.items()}
 
     def sample_batches(self, count: int, batch_size: int) -> jax.Array:
@@ -95,6 +113,13 @@ class Method:
     @property
     def _name(self) -> str:
         return type(self).__name__.lower()
+
+    def _settings(self) -> dict[str, Any]:
+        """Return the settings as a folder records them."""
+        return dict(vars(self))
+
+    def _check_likelihood(self, network: Network) -> None:
+        """Refuse a likelihood that the method can't fit."""
 
     def _network_for(self, network: Any, x: Any, classes: int) -> Any:
         """Return the network to fit in an experiment whose other methods fit this one."""
@@ -124,10 +149,11 @@ def fit(
         network: Any Haiku network from inputs (n, ...) to logits (n, K): a plain function, or a
             transformed one. If it takes `is_training` (or `is_train`, `training` or `train`),
             that is set.
-        train: Inputs and labels. uint8 inputs reach the network divided by 255, other integers
+        train: Inputs and labels. uint8 images reach the network divided by 255, other integers
             (such as tokens) as int32, and the rest as float32. They may be a table, whose columns
-            are later matched by name, or a dictionary or tuple of arrays.
-        likelihood: "categorical" for classes, or "gaussian" for numbers, which should be
+            are later matched by name, or a dictionary or tuple of arrays. Labels are numbers from
+            0, or text, whose classes are then in alphabetical order.
+        likelihood: "categorical" for classes, or "gaussian" for numbers, which must be
             standardised. The network then returns a mean, (n,) or (n, 1), and y ~ N(mean, sigma^2).
             log sigma is learnt as one more weight: it starts at 0, and has the same prior.
         validation: Inputs and labels on which an optimiser chooses its checkpoint. Without them
@@ -136,15 +162,16 @@ def fit(
             result of `from_weights`.
         seed: Fixes the initial weights, the minibatches and the noise.
         folder: Where to keep checkpoints and the result. The same call then resumes an interrupted
-            fit, or loads a finished one. Other settings, data or weight shapes are refused; other
-            changes to the network's code can't be seen.
+            fit, or loads a finished one. Other settings or data are refused, and so is a network
+            that computes anything else.
         precision: "float32", or for mixed precision on a GPU, "bfloat16" or "float16". Training
             then runs each `hk.Linear` and convolution in 16 bits. The stored weights, batch norm,
             the loss and every prediction stay in float32.
         progress: Whether to show a progress bar.
 
     Raises:
-        FloatingPointError: If training diverges.
+        ValueError: If the inputs, or a regression's labels, are far from order 1.
+        FloatingPointError: If training diverges, or a chain collapses.
 
     >>> from helpers import networks, posteriors
     >>> x, y = [[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]
@@ -198,14 +225,20 @@ def fit_many(
     members = list(zip(seeds, starts, paths, strict=True))
     net = Network(network, precision, likelihood=likelihood)
     jobs = make_jobs(method, net, train, validation, members, progress)
-    data = digest(*jax.tree.leaves((jobs[0].train, jobs[0].validation))) if any(paths) else ""
+    return fit_jobs(method, jobs)
+
+
+def fit_jobs(method: Method, jobs: Sequence[Job]) -> list[Posterior]:
+    """Claim each job's folder, if it has one, and fit."""
+    has_folders = any(job.folder for job in jobs)
+    data = digest(*jax.tree.leaves((jobs[0].train, jobs[0].validation))) if has_folders else ""
+    claimed = []
     with ExitStack() as locks:
-        for j, (job, start) in enumerate(zip(jobs, starts, strict=True)):
-            if job.folder:
-                if not (job.folder / RESULT).exists():  # any number may read a finished fit
-                    locks.enter_context(locked(job.folder))
-                jobs[j] = _claim(job.folder, method, job, data, has_start=start is not None)
-        return method._fit(jobs)
+        for job in jobs:
+            if job.folder and not (job.folder / RESULT).exists():  # any number may read a result
+                locks.enter_context(locked(job.folder))
+            claimed.append(_claim(job.folder, method, job, data) if job.folder else job)
+        return method._fit(claimed)
 
 
 def _as_list(name: str, values: Any, count: int | None = None) -> list[Any]:
@@ -217,14 +250,30 @@ def _as_list(name: str, values: Any, count: int | None = None) -> list[Any]:
     return items
 
 
-def _weights_of(start: Posterior, like: Weights, inputs: InputKind) -> Weights:
+def _weights_of(start: Posterior, method: Method, network: Network, inputs: InputKind) -> Weights:
     if not isinstance(start, Posterior) or len(start) != 1:
         raise ValueError(f"start is {start!r:.60}, but must be one network: a fit of SGD.")
-    if start._inputs and not start._inputs.agrees(inputs):
+    known = start._inputs
+    if known and not known.agrees(inputs):
         raise ValueError("start was fitted with another network or kind of input. Use the same.")
     weights = start._components[0].load()
-    weights.check_like(like, "start")
+    weights.check_like(network.like(inputs.made_up()), "start")
+    if method._from_sgd and known and start._network.graphs:  # it takes them for a mode
+        now = network.traced(known, ["test"])
+        if not now.graphs["test"].is_close(start._network.graphs["test"]):
+            raise ValueError("start was fitted with another network. Use the same one.")
     return weights
+
+
+def class_names_of(labels: ArrayLike, classes: int) -> Names:
+    """Return the names of a network's classes, if its training labels are text."""
+    names = names_among(labels)
+    if names and len(names) != classes:
+        raise ValueError(
+            f"The training labels name {len(names)} classes, {names!r:.80}, but the network "
+            f"returns {classes} logits. Give it one for each class."
+        )
+    return names
 
 
 def make_jobs(
@@ -237,7 +286,10 @@ def make_jobs(
 ) -> list[Job]:
     """Return a job for each (seed, start, folder). They share one copy of the data."""
     x, labels, inputs = as_pair(train, "train")
+    method._check_likelihood(network)
+    network = network.traced(inputs)
     classes = method._component.check(network, x)
+    names = () if network.has_noise else class_names_of(labels, classes)
     spread = np.linspace(0, len(x) - 1, method._init_rows).astype(int)  # x may be sorted by class
     own: list[dict[str, Any]] = []
     for seed, start, folder in members:
@@ -245,43 +297,52 @@ def make_jobs(
         # The name enters the key, so that methods which share a seed do not share their noise.
         key = jax.random.fold_in(jax.random.PRNGKey(seed), zlib.crc32(method._name.encode()))
         init_key, key = jax.random.split(key)
+        own.append({"seed": seed, "key": key, "folder": folder})
         if start is None:
-            weights = initial_weights(network, init_key, x[spread])
-        else:
-            weights = _weights_of(start, network.like(x), inputs)
-            inputs = max(inputs, start._inputs or inputs)  # whichever has names for its columns
-        own.append({"seed": seed, "start": weights, "key": key, "folder": folder})
+            own[-1]["start"] = initial_weights(network, init_key, x[spread])
+            continue
+        own[-1]["start"] = _weights_of(start, method, network, inputs)
+        own[-1] |= {"has_start": True, "start_prior": start._prior_precision}
+        if names and start.classes and names != start.classes:
+            raise ValueError(f"start was fitted to other classes, {start.classes!r:.80}.")
+        names = names or start.classes
+        if start._inputs and not inputs.columns:
+            inputs = max(inputs, start._inputs, key=lambda kind: len(kind.columns))
 
     def on_device(name: str, x: Any, labels: ArrayLike) -> Data:
-        y = network.observed.as_targets(labels, len(x), classes, f"{name} labels")
+        y = network.observed.as_targets(labels, len(x), classes, f"{name} labels", names)
         return jax.device_put(x), y
 
     if validation is not None:
         validation = on_device("validation", *as_pair(validation, "validation", inputs)[:2])
-    data = {"train": on_device("train", x, labels), "validation": validation, "inputs": inputs}
-    return [Job(method=method._name, network=network, progress=progress, **data, **o) for o in own]
+    shared: dict[str, Any] = {"train": on_device("train", x, labels), "validation": validation}
+    shared |= {"inputs": inputs, "classes": names, "progress": progress}
+    return [Job(method=method._name, network=network, **shared, **each) for each in own]
 
 
-def _claim(folder: Path, settings: Any, job: Job, data: str, *, has_start: bool) -> Job:
+def _claim(folder: Path, method: Method, job: Job, data: str) -> Job:
     """Write down what the folder is for; or, if that is done, check that nothing has changed."""
     description = {
         "format_version": FORMAT_VERSION,
         "method": job.method,
-        "settings": asdict(settings),
+        "settings": method._settings(),
         "seed": job.seed,
         "precision": job.network.precision,
         "shapes": job.start.shapes(),
         "data": data,
-        "start": digest(*jax.tree.leaves(job.start)) if has_start else None,
+        "start": digest(*jax.tree.leaves(job.start)) if job.has_start else None,
         **job.network.stored,
     }
     if (path := folder / "fit.json").exists():
         mend = f"Delete {folder}, and only this fit will be made again."
         stored: Any = {"precision": "float32"} | read_versioned(path, mend)  # the oldest lack it
         job = replace(job, ties_by_nll=stored.pop("ties_by_nll", False))  # it ends as it began
+        network = stored.pop("network", {})
         check_same(folder, "settings or data", stored, description)
+        job.network.check_is_that_of(folder, network)
     elif any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise ValueError(f"{folder} holds other files. Choose a new or empty folder.")
     else:
-        write_text(path, to_json(description | {"ties_by_nll": True}))
+        more = {"ties_by_nll": True, "network": job.network.record()}
+        write_text(path, to_json(description | more))
     return job

@@ -66,17 +66,18 @@ class Laplace(Method):
 
     Attributes:
         prior_precision: A number, "evidence" to maximise the marginal likelihood, or "validation"
-            to minimise the validation NLL. The history holds the value used. The default is that
-            of the library that the paper used.
-        link: "probit" for a closed form, or "mc" to average the softmax over `draws` samples. The
+            to minimise the validation NLL. The history holds the value used. By default it is the
+            one that `start` was trained with, since `start` is a mode only under that prior; if
+            that is not known, "evidence". The library that the paper used has 1.
+        link: "mc" to average the softmax over `draws` samples, or the paper's "probit". The
             probit ignores the logits' covariances, so it counts noise that moves all the logits
             together, which the softmax would cancel; it is usually the less confident.
             A Gaussian likelihood needs no link, and ignores this.
         draws: The number of samples, for "mc" and for `predict_samples`.
     """
 
-    prior_precision: float | str = 1.0
-    link: str = "probit"
+    prior_precision: float | str | None = None
+    link: str = "mc"
     draws: int = 100
 
     _from_sgd = True
@@ -84,7 +85,7 @@ class Laplace(Method):
     def __post_init__(self) -> None:
         if isinstance(self.prior_precision, str):
             check_choice("prior_precision", self.prior_precision, ("evidence", "validation"))
-        else:
+        elif self.prior_precision is not None:
             check_positive("prior_precision", self.prior_precision)
         check_choice("link", self.link, ("probit", "mc"))
         check_count("draws", self.draws)
@@ -101,14 +102,15 @@ class Laplace(Method):
         options = has_bias, self.link, self.draws, job.seed
         kind, observed = LinearMean if job.network.has_noise else LastLayer, job.network.observed
         gaussian = partial(kind, job.network, lambda: mode, *curvature, *options)
-        if self.prior_precision == "evidence":  # which is concave in log delta
+        precision = self.prior_precision or job.start_prior or "evidence"
+        if precision == "evidence":  # which is concave in log delta
             best = minimize_scalar(
                 lambda log_delta: -gaussian(np.exp(log_delta)).log_evidence(squared_norm),
                 bounds=(-20, 20),
             )
             delta = np.exp(best.x)
-        elif self.prior_precision != "validation":
-            delta = self.prior_precision
+        elif precision != "validation":
+            delta = precision
         elif job.validation is None:
             raise ValueError(
                 'prior_precision is "validation", so pass validation=(inputs, labels).'
@@ -119,7 +121,7 @@ class Laplace(Method):
             delta = _CANDIDATES[np.argmin([observed.measure(p, y)["nll"] for p in each])]
         parts = [gaussian(float(delta))]
         row = {"prior_precision": float(delta), "seconds": float(factors["seconds"])}
-        return job.posterior(parts, [row | job.validate(parts)])
+        return job.posterior(parts, [row | job.validate(parts)], job.start_prior)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,6 @@ Networks are averaged through their *expectations*, which are linear in p(y | x,
 probability, or the first two moments of y.
 """
 
-import warnings
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from scipy.special import softmax
 
 from .. import metrics
 from .._core.checks import Floats, as_columns, as_labels
+from .._core.columns import Names
 from .._core.progress import in_blocks
 
 LOG_NOISE = "likelihood/log_noise"
@@ -35,9 +35,14 @@ class Normal(NamedTuple):
 class Categorical:
     """f (n, K) holds the logits."""
 
-    def as_targets(self, labels: ArrayLike, n: int, classes: int, name: str) -> jax.Array:
+    def as_targets(
+        self, labels: ArrayLike, n: int, classes: int, name: str, names: Names = ()
+    ) -> jax.Array:
         """Check them: JAX would clamp a label that is out of range, and broadcast shape (n, 1)."""
-        return jnp.asarray(as_labels(labels, n, classes, name), jnp.int32)
+        return jnp.asarray(as_labels(labels, n, classes, name, names), jnp.int32)
+
+    def check_scale(self, y: ArrayLike) -> None:
+        """Classes have no scale."""
 
     def log_p(self, f: jax.Array, y: jax.Array) -> jax.Array:
         """Return sum_i log p(y_i | f_i)."""
@@ -55,22 +60,46 @@ class Categorical:
         """Say how good a prediction is."""
         return {"accuracy": metrics.accuracy(probs, y), "nll": metrics.nll(probs, y)}
 
+    def skill(self, measured: dict[str, float], y: ArrayLike) -> float:
+        """Return 1 for a perfect model, and 0 or less for one that does no better than a guess.
+
+        A guess gives every row the classes' shares. An overconfident model may beat it only in
+        accuracy, and a model of rare classes only in NLL, so the better of the two counts.
+
+        >>> Categorical().skill({"accuracy": 0.5, "nll": np.log(2)}, [0, 1] * 50)
+        0.0
+        """
+        shares = np.bincount(np.asarray(y)) / np.size(y)
+        commonest = shares.max()
+        if commonest == 1:
+            return measured["accuracy"]
+        luck = 2 * np.sqrt(commonest * (1 - commonest) / np.size(y))
+        by_accuracy = (measured["accuracy"] - commonest - luck) / (1 - commonest)
+        by_nll = 1 - measured["nll"] / metrics.entropy([shares])[0]
+        return float(max(by_accuracy, by_nll))
+
 
 class Gaussian:
     """f (n, 2) holds the mean and log sigma."""
 
-    def as_targets(self, labels: ArrayLike, n: int, classes: int, name: str) -> jax.Array:
+    def as_targets(
+        self, labels: ArrayLike, n: int, classes: int, name: str, names: Names = ()
+    ) -> jax.Array:
         """Require a finite number for each row."""
         (y,) = as_columns({name: labels})
         if len(y) != n:
             raise ValueError(f"{name} has {len(y)} numbers, but there are {n} rows. Pass one each.")
-        if (size := np.hypot.reduce(y) / n**0.5) > 10:
-            warnings.warn(
-                f"{name} are of size {size:.3g}, but the prior and the step sizes suit size 1. "
-                "Subtract the training labels' mean, and divide by their standard deviation.",
-                stacklevel=1,
-            )
         return jnp.asarray(y, jnp.float32)
+
+    def check_scale(self, y: ArrayLike) -> None:
+        """Refuse training labels that are far from order 1, which the prior and steps assume."""
+        y = np.asarray(y, np.float64)
+        if np.sqrt(np.mean(y**2)) > 10 or 0 < y.std() < 0.05:
+            raise ValueError(
+                f"The training labels have mean {y.mean():.3g} and standard deviation "
+                f"{y.std():.3g}, but the prior and the step sizes suit 0 and 1. Standardise them: "
+                "subtract that mean, and divide by that standard deviation."
+            )
 
     def log_p(self, f: jax.Array, y: jax.Array) -> jax.Array:
         """Return sum_i log N(y_i; mean_i, sigma^2)."""
@@ -92,6 +121,11 @@ class Gaussian:
         squares, variance = (np.asarray(y) - prediction.mean) ** 2, prediction.spread**2
         nll = np.mean(squares / variance + np.log(2 * np.pi * variance)) / 2
         return {"rmse": float(squares.mean() ** 0.5), "nll": float(nll)}
+
+    def skill(self, measured: dict[str, float], y: ArrayLike) -> float:
+        """Return R^2: 1 for a perfect model, and 0 for one that always predicts the mean."""
+        variance = float(np.var(np.asarray(y)))
+        return 1 - measured["rmse"] ** 2 / variance if variance else 0.0
 
 
 LIKELIHOODS: dict[str, Any] = {"categorical": Categorical(), "gaussian": Gaussian()}

@@ -49,31 +49,34 @@ class MFV(Trained):
 
     Adam, on a cosine schedule, minimises -(N / b) sum_batch log p(y | x, w) + KL(q || prior).
 
-    Adam moves rho by at most about the sum of its step sizes. So a short run with small steps ends
-    with sigma near `initial_sigma`, as confident as SGD, whatever the ELBO would prefer.
+    Adam moves each number by at most about the sum of its step sizes. To take sigma from 0.01 to
+    the prior's, rho must move by 4, which is much further than a mean does. So rho has a longer
+    step of its own, with which a few hundred steps are enough.
 
     Attributes:
         epochs: Passes over the training set.
-        step_size: Adam's first step size. By default 4 / T for T steps, so that they add up to 2;
-            but at most 0.03.
-        scale_step_size: The same for rho; by default `step_size`.
+        step_size: Adam's first step size for the means. By default 0.3 / sqrt(T) for T steps, so
+            that a longer fit can go further; but at most 0.03.
+        scale_step_size: The same for rho. None gives it `step_size`, as the paper does, and then
+            sigma can stop far below what the ELBO would prefer.
         prior_precision: The prior's 1 / variance.
-        batch_size: Examples per step.
+        batch_size: Examples per step, as for `SGD`.
         initial_sigma: Where every sigma starts. The means start at `fit`'s `start`, or at random.
         draws: The number of samples that a prediction averages.
         validate_every: Epochs between checks of the validation accuracy. The best check is kept.
+            By default only the last epoch is, since a more accurate one has not converged.
         statistics_batches: Training batches on which each draw estimates its own batch-norm
             statistics. With 0, all draws share those gathered in training.
     """
 
     epochs: int
     step_size: float | None = None
-    scale_step_size: float | None = None
+    scale_step_size: float | None = 0.05
     prior_precision: float = 5.0
-    batch_size: int = 80
+    batch_size: int | None = None
     initial_sigma: float = 0.01
     draws: int = 30
-    validate_every: int = 10
+    validate_every: int | None = None
     statistics_batches: int = 20
 
     def __post_init__(self) -> None:
@@ -124,7 +127,7 @@ class MFV(Trained):
         return _State(MeanField(mu, rho, job.start.state), zeros, zeros, batches)
 
     def _default_step(self, n: int) -> float:
-        return min(0.03, 4 / (self.epochs * self._steps_per_epoch(n)))
+        return min(0.03, 0.3 / math.sqrt(self.epochs * self._steps_per_epoch(n)))
 
     def _kept(self, state: _State) -> MeanField:
         return state.q
@@ -132,7 +135,7 @@ class MFV(Trained):
     def _components(self, job: Job, kept: MeanField) -> list[Component]:
         # The samples outlive the job, and should not keep its data alive.
         network, key = job.network, jax.random.split(job.key)[1]
-        inputs = job.sample_batches(self.statistics_batches, self.batch_size)
+        inputs = job.sample_batches(self.statistics_batches, self._batch_size)
 
         def sample(s: int) -> Weights:
             return with_own_statistics(network, _draw(kept, jax.random.fold_in(key, s)), inputs)

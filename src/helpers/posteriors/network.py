@@ -1,9 +1,10 @@
 """One way to call any Haiku network: its weights, its outputs, and the checks that it must pass."""
 
+import hashlib
 import inspect
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,11 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.backend import RUNS_ONCE, is_accelerated
+from .._core.backend import RUNS_ONCE, is_accelerated, plain_layers
 from .._core.checks import FOR_NUMBERS, check_choice
 from .._core.inputs import InputKind, as_given
 from .._core.progress import thread_map
 from ..networks.architectures import Separable
+from .graphs import Graph, graph_of, tracer
 from .likelihoods import LIKELIHOODS, LOG_NOISE, with_noise
 
 Flat = dict[str, jax.Array]
@@ -25,6 +27,7 @@ Nested = dict[str, dict[str, jax.Array]]
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 TRAINING_FLAGS = ("is_training", "is_train", "training", "train")
+MODES = {"init": "initial weights", "train": "outputs in training", "test": "predictions"}
 
 
 class Weights(NamedTuple):
@@ -79,19 +82,24 @@ def _floats_for_layers(call: Callable[..., Any], args: Any, kwargs: Any, context
 class Network:
     """A Haiku function, transformed or not, with or without state, randomness or `is_training`.
 
-    It is hashable, so that fits of one network share their compiled code.
+    JAX reuses compiled code for networks that are equal. Two are equal only once both have been
+    `traced`, and found to compute the same.
 
     Attributes:
         haiku: The function.
         precision: That of its products in training. Predictions are always made in float32.
         accelerated: Whether it takes the accelerator's path.
         likelihood: The name of what turns its outputs into a distribution of labels.
+        graphs: What it computed when it was traced, in each mode.
     """
 
     haiku: Any
     precision: str = "float32"
     accelerated: bool = field(default_factory=is_accelerated)
     likelihood: str = "categorical"
+    graphs: Mapping[str, Graph] = field(default_factory=dict, compare=False, repr=False)
+    _inputs: InputKind | None = field(default=None, compare=False, repr=False)  # in that tracing
+    _identity: object = field(default_factory=object, repr=False)
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, PRECISIONS)
@@ -165,6 +173,35 @@ class Network:
         """Return what the network returns at test time."""
         return self.apply(weights, jax.random.PRNGKey(seed), x, is_training=False)[0]
 
+    def _graph(self, mode: str, x: Any) -> Graph:
+        key = jax.ShapeDtypeStruct((2,), jnp.uint32)
+        weights = self.like(x)
+        with plain_layers():
+            if mode == "init":
+                return graph_of(self.init, key, x)
+            return graph_of(partial(self.apply, is_training=mode == "train"), weights, key, x)
+
+    def traced(self, inputs: InputKind, modes: Iterable[str] = MODES) -> "Network":
+        """Return the network as its code, and the variables that it reads, now stand."""
+        fresh = replace(self, _identity=object())
+        graphs = {mode: fresh._graph(mode, inputs.made_up()) for mode in modes}
+        identity = hashlib.sha256(repr(graphs).encode()).hexdigest()
+        return replace(self, graphs=graphs, _inputs=inputs, _identity=identity)
+
+    def check_unchanged(self) -> None:
+        """Require that it still predicts as it did when it was traced."""
+        assert self._inputs is not None
+        try:
+            is_same = self._graph("test", self._inputs.made_up()) == self.graphs["test"]
+        except ValueError:  # Haiku's, for weights of other shapes
+            is_same = False
+        if not is_same:
+            raise ValueError(
+                "The network has changed since this posterior was made: it reads a variable, or "
+                "calls a function, that is now different. Change that back, or fit again. To keep "
+                "several networks, give each its own values with functools.partial."
+            )
+
     def outputs_like(self, x: Any) -> Any:
         """Return the outputs' shapes and types for two rows like x's, with no numbers."""
         return _outputs.eval_shape(self, self.like(x), x[:2], 0)
@@ -225,22 +262,43 @@ class Network:
             )
         return int(shape[1])
 
-    def fingerprint(self, inputs: InputKind) -> list[float]:
-        """Return a few outputs for made-up weights and inputs, since code can't be stored.
-
-        They tell apart networks whose weights have the same shapes, such as with ReLU and tanh.
-        """
-        x = inputs.made_up()
+    def _fingerprint(self) -> list[float]:
+        """Return a few outputs for made-up weights and inputs, which any version of JAX repeats."""
+        assert self._inputs is not None
+        x = self._inputs.made_up()
         return np.nan_to_num(self._probe(x)(x)[:, :8]).ravel().tolist()
+
+    def record(self) -> dict[str, Any]:
+        """Return what a file keeps of a traced network, to know it again by. It holds no code."""
+        return {"tracer": tracer(), "graphs": self.graphs, "fingerprint": self._fingerprint()}
+
+    def difference_from(self, record: Mapping[str, Any]) -> str | None:
+        """Say what this traced network computes differently from a recorded one, if anything.
+
+        Another version of JAX may spell the same graph differently. Then the fingerprints decide.
+        """
+        if record.get("tracer") == tracer():
+            for mode in reversed(list(self.graphs)):
+                if not self.graphs[mode].is_close(Graph(*record["graphs"][mode])):
+                    return MODES[mode]
+        elif "fingerprint" in record:
+            old, new = record["fingerprint"], self._fingerprint()
+            tolerance = 0.02 * np.abs(old).max()  # a GPU may multiply with a 10-bit mantissa
+            if len(old) != len(new) or not np.allclose(old, new, atol=tolerance):
+                return MODES["test"]
+        return None
+
+    def check_is_that_of(self, folder: object, record: Mapping[str, Any]) -> None:
+        """Refuse to go on in a folder whose work was begun with another network."""
+        if difference := self.difference_from(record):
+            raise ValueError(
+                f"{folder} holds work begun with another network: this one's {difference} differ. "
+                "Choose another folder, or delete that one."
+            )
 
 
 initial_weights = jax.jit(Network.init, static_argnums=0, compiler_options=RUNS_ONCE)
 _outputs = jax.jit(Network.outputs, static_argnums=0)
-
-
-def is_same_network(one: list[float], other: list[float]) -> bool:
-    """Compare fingerprints loosely, because a GPU may multiply with a 10-bit mantissa."""
-    return len(one) == len(other) and np.allclose(one, other, atol=0.02 * np.abs(one).max())
 
 
 def _statistics(state: Flat) -> Flat:

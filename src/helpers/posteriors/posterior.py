@@ -3,11 +3,10 @@
 p(y | x) = (1/S) sum_s p(y | x, w_s)
 """
 
-import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial, reduce
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,13 +17,15 @@ from numpy.typing import NDArray
 
 from .._core.backend import History
 from .._core.checks import Floats
+from .._core.columns import Names
 from .._core.files import read_object, write_object
-from .._core.inputs import InputKind, as_inputs
+from .._core.inputs import InputKind, as_inputs, check_pixel_range, check_uint8_is_plain
 from ._devices import Members
 from .likelihoods import LOG_NOISE
-from .network import Nested, Network, Weights, flatten, is_same_network, nest
+from .network import Nested, Network, Weights, flatten, nest
 
 _SAMPLES_PER_DEVICE = 4
+_ROWS_AT_ONCE = 2**14  # so that a method's features or samples are never held for every row
 
 
 class Prediction(NamedTuple):
@@ -97,6 +98,36 @@ def load_group(group: Sequence[Component]) -> Callable[[NDArray[Any]], list[Pred
     return predict
 
 
+def for_all_rows(
+    predict: Callable[[Any], list[Prediction]], x: Any, keep: Callable[[Prediction], Any]
+) -> list[Any]:
+    """Predict a block of rows at a time. Return, for each member of a group, what `keep` takes.
+
+    Args:
+        predict: From `load_group`.
+        x: The inputs.
+        keep: Takes an array (rows, ...), or a dictionary of them, from a prediction.
+    """
+    starts = range(0, len(x), _ROWS_AT_ONCE)
+    blocks = [[keep(each) for each in predict(x[i : i + _ROWS_AT_ONCE])] for i in starts]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+
+
+def _each(components: Sequence[Component], x: Any, keep: Callable[..., Any]) -> Iterator[Any]:
+    for group in groups(components):
+        yield from for_all_rows(load_group(group), x, keep)
+
+
+def model_average(components: Sequence[Component], x: Any) -> Any:
+    """Return the components' mean prediction for inputs that have been checked."""
+    each = _each(components, x, lambda prediction: prediction.probs)
+    total = next(each)
+    for probs in each:
+        total += probs
+    total /= len(components)
+    return components[0].network.observed.prediction(total)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Posterior:
     """An approximate posterior, made by `fit`, `ensemble`, `from_weights` or `load`.
@@ -107,12 +138,16 @@ class Posterior:
         method: The name of what made it, such as "sgd", "ens" or "weights".
         history: A dictionary of measurements for each epoch; `pandas.DataFrame` takes the list.
             A method without epochs may have one, which holds the settings that it chose.
+        classes: If the training labels were text, the class of each column of a prediction.
     """
 
     method: str
     history: History = field(repr=False)
+    classes: Names = field(default=(), repr=False)
     _components: tuple[Component, ...] = field(repr=False)
     _inputs: InputKind | None = field(repr=False)  # None for weights trained elsewhere
+    _seen: list[InputKind] = field(default_factory=list, repr=False)  # what those have predicted
+    _prior_precision: float | None = field(default=None, repr=False)  # that it was trained with
 
     def __len__(self) -> int:
         return len(self._components)
@@ -121,17 +156,37 @@ class Posterior:
     def _network(self) -> Network:
         return self._components[0].network
 
-    def _checked(self, inputs: Any) -> Any:
+    @property
+    def _known_inputs(self) -> InputKind | None:
+        """The training inputs' kind; or else that of the first table, or array, predicted."""
+        return self._inputs or next(reversed(self._seen), None)
+
+    def _components_for(self, inputs: InputKind) -> list[Component]:
+        """Return the components, with each network checked against its code as it now stands."""
+        current = {}
+        for network in dict.fromkeys(part.network for part in self._components):
+            if network.graphs:
+                network.check_unchanged()
+            current[network] = network if network.graphs else network.traced(inputs, ["test"])
+        return [replace(part, network=current[part.network]) for part in self._components]
+
+    def _prepare(self, inputs: Any) -> tuple[list[Component], Any]:
+        """Check the inputs and the network, and return what is ready to run."""
         if self._inputs:
-            return self._inputs.check(inputs, "inputs")
-        x, first = as_inputs(inputs, "inputs")[0], self._components[0]
+            x = self._inputs.check(inputs, "inputs")
+            return self._components_for(self._inputs), x
+        known = self._known_inputs
+        x, kind = as_inputs(inputs, "inputs", columns=known.columns if known else {})
+        check_uint8_is_plain(inputs, "inputs")
+        components = self._components_for(kind)
+        first = components[0]
         first.load().check_like(first.network.like(x), "This set of weights")
         first.check(first.network, x)
-        return x
-
-    def _predictions(self, inputs: Any) -> Iterator[Prediction]:
-        x = self._checked(inputs)
-        return (each for group in groups(self._components) for each in load_group(group)(x))
+        if largest := getattr(first.network.haiku, "largest_input", 0):
+            check_pixel_range(x, largest, "inputs")
+        if known is None or kind.columns.keys() > known.columns.keys():
+            self._seen.append(kind)
+        return components, x
 
     def predict(self, inputs: Any) -> Any:
         """Return the Bayesian model average, p(y | x) = E_w p(y | x, w), as float64 (n, K).
@@ -143,8 +198,7 @@ class Posterior:
 
             spread^2 = E_w sigma^2 + Var_w f_w(x)
         """
-        total = reduce(operator.iadd, (part.probs for part in self._predictions(inputs)))
-        return self._network.observed.prediction(np.divide(total, len(self), out=total))
+        return model_average(*self._prepare(inputs))
 
     def predict_samples(self, inputs: Any) -> Any:
         """Return p(y | x, w) for each sample w, as float64 (S, n, K); or a `Normal` of (S, n).
@@ -152,8 +206,12 @@ class Posterior:
         Every call uses the same samples. Their mean is `predict`, unless the method replaces that
         mean by a formula, as the probit link does.
         """
-        parts = self._predictions(inputs)
-        samples = [each for p in parts for each in (p.samples() if p.samples else [p.probs])]
+
+        def samples_of(p: Prediction) -> list[Floats]:
+            return list(p.samples()) if p.samples else [p.probs]
+
+        parts = _each(*self._prepare(inputs), samples_of)
+        samples = [sample for part in parts for sample in part]
         return self._network.observed.prediction(np.array(samples))
 
     def distributional_variance(self, inputs: Any) -> Floats:
@@ -162,7 +220,8 @@ class Posterior:
         It is the last layer's v_dist / sigma^2: the share of the logits' prior variance that the
         inducing points leave unexplained.
         """
-        parts = [part.scores.get("distributional_variance") for part in self._predictions(inputs)]
+        scores = _each(*self._prepare(inputs), lambda prediction: dict(prediction.scores))
+        parts = [each.get("distributional_variance") for each in scores]
         if any(part is None for part in parts):
             raise ValueError(
                 f"{self.method} has no distributional variance: only DistGP does. "
@@ -177,12 +236,16 @@ class Posterior:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every sample to one .npz file, which `load` opens with no training data."""
-        networks, inputs = dict.fromkeys(part.network for part in self._components), self._inputs
+        known = self._known_inputs
+        networks = {part.network for part in self._components_for(known)} if known else ()
         header = {
             "method": self.method,
             "history": self.history,
-            "inputs": inputs,
-            "fingerprints": [each.fingerprint(inputs) for each in networks] if inputs else [],
+            "classes": self.classes,
+            "prior_precision": self._prior_precision,
+            "inputs": self._inputs,
+            "seen": None if self._inputs else known,
+            "networks": [network.record() for network in networks],
             "kinds": [part.kind for part in self._components],
             **self._network.stored,
         }
@@ -199,7 +262,7 @@ class Posterior:
 
 
 def _holding(weights: Weights) -> Callable[[], Weights]:
-    on_device = jax.tree.map(jnp.asarray, weights)
+    on_device = jax.tree.map(jnp.array, weights)  # a copy, which its giver can't change
     return lambda: on_device
 
 
@@ -212,11 +275,18 @@ def load(path: str | os.PathLike[str], network: Any) -> Posterior:
 
     Args:
         path: The file. It holds numbers, and no code.
-        network: The Haiku network that it was fitted with. One that computes something else is
-            refused; but after `from_weights`, which sees no inputs, only if its shapes differ.
+        network: The Haiku network that it was fitted with. One that predicts anything else is
+            refused. Weights that `from_weights` wrapped, and that had seen no inputs when they were
+            saved, can only be checked for their shapes.
     """
     header, arrays = read_object(Path(path).expanduser(), "posterior")
     net = Network(network, likelihood=header.get("likelihood", "categorical"))
+    inputs, seen = (
+        InputKind.from_json(header[key]) if header.get(key) else None for key in ("inputs", "seen")
+    )
+    known = inputs or seen
+    traced = net.traced(known, ["test"]) if known else net
+    net = traced if inputs else net  # other weights may yet meet inputs of other shapes
     trees: list[dict[str, Any]] = [
         {"params": {}, "state": {}, "fields": {}} for _ in header["kinds"]
     ]
@@ -228,12 +298,18 @@ def load(path: str | os.PathLike[str], network: Any) -> Posterior:
         kinds[kind](net, _holding(Weights(tree["params"], tree["state"])), **tree["fields"])
         for kind, tree in zip(header["kinds"], trees, strict=True)
     )
-    if inputs := header["inputs"] and InputKind.from_json(header["inputs"]):
-        parts[0].load().check_like(net.like(inputs.made_up()), str(path))
-    if not all(is_same_network(each, net.fingerprint(inputs)) for each in header["fingerprints"]):
+    if known:
+        parts[0].load().check_like(traced.like(known.made_up()), str(path))
+    if any(map(traced.difference_from, header["networks"])):
         raise ValueError(f"{path} is for another network, though its weights have these shapes.")
     return Posterior(
-        method=header["method"], history=header["history"], _components=parts, _inputs=inputs
+        method=header["method"],
+        history=header["history"],
+        classes=tuple(header.get("classes", ())),
+        _components=parts,
+        _inputs=inputs,
+        _seen=[seen] if seen else [],
+        _prior_precision=header.get("prior_precision"),
     )
 
 
@@ -249,16 +325,23 @@ def _as_flat(tree: Any, name: str) -> dict[str, Any]:
 
 
 def from_weights(
-    network: Any, params: Any, state: Any = None, *, likelihood: str = "categorical"
+    network: Any,
+    params: Any,
+    state: Any = None,
+    *,
+    likelihood: str = "categorical",
+    inputs: Any = None,
 ) -> Posterior:
     """Wrap weights that were trained elsewhere. One set also serves as `fit`'s `start`.
 
     Args:
-        network: As for `fit`. So uint8 inputs will reach it divided by 255.
+        network: As for `fit`. So uint8 images will reach it divided by 255.
         params: Haiku's parameters, or a list of them, whose probabilities are then averaged.
         state: Haiku's state, such as batch norm's statistics: one for all, or a list as long.
         likelihood: As for `fit`. For "gaussian", each set of parameters needs the further entry
             {"likelihood": {"log_noise": log(sigma)}}, as `Posterior.weights` returns it.
+        inputs: Some of the training inputs. Later ones are then checked against them, as after
+            `fit`. Without them, the first table predicted sets the order of the columns.
 
     >>> import haiku as hk
     >>> sets = [{"linear": {"w": [[0, w]], "b": [0, 0]}} for w in np.log([1, 3])]
@@ -280,8 +363,14 @@ def from_weights(
         raise ValueError('params has no noise. Add {"likelihood": {"log_noise": log(sigma)}}.')
     if LOG_NOISE in weights[0].params and not net.has_noise:
         raise ValueError('params has a noise, so it is a regression. Pass likelihood="gaussian".')
+    kind = None
+    if inputs is not None:
+        x, kind = as_inputs(inputs, "inputs")
+        net = net.traced(kind, ["test"])
+        weights[0].check_like(net.like(x), "params")
+        Component.check(net, x)
     parts = tuple(Component(net, _holding(each)) for each in weights)
-    return Posterior(method="weights", history=[], _components=parts, _inputs=None)
+    return Posterior(method="weights", history=[], _components=parts, _inputs=kind)
 
 
 def ensemble(members: Iterable[Posterior]) -> Posterior:
@@ -301,6 +390,9 @@ def ensemble(members: Iterable[Posterior]) -> Posterior:
         raise ValueError("members mix classifiers and regressions. Fit all with one likelihood.")
     sizes, kinds = {len(m) for m in members}, [m._inputs for m in members if m._inputs]
     inputs = max(kinds, default=None)  # if some have names for their columns, one of those
+    classes = {member.classes for member in members} - {()}
+    if len(classes) > 1:
+        raise ValueError(f"members differ in their classes: {sorted(classes)!r:.80}.")
     if len(sizes) > 1 or not all(kind.agrees(max(kinds)) for kind in kinds):
         raise ValueError(
             f"members differ in their number of samples, {sizes}, or their inputs' kind. "
@@ -309,6 +401,8 @@ def ensemble(members: Iterable[Posterior]) -> Posterior:
     return Posterior(
         method="ens",
         history=[{"member": j, **row} for j, each in enumerate(members) for row in each.history],
+        classes=max(classes, default=()),
         _components=tuple(part for member in members for part in member._components),
         _inputs=inputs,
+        _seen=sorted(kind for member in members for kind in member._seen)[-1:],
     )

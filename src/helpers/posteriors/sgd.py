@@ -40,7 +40,7 @@ class SGD(Trained):
         step_size: The first step size. It multiplies the gradient g of a *sum* over N examples, so
             it is tiny. By default 0.038 / N, which on CIFAR-10 is the paper's 8e-7.
         prior_precision: The prior's 1 / variance, which the paper calls weight decay.
-        batch_size: Examples per step.
+        batch_size: Examples per step: by default 80, or fewer in a small `experiments.compare`.
         momentum: From 0 up to, but not including, 1.
         validate_every: Epochs between checks of the validation accuracy. The best check is kept.
     """
@@ -48,7 +48,7 @@ class SGD(Trained):
     epochs: int
     step_size: float | None = None
     prior_precision: float = 5.0
-    batch_size: int = 80
+    batch_size: int | None = None
     momentum: float = 0.9
     validate_every: int = 1
 

@@ -20,6 +20,10 @@ from .model import Data, find_sites, log_joint, normal_like
 from .network import Flat
 from .training import Minibatches
 
+_MEMORY = 100  # the number of steps that the running mean of g^2 remembers
+_MOST_HEAT = 0.2  # that minibatch noise may add to a weight's temperature, as a share
+_MARGIN = 2  # for frozen masses: adapting ones can settle where the steps are only just stable
+
 
 def sghmc_update(
     w: Any, m: Any, g: Any, xi: Any, mass: Any, epsilon: Any, friction: float, temperature: float
@@ -68,17 +72,19 @@ class SGHMCKernel(MCMCKernel):
 
     The positional arguments of `MCMC.run` are the data, arrays with one row per example. The
     kernel passes `batch_size` rows of each to the model, and scales the observed sites and factors
-    by N / b. Keyword arguments reach the model whole. Warm-up is burn-in: nothing is tuned.
+    by N / b. Keyword arguments reach the model whole. Warm-up is burn-in: the step is not tuned.
 
     There is no Metropolis test, so samples are biased by an amount that shrinks with the step. On
     a Gaussian of precision a, with exact gradients and no preconditioner, the variance is
     1 / (a (1 - step_size a / (4 - 2 friction))). Minibatch noise heats the chain further,
     and too long a step makes the samples NaN: `MCMC` does not check for that.
 
-    The preconditioner has a bias that small steps do not remove. As in the paper's library, nothing
-    corrects for the mass depending on the position, so the chain lingers where gradients are large.
-    That is slight when minibatch noise dominates g^2, but with exact gradients it can double a
-    Gaussian's variance.
+    The preconditioner gives each weight the mass sqrt(v), where v <- 0.99 v + 0.01 g^2. A mass that
+    depends on the position makes the chain linger where gradients are large, however small the
+    step. So v is learnt in the first half of the warm-up (at least 100 steps). Then it is frozen,
+    and the masses are doubled, since they can no longer grow to meet a steeper region.
+    Minibatch noise of variance v raises the temperature by up to step_size v / (2 friction mass),
+    so a frozen mass is also made large enough to keep that below a fifth.
 
     Attributes:
         model: A NumPyro model whose latent variables are continuous and shared by all examples.
@@ -86,7 +92,9 @@ class SGHMCKernel(MCMCKernel):
         batch_size: Examples per step; by default all.
         friction: The fraction of momentum lost at each step. With 1 this is SGLD.
         cycle_steps: The length of a cosine cycle of step sizes; by default the step is constant.
-        precondition: Whether the mass is 1e-7 + sqrt(v), with v <- 0.99 v + 0.01 g^2, or just 1.
+        precondition: Whether to use the preconditioner. If not, every mass is 1.
+        keep_adapting: Whether v is never frozen, as in the paper's library. With exact gradients,
+            that can double a Gaussian's variance.
         initial_v: Where v starts. At 0, a coordinate whose first gradient is 0 has no mass, and
             its noise throws it far away.
         temperature: The chain targets the posterior to the power 1 / temperature.
@@ -109,6 +117,7 @@ class SGHMCKernel(MCMCKernel):
     friction: float = 0.1
     cycle_steps: int | None = None
     precondition: bool = False
+    keep_adapting: bool = False
     initial_v: float = 1.0
     temperature: float = 1.0
 
@@ -129,18 +138,27 @@ class SGHMCKernel(MCMCKernel):
             state.z, state.mutable, model, n / min(self.batch_size or n, n)
         )
         epsilon = self.step_size * cyclical_factor(state.batches.t, state.burn_in, self.cycle_steps)
+        is_adapting = self._is_adapting(state)
         xi, z, m, v = normal_like(noise_key, state.z), {}, {}, {}
         for k, w in state.z.items():
-            v[k] = 0.99 * state.v[k] + 0.01 * g[k] ** 2
-            mass = self._mass(v[k])
+            v[k] = jnp.where(is_adapting, 0.99 * state.v[k] + 0.01 * g[k] ** 2, state.v[k])
+            mass = self._mass(v[k], is_adapting)
             z[k], m[k] = sghmc_update(
                 w, state.m[k], g[k], xi[k], mass, epsilon, self.friction, self.temperature
             )
         z, m = jax.tree.map(lambda new, old: new.astype(old.dtype), (z, m), (state.z, state.m))
         return state._replace(z=z, m=m, v=v, mutable=mutable, potential_energy=-log_p)
 
-    def _mass(self, v: jax.Array) -> Any:
-        return 1e-7 + jnp.sqrt(v) if self.precondition else 1.0
+    def _is_adapting(self, state: SGHMCState) -> Any:
+        return self.keep_adapting or state.batches.t < jnp.maximum(state.burn_in // 2, _MEMORY)
+
+    def _mass(self, v: jax.Array, is_adapting: Any) -> Any:
+        if not self.precondition:
+            return 1.0
+        mass = 1e-7 + jnp.sqrt(v)
+        allowed_heat = _MOST_HEAT * (self.temperature or 1.0)
+        least = self.step_size * v / (2 * self.friction * allowed_heat)
+        return jnp.where(is_adapting, mass, jnp.maximum(_MARGIN * mass, least))
 
     def sample(
         self, state: SGHMCState, model_args: Data, model_kwargs: dict[str, Any]
@@ -201,7 +219,9 @@ class SGHMCKernel(MCMCKernel):
 
         A larger value means that minibatch noise, or too long a step, is heating the chain.
         """
-        energies = [jnp.ravel(m**2 / self._mass(state.v[k])) for k, m in state.m.items()]
+        is_adapting = self._is_adapting(state)
+        masses = {k: self._mass(v, is_adapting) for k, v in state.v.items()}
+        energies = [jnp.ravel(m**2 / masses[k]) for k, m in state.m.items()]
         return (1 - self.friction / 2) * jnp.concatenate(energies).mean()
 
     @property

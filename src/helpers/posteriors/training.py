@@ -21,11 +21,13 @@ from .._core.checks import Floats, check_count, check_positive
 from .._core.progress import Autosave, progress_bar
 from ._devices import Members
 from .fitting import RESULT, Job, Method
+from .health import check_scale
 from .model import Data
 from .network import Network
 from .posterior import Component, Posterior
 
 CHECKPOINT = "checkpoint.npz"
+BATCH_SIZE = 80  # the paper's
 _STEPS_PER_LOOK = 16  # reading a loss makes Python wait for the device, so we read a few at a time
 
 
@@ -68,14 +70,27 @@ class Trained(Method):
 
     epochs: int
     step_size: float | None
-    batch_size: int
-    validate_every: int
+    batch_size: int | None
+    validate_every: int | None
 
     def __post_init__(self) -> None:
-        for name in "epochs", "batch_size", "validate_every":
-            check_count(name, getattr(self, name, 1))
+        check_count("epochs", self.epochs)
+        for name in "batch_size", "validate_every":
+            if getattr(self, name, None) is not None:
+                check_count(name, getattr(self, name))
         if self.step_size is not None:
             check_positive("step_size", self.step_size)
+
+    @property
+    def _batch_size(self) -> int:
+        return self.batch_size or BATCH_SIZE
+
+    @property
+    def _validate_every(self) -> int:
+        return self.validate_every or self.epochs
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"batch_size": self._batch_size}
 
     def _start(self, job: Job) -> Any:
         """Return the first state."""
@@ -99,16 +114,19 @@ class Trained(Method):
 
     def _review(self, job: Job, state: Any, epoch: int) -> dict[str, float]:
         """Return measurements after an epoch, counted from 1."""
-        is_due = epoch % self.validate_every == 0 or epoch == self.epochs
+        is_due = epoch % self._validate_every == 0 or epoch == self.epochs
         return job.validate(self._components(job, self._kept(state))) if is_due else {}
+
+    def _check_history(self, job: Job, history: History) -> None:
+        """Raise a `CollapseError` if the latest epoch shows that the fit has failed."""
 
     def _networks(self) -> tuple[int, int, int]:
         """Count, for a dry run, the networks in a prediction, in all validation, and on disk."""
-        return 1, math.ceil(self.epochs / self.validate_every), 0
+        return 1, math.ceil(self.epochs / self._validate_every), 0
 
     def _steps_per_epoch(self, n: int) -> int:
         """Return floor(N / b): after each shuffle the last, incomplete batch is dropped."""
-        return max(1, n // self.batch_size)
+        return max(1, n // self._batch_size)
 
     def _schedule(self, n: int) -> optax.Schedule:
         """Return t -> step_size (1 + cos(pi t / T)) / 2, for the fit's T steps."""
@@ -122,13 +140,14 @@ class Trained(Method):
         size = len(jobs) if jobs[0].network.accelerated else 1
         for first in range(0, len(left), size):
             _train(self, left[first : first + size])
-        return [m.job.posterior(self._components(m.job, m.kept), m.history) for m in members]
+        prior = getattr(self, "prior_precision", None)
+        return [m.job.posterior(self._components(m.job, m.kept), m.history, prior) for m in members]
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def step(method: Trained, network: Network, state: Any, data: Data) -> tuple[Any, jax.Array]:
     """Take the method's step on the next minibatch."""
-    batches, batch, key = state.batches.take(data, method.batch_size)
+    batches, batch, key = state.batches.take(data, method._batch_size)
     state, loss = method._step(network, state, batch, key)
     return state._replace(batches=batches), loss
 
@@ -191,6 +210,9 @@ class _Member:
             like = {"state": self.state, "kept": self.kept}
             saved, self.history = load_tree(job.folder / CHECKPOINT, like)
             self.state, self.kept = saved["state"], saved["kept"]
+        elif not job.has_start:  # trained weights have found their own scale
+            job.network.observed.check_scale(job.train[1])
+            check_scale(job.network, job.start, job.train[0])
         self.best = max(map(self._merit, self.history), default=())
 
     def save(self, path: Path) -> None:
@@ -215,7 +237,7 @@ class _Member:
             raise FloatingPointError(
                 f"{job.label} diverged: {what} became NaN or infinite at step "
                 f"{(epoch - 1) * steps + step}, in epoch {epoch}. Make step_size ten times "
-                "smaller, and check that the inputs are of order 1."
+                "smaller."
                 + (" Or go back to float32." if job.network.precision == "float16" else "")
                 + (" New settings need a new folder." if job.folder else "")
             ) from None
@@ -233,13 +255,14 @@ class _Member:
         self.state, loss = state, math.fsum(losses) / steps
         seconds += time.perf_counter() - began
         self.history.append({"epoch": epoch, "loss": loss, **row, "seconds": seconds})
+        self.method._check_history(job, self.history)
 
 
 def _train(method: Trained, members: Sequence[_Member]) -> None:
     """Advance the members in step. After a kill they may be at different epochs: no matter."""
     job, seeds = members[0].job, ", ".join(str(member.job.seed) for member in members)
     label = job.label if len(members) == 1 else f"{job.method.upper()} (seeds {seeds})"
-    steps, b = method._steps_per_epoch(job.n), method.batch_size
+    steps, b = method._steps_per_epoch(job.n), method._batch_size
     done, total = steps * sum(len(m.history) for m in members), steps * len(members) * method.epochs
     autosave = Autosave({m.job.folder / CHECKPOINT: m.save for m in members if m.job.folder})
     with progress_bar(label, total, show=job.progress, initial=done, unit="step") as bar:

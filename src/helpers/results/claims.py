@@ -198,9 +198,10 @@ def verdicts(run: Run) -> pd.DataFrame:
 
     A claim says that a figure lies in some region. The `verdict` is "agrees" if our whole interval
     does, "disagrees" if none of it does, "undecided" in between, and "not run" if the run has
-    other data or no such case. A figure from a single training decides nothing. "Under shift"
-    means the mean over `summary_table`'s shifts, each at its highest severity. Section 3 is tested
-    on every kind of conformal set that the run has.
+    other data or no such case. A `quick` run trains too briefly to test any claim, and a figure
+    from a single training decides nothing. "Under shift" means the mean over `summary_table`'s
+    shifts, each at its highest severity. Section 3 is tested on every kind of conformal set that
+    the run has.
 
     Args:
         run: From `load` or `shipped`.
@@ -214,11 +215,13 @@ def verdicts(run: Run) -> pd.DataFrame:
     """
     check_run(run)
     experiment, found = evidence.papers_experiment(run), evidence.from_run(run)
+    is_quick = run.manifest["settings"].get("scale") == "quick"
     sections = {"3": section_3, "6.1": section_6_1, "6.2": section_6_2}
     rows = []
     for section, claims in sections.items():
         data = {"6.1": "cifar10", "6.2": "medmnist"}.get(section, experiment)
-        ours, papers = found if data == experiment else Evidence({}), evidence.from_paper(data)
+        ours = found if data == experiment and not is_quick else Evidence({})
+        papers = evidence.from_paper(data)
         for claim, theirs in zip(claims(ours), claims(papers), strict=True):
             x = MISSING if claim.figure.is_missing else claim.figure
             paper = claim.printed if theirs.figure.is_missing else theirs.figure.value

@@ -28,6 +28,8 @@ COVERAGE, CALIBRATION = "coverage.csv", "calibration.csv"
 CHECKPOINTS, PREDICTIONS, CACHE = "checkpoints", "predictions", "cache"
 LABELS, EXCERPT, SUMMARY = f"{PREDICTIONS}/labels.npz", "excerpt.npz", "summary.json"
 OUTLIERS, AUROCS, FLAGGED = "outliers", "outliers.csv", "flagged.csv"
+FIGURES_FOLDER = "figures"
+REPORT_FILES = "accuracy*.png", "*-alpha-*.png", "calibration.csv", "summary.csv", "verdicts.csv"
 SHIPPED = Path(__file__).parent
 SHIPPED_RUNS = tuple(sorted(path.parent.name for path in SHIPPED.glob(f"*/{MANIFEST}")))
 _NAMES, _COUNTS = ["method", "variant", "set", "dataset"], ["train_seeds", "n_test"]
@@ -154,6 +156,7 @@ class Run:
 
 def _read_coverage(path: Path) -> pd.DataFrame:
     """Read the table, and refuse one that an editor has changed so that a figure would be wrong."""
+    files.check_ends_whole(path)
     table = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False)
     table = table[table.fillna("").ne("").any(axis=1)].replace(regex=files.UNQUOTED)
     if missing := [name for name in KEYS + FIGURES + _COUNTS if name not in table]:
@@ -248,10 +251,12 @@ def save(
 ) -> Run:
     """Make a run folder of any models' predictions, for `load` and `bayes-conformal report`.
 
-    `out` is the folder, and is refused if it holds a run. The rest is as in `coverage_table`.
+    `out` is the folder, and is refused if it holds a run. If the call is stopped, repeat it. The
+    rest is as in `coverage_table`.
     """
     folder, named = Path(out).expanduser(), named_scores(scores)
-    if files.find_manifest(folder, [COVERAGE, CALIBRATION, PREDICTIONS, EXCERPT, "figures"]):
+    outputs = [COVERAGE, CALIBRATION, PREDICTIONS, EXCERPT, FIGURES_FOLDER]
+    if files.find_manifest(folder, [] if _is_begun_by_save(folder) else outputs):
         raise ValueError(f"{folder} already holds a run. Choose a new or empty folder.")
     models = by_model(predictions)
     every = [p for model in models.values() for p in model.values()]
@@ -269,13 +274,23 @@ def save(
 
     options |= {"alphas": table["alpha"].unique(), "splits": [{"count": splits, "rule": rule}]}
     manifest = _describe(models, {"experiment": "custom", **options, "scores": list(named)})
+    for path in [folder / CALIBRATION, *folder.glob(f"{PREDICTIONS}/[0-9]*.npz")]:
+        path.unlink(missing_ok=True)  # left by a call that was stopped
+    files.write_arrays(folder / LABELS, {})  # each model's file has its own
     for job, file in zip(models, manifest["files"], strict=True):
         files.write_arrays(predictions_path(folder, file["file"]), arrays[job])
-    files.write_arrays(folder / LABELS, {})  # each model's file has its own
     files.write_text(folder / COVERAGE, files.to_csv(table))
     keep_calibration(Run(folder, manifest), named.values())
     files.write_manifest(folder, manifest)
     return load(folder)
+
+
+def _is_begun_by_save(folder: Path) -> bool:
+    """Say whether `save` has worked in this folder. It first writes a file of no labels."""
+    if (folder / LABELS).is_file():
+        return not read_arrays(folder / LABELS)
+    is_empty = (folder / PREDICTIONS).is_dir() and not any(folder.glob(f"{PREDICTIONS}/[!.]*"))
+    return is_empty and [path.name for path in folder.iterdir()] == [PREDICTIONS]
 
 
 def _describe(models: dict[tuple[str, str, int], Model], settings: Any) -> Manifest:

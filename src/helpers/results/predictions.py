@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.checks import Floats, Integers, as_labelled, check_count
+from .._core.checks import Floats, Integers, are_names, as_labelled, as_names, check_count
+from .._core.columns import Names, class_names, column_order
+from .._core.rows import checked_index, copies_by_labels
 from .estimates import GROUPS
 
 CLEAN, DEFAULT = "clean", "default"
@@ -20,18 +22,19 @@ class Predictions:
 
     Attributes:
         method: The model's name, such as "sgd".
-        probs: Probabilities (n, K).
-        labels: True classes (n,).
+        probs: Probabilities (n, K). A DataFrame's columns are matched to the clean set's by name.
+        labels: True classes (n,): their names, or the numbers of the clean set's columns.
         dataset: "clean" for the set that calibration images are drawn from, else the shift's name.
         severity: The strength of the shift, and 0 for the clean set.
         index: For a shifted set, the clean row that each row is a copy of (n,), or -1 for none.
-            By default, a set with exactly the clean set's labels is a copy of it, row for row,
-            and any other set holds no copies.
+            By default, a set is a copy if its labels are the clean set's in order, or an unbroken
+            stretch of them. Give the index of a set that was sampled or shuffled.
         seed: Tells apart repeated trainings of one method.
         variant: Tells apart different settings of one method.
         mutual_information: Between label and weights, in nats (n,), where it is known.
         shift: For a set that mixes several shifts, the name of each row's (n,).
         distributional_variance: For DistGP, as from `Posterior.distributional_variance` (n,).
+        classes: The names of the columns, by default a DataFrame's.
     """
 
     method: str
@@ -45,9 +48,15 @@ class Predictions:
     mutual_information: Floats | None = field(default=None, repr=False)
     shift: NDArray[np.str_] | None = field(default=None, repr=False)
     distributional_variance: Floats | None = field(default=None, repr=False)
+    classes: Names = field(default=(), repr=False)
+    _had_named_labels: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
-        probs, labels = as_labelled(self.probs, self.labels)
+        names = as_names(self.classes) or class_names(self.probs)
+        probs, labels = as_labelled(self.probs, self.labels, names)
+        had_names = self._had_named_labels or are_names(self.labels, names)
+        object.__setattr__(self, "_had_named_labels", had_names)
+        object.__setattr__(self, "classes", names)
         object.__setattr__(self, "probs", probs)
         object.__setattr__(self, "labels", labels)
         check_count("severity", self.severity, least=0)
@@ -63,19 +72,21 @@ Model = dict[tuple[str, int], Predictions]  # by data set and severity
 
 def clean_rows(shifted: Predictions, clean: Predictions) -> Integers:
     """Return the row of `clean` that each row of `shifted` is a copy of, or -1."""
-    n, n_clean = len(shifted.labels), len(clean.labels)
     if shifted.index is None or shifted is clean:
-        return np.arange(n) if np.array_equal(shifted.labels, clean.labels) else np.full(n, -1)
-    index = np.asarray(shifted.index)
-    if index.shape == (n,) and index.dtype.kind in "iu" and index.max() < n_clean:
-        is_copy = index >= 0
-        if np.array_equal(shifted.labels[is_copy], clean.labels[index[is_copy]]):
-            return np.where(is_copy, index.astype(np.int64), -1)
-    raise ValueError(
-        f"index of {shifted.dataset!r} at severity {shifted.severity} does not match the clean "
-        f"set. Give each of its {n} rows the number of a clean row, below {n_clean}, that has "
-        "the same label, or -1."
-    )
+        return copies_by_labels(shifted.labels, clean.labels)
+    name = f"{shifted.dataset!r} at severity {shifted.severity}"
+    return checked_index(shifted.index, shifted.labels, clean.labels, name)
+
+
+def _in_order_of(clean: Predictions, p: Predictions) -> Predictions:
+    """Put p's columns in the clean set's order. Labels that were names move with their columns."""
+    order = column_order(p.classes, clean.classes, f"{p.dataset!r} at severity {p.severity}")
+    if order is None:
+        return p
+    labels = np.argsort(order)[p.labels] if p._had_named_labels else p.labels
+    moved = replace(p, probs=p.probs[:, order], labels=labels, classes=())
+    object.__setattr__(moved, "classes", clean.classes)  # afterwards: the labels are now columns
+    return moved
 
 
 def by_model(predictions: Iterable[Predictions]) -> dict[tuple[str, str, int], Model]:
@@ -93,6 +104,7 @@ def by_model(predictions: Iterable[Predictions]) -> dict[tuple[str, str, int], M
             raise ValueError(f"{method!r}, seed {seed}, has no 'clean' set to calibrate on.")
         if len(classes := {p.probs.shape[1] for p in model.values()}) > 1:
             raise ValueError(f"The probs of {method!r} differ in their columns: {sorted(classes)}.")
+        model.update({where: _in_order_of(model[CLEAN, 0], p) for where, p in model.items()})
     return models
 
 

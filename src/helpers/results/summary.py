@@ -204,6 +204,14 @@ def _columns(figures: dict[str, Estimate], *names: str) -> dict[str, float]:
     return {k + end: x for k in ends for end, x in zip(("", "_low", "_high"), ends[k], strict=True)}
 
 
+def _within(table: pd.DataFrame, ranges: dict[str, tuple[int, int]]) -> pd.DataFrame:
+    """Cut each interval to the values that its figure can take. Few seeds give long margins."""
+    for name, (least, most) in ranges.items():
+        ends = table.columns.intersection([f"{name}_low", f"{name}_high"])
+        table[ends] = table[ends].clip(least, most)
+    return table
+
+
 def summary_table(run: Run, *, variant: str = DEFAULT) -> pd.DataFrame:
     """Return a run's coverage table, with many like shifts averaged, and with the control.
 
@@ -233,9 +241,8 @@ def summary_table(run: Run, *, variant: str = DEFAULT) -> pd.DataFrame:
     ]
     table = pd.DataFrame(rows)
     table.insert(1, "variant", variant)
-    ends = [name + end for name in _SHARES for end in ("_low", "_high")]
-    table[ends] = table[ends].clip(0, 1)
-    return table
+    ranges = dict.fromkeys(_SHARES, (0, 1)) | dict.fromkeys(["difference", "lead"], (-1, 1))
+    return _within(table, ranges | {"size": (0, run.manifest["data"]["classes"])})
 
 
 def difference_table(run: Run, against: str) -> pd.DataFrame:
@@ -255,4 +262,5 @@ def difference_table(run: Run, against: str) -> pd.DataFrame:
             gaps = {name: figures[name] - other[name] for name in (*_SHARES, "size")}
             once = {"one_seed": gaps["coverage"].one_seed}
             rows.append(cell._asdict() | once | _columns(gaps, *gaps))
-    return pd.DataFrame(rows)
+    K = run.manifest["data"]["classes"]
+    return _within(pd.DataFrame(rows), dict.fromkeys(_SHARES, (-1, 1)) | {"size": (-K, K)})

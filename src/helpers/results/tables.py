@@ -74,7 +74,8 @@ def coverage_table(
         n_test, accuracy, coverage, size, empty = (x[:, :splits].mean() for x in each.by_split)
         ends = estimates.coverage_interval(each.by_split[2], splits, each.images, n_cal, each.pool)
         gap = figures[key]["coverage"] - figures[*key[:2], "cred", *key[3:]]["coverage"]
-        paired = *figures[key]["size"].ends[1:], *((0, 0, 0) if key[2] == "cred" else gap.ends)
+        size_ends = np.clip(figures[key]["size"].ends[1:], 0, each.classes)
+        paired = *size_ends, *((0, 0, 0) if key[2] == "cred" else np.clip(gap.ends, -1, 1))
         means = round(n_test), accuracy, coverage, *ends, size, empty
         rows.append([*key, len(each.seeds), n_cal, *means, splits, rule, *paired])
     columns = [*KEYS, "train_seeds", "n_cal", "n_test", *FIGURES, "empty_rate", "splits", "rule"]
@@ -90,6 +91,7 @@ class Measured(NamedTuple):
     splits: int  # how many the mean takes
     n_cal: int
     pool: int  # the number of clean images
+    classes: int
 
     @property
     def images(self) -> int:
@@ -128,7 +130,7 @@ def measure_all(
     """Return what lies behind each row of `coverage_table`, under the row's `KEYS`."""
     alphas = list(dict.fromkeys(as_alpha(alpha) for alpha in np.atleast_1d(alphas)))
     check_count("splits", splits)
-    named, pools = scoring.named_scores(scores), {}
+    named, shapes = scoring.named_scores(scores), {}
     measured: dict[tuple[Any, ...], dict[int, Any]] = defaultdict(dict)
     drawn = max(splits, 100)  # a few splits would not show how much splits vary
     for (method, variant, seed), model in by_model(predictions).items():
@@ -137,11 +139,11 @@ def measure_all(
         for where, cells in zip(model, by_set, strict=True):
             for cell, figures in cells.items():
                 measured[key := (method, variant, *cell, *where)][seed] = figures
-                pools[key] = len(model[CLEAN, 0].labels)
+                shapes[key] = model[CLEAN, 0].probs.shape
     found = {}
     for key, by_seed in measured.items():
         by_split, by_group = (np.stack(x, axis=1) for x in zip(*by_seed.values(), strict=True))
-        found[key] = Measured(by_split, by_group, list(by_seed), splits, n_cal, pools[key])
+        found[key] = Measured(by_split, by_group, list(by_seed), splits, n_cal, *shapes[key])
     return found
 
 
@@ -179,7 +181,7 @@ def _scored(
             if callable(score):
                 yield kind, block, (s := scoring.own_scores(score, probs)), s[rows, y]
             else:
-                yield kind, block, (s := scoring.SCORES[score](q, u[block])), s[rows, place]
+                yield kind, block, (s := scoring.EXACT_SCORES[score](q, u[block])), s[rows, place]
 
 
 def calibrate_splits(
