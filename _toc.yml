@@ -79,3 +79,4 @@ parts:
       - file: book/run-folders
       - file: book/api
       - file: book/architecture
+      - file: book/changelog

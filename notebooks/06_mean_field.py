@@ -298,7 +298,7 @@ theirs = svi.run(key, 4000, progress_bar=False).params
 predictions["MFV, NumPyro"] = predict(theirs)
 
 same = {"step_size": 0.01, "prior_precision": lam, "batch_size": b}
-method = MFV(epochs=4000 * b // N, draws=300, **same)
+method = MFV(epochs=4000 * b // N, scale_step_size=0.01, draws=300, **same)
 mfv = fit(method, network, (x, y), start=sgd, progress=False)
 predictions["MFV, package"] = mfv.predict_samples(problem.grid)
 toy.distances(predictions)
@@ -348,10 +348,15 @@ runs
 # grown much past 0.02. (On eleven million weights even that is much noise, and the paper finds that
 # model underconfident too.) So when you report MFV, report the $\sigma$ that it reached.
 #
+# The remedy is to give $\rho$ a longer step than $\mu$. The package's `MFV` does so by default:
+# with a first step of 0.05 for $\rho$, the sum reaches 5 in only 200 steps. Our reproductions of the
+# paper (Chapters 9 to 12) keep its single step size, by passing `scale_step_size=None`.
+#
 # ## On real images
 #
 # We fit SGD and MFV to our own network, from one random start each, on 2,500 handwritten digits.
-# Each tries three step sizes, and keeps the one with the lowest NLL on 500 validation digits.
+# Each tries three step sizes, and keeps the one with the lowest NLL on 500 validation digits. For
+# MFV that is the step of $\mu$, and $\rho$ has the default one.
 
 # %%
 WIDTH, EPOCHS, DRAWS = 32, 20, 30  # raise these on a GPU

@@ -350,6 +350,12 @@ for V, epsilon in (0, 0.01), (0, 0.0003), (25, 0.0003):
 # In the last row, noise dominates $g^2$, so the mass hardly depends on the position, and the short
 # step is nearly right. This preconditioner belongs with small batches of a large data set.
 #
+# There is a simple remedy. Learn the masses early in the burn-in, and then *freeze* them. From then
+# on they are constants, so they cause no bias. The package's `SGHMC` does this by default. It also
+# raises any mass that is too small for its weight's minibatch noise, so that the noise adds at most
+# a fifth to that weight's temperature. Our reproductions of the paper (Chapters 9 to 12) keep its
+# masses that never stop changing, by passing `keep_adapting=True`.
+#
 # ## On the spirals
 #
 # Our sampler needs only a force from a random minibatch. We drop 10 cycles as burn-in, and keep the
@@ -464,7 +470,7 @@ pd.DataFrame({"weights": diagnose(chains), "predictions": diagnose(on_map)})
 # ## On real images
 #
 # The package's `fit` takes any Haiku network, so edit this one freely. It learns from 2,500
-# handwritten digits. Each chain starts from the SGD network, uses the preconditioner, and keeps 30
+# handwritten digits. Each chain starts from the SGD network, uses frozen masses, and keeps 30
 # samples, from all phases of its cycles of `PERIOD` epochs. We choose the step size by the negative
 # log likelihood (NLL) of the validation images.
 
@@ -532,7 +538,7 @@ plt.show()
 # - HMC is exact because its Metropolis test follows a reversible, volume-preserving slide.
 # - SGHMC is SGD with momentum, plus noise that makes up for the friction. It has no test, and
 #   minibatch noise raises its temperature by about $\epsilon V / 2\gamma$.
-# - Short steps do not remove the RMSprop preconditioner's bias. Noisy gradients make it mild.
+# - Short steps do not remove the RMSprop preconditioner's bias. Freezing the masses does.
 # - Compute $\hat R$ and ESS on predictions, not weights. Chains that agree may all be wrong.
 #
 # ## Check yourself

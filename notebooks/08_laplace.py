@@ -344,7 +344,8 @@ phi, f = features_and_logits(problem.grid)
 sigma2 = variances(phi, lam)
 links = {"Monte Carlo": monte_carlo(f, sigma2), "Probit": probit(f, sigma2)}
 
-start, method = from_weights(network, params), Laplace(prior_precision=lam)
+start = from_weights(network, params)
+method = Laplace(prior_precision=lam, link="probit")
 fitted = fit(method, network, (x, y), start=start, progress=False)
 difference = fitted.predict(problem.grid) - links["Probit"]
 print(f"Largest difference from the package: {abs(difference).max():.0e}")
@@ -373,12 +374,15 @@ toy.distances({"SGD": [softmax(f, axis=1)]} | predictions | links)
 # The probit ignores the logits' covariances, so it counts that variance like any other.
 #
 # Remove it, by passing `sigma2 * [0, 1, 1]`, and most of the gap between the links closes. The
-# package keeps it, because the library that the paper used does (Daxberger et al., 2021).
+# package's probit keeps it, because the library that the paper used does (Daxberger et al., 2021).
+# That is why the package's default link is Monte Carlo.
 #
 # ## The prior precision
 #
-# So $\delta$ matters a great deal. After so many shortcuts it is treated as a free setting, with
-# three usual choices: that library's default of 1; the best log loss on validation data; or the
+# So $\delta$ matters a great deal. In principle it is the precision that we trained with, because
+# the trained weights are a peak only under that prior. This is the package's default. But after so
+# many shortcuts, $\delta$ is often treated as a free setting, with
+# three usual choices: the paper's library's default of 1; the best log loss on validation data; or the
 # greatest **evidence**, $p(\mathcal D \mid \delta)$, the probability of the training labels with
 # the weights integrated out. With $\theta$ for the last layer's trained weights and biases, and
 # $h_j$ for the curvature's eigenvalues without the prior,
@@ -445,8 +449,9 @@ plt.show()
 # ## On real images
 #
 # `fit` takes any Haiku network that ends in a dense layer, so edit this one freely. We train it on
-# 2,500 handwritten digits, and fit LAPLACE in three ways. The default is the paper's: the probit
-# and, since it names no value, $\delta = 1$. Then we measure cred, thr and aps sets at
+# 2,500 handwritten digits, and fit LAPLACE in four ways. The first is the paper's, which our
+# reproductions keep: the probit and, since it names no value, $\delta = 1$. The last is the
+# package's default: Monte Carlo, with the $\delta = 5$ that SGD was trained with. Then we measure cred, thr and aps sets at
 # $\alpha = 0.05$, upright and rotated by 45°, calibrating on 500 upright digits in 100 splits.
 
 # %%
@@ -463,9 +468,10 @@ def digit_network(images):
 task = {"network": digit_network, "train": train, "progress": False}
 sgd = fit(SGD(epochs=EPOCHS), validation=validation, **task)
 ways = {
-    "Probit, δ = 1": Laplace(),
-    "Monte Carlo, δ = 1": Laplace(link="mc"),
-    "Probit, evidence": Laplace(prior_precision="evidence"),
+    "Probit, δ = 1": Laplace(prior_precision=1, link="probit"),
+    "Monte Carlo, δ = 1": Laplace(prior_precision=1, link="mc"),
+    "Probit, evidence": Laplace(prior_precision="evidence", link="probit"),
+    "Monte Carlo, δ = 5": Laplace(),
 }
 fits = {name: fit(way, start=sgd, **task) for name, way in ways.items()}
 by_evidence = fits["Probit, evidence"].history[0]["prior_precision"]
@@ -481,7 +487,7 @@ measured = [
 ]  # fmt: skip
 sets = results.coverage_table(measured, n_cal=500, alphas=[0.05])
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Bars for SGD and three versions of LAPLACE. Left: on upright digits, the probit with a prior precision of 1 has much the largest credible sets, while all four have thr sets of about one label. Right: at 45 degrees its credible sets cover far more often than the others, while the four thr sets cover about equally badly."}}
+# %% tags=["hide-input"] mystnb={"image": {"alt": "Bars for SGD and four versions of LAPLACE. Left: on upright digits, the probit with a prior precision of 1 has much the largest credible sets, while all five have thr sets of about one label. Right: at 45 degrees its credible sets cover far more often than the others, while the five thr sets cover about equally badly."}}
 figure = plt.figure(figsize=(7.5, 3.8), layout="constrained")
 left, right = figure.subplots(1, 2, sharey=True)
 style = {"color": ["0.3", pink, "white"], "ec": "0.3", "width": 0.8}
@@ -489,7 +495,7 @@ bars = sets.groupby(["dataset", "method", "set"], sort=False).first()
 for ax, at in (left, ("size", "clean")), (right, ("coverage", "45°")):
     values = bars[at[0]][at[1]].unstack().loc[["SGD", *fits]]
     values[["cred", "thr", "aps"]].plot.barh(ax=ax, legend=False, **style)
-left.set(xlabel="Mean set size, upright", ylabel="", ylim=(3.5, -0.5))
+left.set(xlabel="Mean set size, upright", ylabel="", ylim=(4.5, -0.5))
 right.set(xlabel="Coverage at 45° (target 0.95)", xlim=(0, 1))
 left.legend(frameon=False, loc="lower right")
 figure.suptitle(f"{title}: one network of width {WIDTH}, α = 0.05")
@@ -528,8 +534,8 @@ plt.show()
 # sgd = fit(SGD(epochs=20), network, train)  # or from_weights(network, params)
 # ens = ensemble(fit_many(SGD(epochs=20), network, train, seeds=range(5)))
 # mfv = fit(MFV(epochs=20), network, train, start=sgd)
-# chain = fit(SGHMC(epochs=40, burn_in_epochs=10), network, train, start=sgd)
-# laplace = fit(Laplace(prior_precision="evidence"), network, train, start=sgd)
+# chain = fit(SGHMC(epochs=40), network, train, start=sgd)
+# laplace = fit(Laplace(), network, train, start=sgd)
 #
 # aps = conformal.calibrate(laplace.predict(x_cal), y_cal, alpha=0.05)
 # sets = aps.predict(laplace.predict(x_new))

@@ -277,15 +277,24 @@ plt.show()
 # overfit: only 500 training images, and a weak prior, of precision $\lambda = 1$. Each step size
 # gave the best log likelihood on 500 validation images, out of three or four. No test or rotated
 # image was used.
+#
+# This is the paper's experiment, so three settings are the paper's and not the package's defaults.
+# MFV has a single step size (Chapter 6), SGHMC's masses keep adapting (Chapter 7), and LAPLACE uses
+# the probit link (Chapter 8).
 
 # %%
 network = networks.mlp(digits.classes, hidden=[64])
 train = digits.train.take(slice(500))
 shared = {"prior_precision": 1, "batch_size": 100}
 sgd = posteriors.SGD(epochs=60, step_size=1e-3, **shared)
-mfv = posteriors.MFV(epochs=60, step_size=1e-2, draws=15, **shared)
+mfv = posteriors.MFV(
+    epochs=60, step_size=1e-2, scale_step_size=None, draws=15, **shared
+)
 cycles = {"burn_in_epochs": 30, "cycle_epochs": 15, "sample_every": 5}
-sghmc = posteriors.SGHMC(epochs=120, step_size=1e-2, **cycles, **shared)
+sghmc = posteriors.SGHMC(
+    epochs=120, step_size=1e-2, keep_adapting=True, **cycles, **shared
+)
+laplace = posteriors.Laplace(link="probit")
 
 
 def fit(method, **options):
@@ -298,7 +307,7 @@ models = {
     "ens": posteriors.ensemble(peaks),
     "mfv": fit(mfv, seed=1, start=peaks[0]),
     "sghmc": fit(sghmc, seed=1, start=peaks[0]),
-    "laplace": fit(posteriors.Laplace(), seed=1, start=peaks[0]),
+    "laplace": fit(laplace, seed=1, start=peaks[0]),
 }
 
 probs = {m: [models[m].predict(x) for x in rotated] for m in models}

@@ -202,6 +202,10 @@ plt.show()
 # MFV's steps add up to the same total as the paper's, and so do those of SGHMC's burn-in. SGD's
 # step had the best validation accuracy of three. No coverage had a say in these choices.
 #
+# The methods themselves are the paper's, and differ from the package's defaults (Chapters 6 to 8).
+# MFV has one step size for its means and its standard deviations. SGHMC's masses keep adapting.
+# LAPLACE has the probit link, and a prior precision of 1 where SGD was trained with 5.
+#
 # ## First, the diagnosis
 #
 # The paper's rule needs one number from clean data: how often the *credible* sets cover. Below
@@ -494,7 +498,7 @@ cycles = cycles.pivot(index="epoch", columns=["cycle_epochs", "seed"])
 accuracy = cycles["validation_accuracy"]
 figure = plt.figure(figsize=(7.5, 3.3), layout="constrained")
 axes = figure.subplots(1, 2, sharey=True)
-titles = {6: "Five cycles (laptop)", 30: "One cycle (overnight)"}
+titles = {6: "Five cycles", 30: "One cycle (our run)"}
 for ax, (length, title) in zip(axes, titles.items(), strict=True):
     for restart in range(11 + length, 41, length):
         ax.axvline(restart, color="0.85")
@@ -505,7 +509,7 @@ for ax, (length, title) in zip(axes, titles.items(), strict=True):
 axes[0].set_ylabel("Accuracy of each sample")
 axes[1].legend(frameon=False, loc="lower right")
 figure.suptitle(
-    "SGHMC on CIFAR-10 at two scales, on 2,500 validation images.\n"
+    "SGHMC on CIFAR-10 at a quarter width, on 2,500 validation images.\n"
     "A grey line is the first epoch after a restart.",
     fontsize=10,
 )
@@ -519,7 +523,8 @@ plt.show()
 #
 # Our step is 100 times the paper's, which is too long to jump back to. With the same burn-in and
 # then one long cycle, none of the three collapses. Nor does any of our run's five chains, which
-# were trained afterwards. So run several chains, and look at each one's accuracy.
+# were trained afterwards. So run several chains, and look at each one's accuracy. The package
+# does that as a chain runs, and stops with an error if it collapses.
 #
 # ## Corruption by corruption
 #

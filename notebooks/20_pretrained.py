@@ -305,7 +305,8 @@ def distance(p, q):
 #
 # The five usual methods get the same prior as NUTS, and long runs, since a step is now cheap. One
 # more SGD fit has a much narrower prior, for an exercise. None of this was chosen by a clean or
-# shifted result.
+# shifted result. As in Chapter 10, they follow the paper where the package's defaults do not: MFV
+# has a single step size, SGHMC's masses keep adapting, and LAPLACE has the probit link.
 
 
 # %%
@@ -334,12 +335,14 @@ def methods(held, out):
     prior = {"prior_precision": delta}
     run = {"epochs": EPOCHS, "validate_every": EPOCHS // 4}
     sgd = partial(SGD, step_size=0.038 / N_TRAIN, **run)
-    mfv = MFV(step_size=3e-3, draws=100, **run, **prior)
+    mfv = MFV(
+        step_size=3e-3, scale_step_size=None, draws=100, **run, **prior
+    )
     chain = SGHMC(
         epochs=6 * EPOCHS, burn_in_epochs=EPOCHS, sample_every=10,
-        step_size=3e-4, **prior,
+        step_size=3e-4, keep_adapting=True, **prior,
     )  # fmt: skip
-    others = mfv, chain, Laplace(**prior), nuts, tempered
+    others = mfv, chain, Laplace(link="probit", **prior), nuts, tempered
     return [
         Fit(sgd(**prior), seeds=(1, 2, 3, 4, 5)),
         *(Fit(method, from_sgd=True) for method in others),

@@ -509,14 +509,14 @@ effects
 
 # %% [markdown]
 # **With the scaled score, conformalising helps the overconfident and hurts the underconfident**,
-# by well over the margins. With the absolute score the overconfident SGHMC *loses* about ten points.
+# by well over the margins. With the absolute score the overconfident SGHMC *loses* about seven points.
 # The widths in the earlier table say why. Its spread grows by more than half on later cars. The
 # absolute interval is wider than the credible one on clean cars, but cannot grow, and on later cars
 # it is the narrower. LAPLACE's spread grows less, and the two effects cancel.
 #
 # The last column asks whether a posterior does more than widen every interval. Its control, like
 # Chapter 10's temperature, is SGD's interval stretched to the same mean width on the calibration
-# cars. SGHMC and LAPLACE beat it by about ten points, and ENS by less. MFV, whose credible intervals
+# cars. LAPLACE beats it by about ten points, and ENS and SGHMC by about five. MFV, whose credible intervals
 # cover the most later cars, does slightly worse than its control: its high coverage comes from
 # being wide everywhere.
 #
