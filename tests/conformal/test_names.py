@@ -44,8 +44,14 @@ def test_numbered_columns_are_those_classes_in_any_order():
     sets = conformal.calibrate(P, Y, 0.1, "thr").predict(P)
     shuffled = pd.DataFrame(P)[[2, 0, 1]]
     assert_array_equal(conformal.calibrate(shuffled, Y, 0.1, "thr").predict(shuffled), sets)
-    from_one = pd.DataFrame(P, columns=[1, 2, 3])
-    assert_array_equal(conformal.calibrate(from_one, Y + 1.0, 0.1, "thr").predict(P), sets)
+    assert metrics.accuracy(shuffled.set_axis([2.0, 0.0, 1.0], axis=1), Y) == metrics.accuracy(P, Y)
+    from_one = conformal.calibrate(P, Y + 1, 0.1, "thr", classes=[1.0, 2.0, 3.0])
+    assert_array_equal(from_one.predict(P), sets)
+
+
+def test_a_label_that_is_a_number_means_the_same_in_every_batch():
+    table, rows = pd.DataFrame(P, columns=[1, 2, 3]), Y > 0
+    assert metrics.accuracy(table[rows], Y[rows]) == metrics.accuracy(P[rows], Y[rows])
 
 
 def test_shift_weights_match_columns_by_name():

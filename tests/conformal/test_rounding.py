@@ -78,6 +78,11 @@ def test_an_interval_holds_a_label_whose_score_is_the_threshold(mean, y, spread)
         assert min(y[0] - low[0], high[0] - y[0]) < 1e-13
 
 
+def test_a_new_label_that_ties_with_the_threshold_of_other_rows_is_inside():
+    fitted = conformal.calibrate_intervals(np.zeros(9), np.full(9, abs(0.3 - 1.1)), 0.1)
+    assert metrics.interval_coverage(*fitted.predict([1.1]), [0.3]) == 1
+
+
 def test_infinite_scores_are_not_blamed_on_too_few_examples():
     def surprise(p):
         return np.where(p < 0.1, np.inf, -p)

@@ -1,5 +1,6 @@
 """`compare` returns no stale table, no leak, and no finding about a model at chance."""
 
+import sys
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +13,7 @@ from simulate import logistic
 
 from helpers import conformal, experiments, results
 from helpers._core.code import code_digest
+from helpers._core.rows import copies_by_labels
 from helpers.experiments import Fit
 from helpers.posteriors import MFV, SGD, SGHMC, Laplace, from_weights
 
@@ -76,7 +78,14 @@ def test_an_edited_method_or_score_is_run_again_and_nothing_else_is(tmp_path):
 
 
 CELL = """
-import functools, numpy as np
+import dataclasses, functools, numpy as np
+@dataclasses.dataclass(slots=True)
+class Options:
+    floor: float
+    @property
+    def cap(self):
+        return 9
+OPTIONS = Options(0.25)
 RATE, SHIFT = 0.1, np.zeros(3)
 class Scale:
     def __call__(self, p):
@@ -84,14 +93,16 @@ class Scale:
 def helper(p, power=1):
     return p ** power + SHIFT
 def score(p):
-    return Scale()(functools.partial(helper, power=2)(p)) - RATE * np.sin(p)
+    return Scale()(functools.partial(helper, power=2)(p)) - RATE * np.sin(p) + OPTIONS.floor
 """
 
 
 @pytest.mark.parametrize(
     ("old", "new", "is_same"),
     [
-        ("import functools", "# a remark\n\nUNUSED = 1\nimport functools", True),
+        ("import data", "# a remark\n\nUNUSED = 1\nimport data", True),
+        ("0.25", "0.5", False),
+        ("return 9", "return 8", False),
         ("0.1", "0.2", False),
         ("zeros", "ones", False),
         ("2 * p", "3 * p", False),
@@ -106,6 +117,28 @@ def test_a_function_is_known_by_its_code_and_all_that_it_reads(old, new, is_same
         return code_digest(names["score"])
 
     assert (checksum(CELL) == checksum(CELL.replace(old, new))) == is_same
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "import mine.tools\ndef f(): return mine.tools.sign()",
+        "def f():\n from mine.tools import sign\n return sign()",
+        "def f():\n from mine import tools\n return tools.sign()",
+    ],
+)
+def test_a_function_is_known_by_the_users_modules_that_it_calls(cell, tmp_path, monkeypatch):
+    def checksum(sign):
+        (tmp_path / "mine/tools.py").write_text(f"def sign(): return {sign}")
+        exec(cell, names := {"__name__": "__main__"})
+        found = code_digest(names["f"])
+        for name in "mine", "mine.tools":
+            sys.modules.pop(name, None)
+        return found
+
+    (tmp_path / "mine").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert checksum("1") == checksum("1") != checksum("-1")
 
 
 def test_added_dropout_is_another_network(tmp_path):
@@ -163,6 +196,13 @@ def test_copies_of_calibration_rows_are_found_or_given(tmp_path):
 
     clean, shorter = (replace(p, index=None) for p in list(run.predictions())[:2])
     assert set(results.coverage_table([clean, shorter], n_cal=100)["n_test"]) == {200, 196}
+
+
+def test_labels_in_a_pattern_are_not_taken_for_copies():
+    in_turn, by_class = np.arange(600) % 3, np.arange(600) // 200
+    assert (copies_by_labels(in_turn[:90], in_turn) == -1).all()
+    assert (copies_by_labels(by_class[180:220], by_class) == -1).all()
+    assert_array_equal(copies_by_labels(by_class[:-1], by_class), np.arange(599))
 
 
 def test_labels_may_be_text(tmp_path):

@@ -90,6 +90,7 @@ def test_another_set_is_corrupted_and_calibrates_on_half(data_file, tmp_path):
     size = EXPERIMENTS["medmnist"].sizes(books, None)
     assert [each["n"] for each in run.manifest["datasets"]] == [size.test, *[size.shifted] * 95]
     assert (books._scale(), run.manifest["scale"]) == ("quick", "modified quick")
+    assert books.fits[0].method.epochs == 25
     assert set(results.verdicts(run)["verdict"]) == {"not run"}
 
 

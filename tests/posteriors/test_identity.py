@@ -20,6 +20,7 @@ from simulate import logistic
 from helpers import networks
 from helpers._core.inputs import as_inputs
 from helpers.posteriors import SGD, SGHMC, Laplace, fit, from_weights, load, training
+from helpers.posteriors.graphs import graph_of
 from helpers.posteriors.network import Network
 
 X, Y = logistic(120)
@@ -67,6 +68,13 @@ def test_an_edited_network_is_refused_wherever_the_edit_matters(stored, edit, wh
             fit(Laplace(), edited, (X, Y), start=load(stored / "saved", network))
     else:
         assert_array_equal(load(stored / "saved", edited).predict(X), sgd().predict(X))
+
+
+def test_a_large_constant_does_not_hide_an_edit_beside_it():
+    def graph(mean):
+        return graph_of(lambda x: x - np.float32(mean), X)
+
+    assert not graph([1e6, 0]).is_close(graph([1e6, 5]))
 
 
 def test_the_same_computation_in_other_words_or_with_other_rounding_is_accepted(stored):

@@ -44,6 +44,12 @@ def test_wrapped_weights_keep_to_the_columns_given_or_first_met(tmp_path):
     untold.save(tmp_path / "saved")
     for posterior in told, untold, load(tmp_path / "saved", LINEAR):
         assert_array_equal(posterior.predict(SWAPPED), fitted.predict(TABLE))
+    near = fit(Laplace(), LINEAR, (X, Y), start=untold, progress=False)
+    assert_array_equal(near.predict(SWAPPED), near.predict(X))
+    with pytest.raises(ValueError, match="kind of input"):
+        fit(Laplace(), LINEAR, (SWAPPED, Y), start=untold)
+    with pytest.raises(ValueError, match="their inputs' kind"):
+        ensemble([untold, sgd(LINEAR, SWAPPED)])
 
 
 def test_other_columns_are_refused():
@@ -81,17 +87,29 @@ def test_uint8_indicators_are_not_pixels(form):
     expected = sgd(LINEAR, floats).predict(floats)
     for posterior in fitted, from_weights(LINEAR, *fitted.weights()):
         assert_allclose(posterior.predict(flags), expected, atol=1e-6)
+        assert_array_equal(posterior.predict(0 * flags), posterior.predict(0 * floats))
+
+
+def test_uint8_counts_are_not_pixels_and_flattened_images_are():
+    counts = np.random.default_rng(0).poisson(1, (240, 100))
+    assert_array_equal(
+        sgd(LINEAR, np.uint8(counts)).predict(counts), sgd(LINEAR, counts).predict(counts)
+    )
+    pixels = np.random.default_rng(0).integers(256, size=(240, 49), dtype=np.uint8)
+    expected = sgd(LINEAR, pixels / 255).predict(pixels / 255)
+    assert_allclose(sgd(LINEAR, pixels).predict(pixels), expected, atol=1e-6)
 
 
 def test_uint8_rows_that_could_be_pixels_or_counts_are_refused_by_bare_weights():
     with pytest.raises(ValueError, match="uint8, but do not look like images"):
-        from_weights(LINEAR, *sgd(LINEAR, X).weights()).predict(np.uint8([[3, 200]]))
+        from_weights(LINEAR, *sgd(LINEAR, X).weights()).predict(np.uint8([[3, 20]]))
 
 
 def test_pixels_up_to_255_are_refused_by_a_model_of_pixels_up_to_1():
     images = np.random.default_rng(0).random((240, 8, 8, 1))
     fitted = sgd(LINEAR, images)
     fitted.predict(3 * images)
+    fitted.predict(np.where(images == images.max(), 120, images))
     for inputs in 255 * images, (255 * images).astype(int):
         with pytest.raises(ValueError, match="like pixels from 0 to 255"):
             fitted.predict(inputs)

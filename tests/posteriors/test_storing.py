@@ -54,7 +54,9 @@ def test_several_sets_of_weights_average_their_probabilities(path):
 def test_wrapped_weights_predict_and_start_as_the_fit_that_they_came_from(fitted):
     sgd, wrapped = fitted[0], fitted[-1]
     assert_array_equal(wrapped.predict(X), sgd.predict(X))
-    again = fit(Laplace(draws=2), network, (X, Y), start=wrapped, progress=False)
+    again = fit(
+        Laplace(prior_precision=5.0, draws=2), network, (X, Y), start=wrapped, progress=False
+    )
     assert_array_equal(again.predict(X), fitted[3].predict(X))
     assert_array_equal(ensemble([sgd, wrapped]).predict(X), sgd.predict(X))
 

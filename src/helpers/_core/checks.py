@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .columns import Names, class_names, in_class_order, match_columns
+from .columns import Names, class_names, in_class_order, match_columns, spelt
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -126,16 +126,15 @@ def as_probs(probs: ArrayLike, name: str = "probs", names: Names = ()) -> Floats
 
 def as_names(classes: Any) -> Names:
     """Return the classes' names as text, after checking that none is repeated."""
-    names = tuple(str(each) for each in np.ravel(classes).tolist())
+    names = tuple(as_texts(classes))
     if len(set(names)) < len(names):
         raise ValueError(f"classes is {names!r:.80}. Give each class a name of its own.")
     return names
 
 
-def _as_texts(labels: ArrayLike) -> list[str]:
-    """Spell labels as column names are spelt, so that the label 3.0 is the class "3"."""
-    values = np.ravel(readable(labels, "labels")).tolist()
-    return [str(int(y) if isinstance(y, float) and y.is_integer() else y) for y in values]
+def as_texts(labels: ArrayLike) -> list[str]:
+    """Spell labels as their classes' names are spelt."""
+    return [spelt(label) for label in np.ravel(readable(labels, "labels")).tolist()]
 
 
 def names_among(labels: ArrayLike) -> Names:
@@ -151,8 +150,8 @@ def names_among(labels: ArrayLike) -> Names:
 
 
 def are_names(labels: ArrayLike, names: Names) -> bool:
-    """Say whether every label is one of these classes' names, and so not a column's number."""
-    return bool(names) and set(_as_texts(labels)) <= set(names)
+    """Say whether the labels are text that names these classes. A number is always a column's."""
+    return bool(names and names_among(labels)) and set(as_texts(labels)) <= set(names)
 
 
 def as_labels(
@@ -160,7 +159,7 @@ def as_labels(
 ) -> Integers:
     """Return `labels` as n class indices from 0 to `classes` - 1. Shape (n, 1) is flattened.
 
-    If the classes have `names`, the labels may be those.
+    If the classes have `names`, labels that are text are those.
 
     >>> as_labels(["dog", "cat"], n=2, classes=2, names=("cat", "dog"))
     array([1, 0])
@@ -175,7 +174,7 @@ def as_labels(
     y = y.reshape(n)
     if are_names(y, names):
         column_of = {text: k for k, text in enumerate(names)}
-        return np.array([column_of[text] for text in _as_texts(y)], np.int64)
+        return np.array([column_of[text] for text in as_texts(y)], np.int64)
     if y.dtype.kind not in "biuf":
         _check_no_text(y, classes, name, names)
     y = y.astype(np.float64)
@@ -197,7 +196,7 @@ def _check_no_text(y: NDArray[Any], classes: int, name: str, names: Names) -> No
     if not texts:
         return
     if names:
-        i = next(i for i, text in enumerate(_as_texts(y)) if text not in names)
+        i = next(i for i, text in enumerate(as_texts(y)) if text not in names)
         raise ValueError(f"{name}[{i}] is {y.tolist()[i]!r}, but the classes are {names!r:.80}.")
     i, label = texts[0]
     raise ValueError(

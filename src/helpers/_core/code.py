@@ -3,7 +3,9 @@
 It errs towards finding a change, so use it only where a false alarm costs time, and nothing more.
 """
 
+import dis
 import hashlib
+import importlib.util
 import inspect
 import sysconfig
 from collections.abc import Iterator, Mapping
@@ -44,7 +46,7 @@ def _is_users(thing: Any) -> bool:
     module = inspect.getmodule(thing)
     if module is None or module.__name__ == "__main__":
         return True
-    file = getattr(module, "__file__", None)
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
     return file is not None and not file.startswith(_LIBRARIES)
 
 
@@ -74,6 +76,8 @@ def _parts(value: Any) -> list[Any]:
         return _parts_of_function(value)
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
+    if isinstance(value, property):
+        return [value.fget]
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, ModuleType):
@@ -87,18 +91,39 @@ def _parts(value: Any) -> list[Any]:
         with suppress(TypeError, ValueError, RuntimeError):
             array = np.asarray(value)
             return [array.shape, array.tolist() if array.dtype.kind in "OMm" else digest(array)]
-    name = getattr(value, "__name__", None)
-    return [type(value), name, getattr(value, "__dict__", None)]
+    attributes = ["__name__", "__dict__", *getattr(value, "__slots__", ())]
+    return [type(value), *(getattr(value, name, None) for name in attributes)]
 
 
 def _is_written(name: str, part: Any) -> bool:
     """Leave out what Python adds to a class by itself, such as its line number."""
-    return callable(part) or not name.startswith("_")
+    return callable(part) or not name.startswith(("__", "_abc"))
 
 
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return set(code.co_names).union(*inner)
+def _with_inner(code: CodeType) -> list[CodeType]:
+    """List a function's code, and that of the functions and comprehensions inside it."""
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [code, *(part for each in inner for part in _with_inner(each))]
+
+
+def _imported_by(codes: list[CodeType]) -> Iterator[ModuleType]:
+    """Yield the user's own modules that the code imports when it runs."""
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    package = ""
+    for step in steps:
+        if step.opname == "IMPORT_NAME":
+            name = package = step.argval
+        elif step.opname == "IMPORT_FROM":  # which may name a module too
+            name = f"{package}.{step.argval}"
+        else:
+            continue
+        with suppress(ImportError, ValueError):
+            top = importlib.util.find_spec(name.partition(".")[0])
+            origin = str(top.origin) if top else "built-in"
+            if not origin.startswith((*_LIBRARIES, "built-in", "frozen")):
+                module = importlib.import_module(name)
+                if _is_users(module):
+                    yield module
 
 
 def _parts_of_function(f: FunctionType) -> list[Any]:
@@ -108,9 +133,13 @@ def _parts_of_function(f: FunctionType) -> list[Any]:
             enclosed.append(cell.cell_contents)
     if not _is_users(f):
         return [f.__qualname__, enclosed]
-    names = sorted(_names_in(f.__code__))
+    codes = _with_inner(f.__code__)
+    names = sorted({name for code in codes for name in code.co_names})
     read = [f.__globals__[name] for name in names if name in f.__globals__]
-    for module in [each for each in read + enclosed if isinstance(each, ModuleType)]:
-        if _is_users(module):
-            read += [vars(module)[name] for name in names if name in vars(module)]
-    return [f.__code__, f.__defaults__, f.__kwdefaults__, enclosed, read]
+    read += [*enclosed, *_imported_by(codes)]
+    opened = set()
+    for value in read:  # which grows, so that package.module.function is reached
+        if isinstance(value, ModuleType) and value not in opened and _is_users(value):
+            opened.add(value)
+            read += [vars(value)[name] for name in names if name in vars(value)]
+    return [f.__code__, f.__defaults__, f.__kwdefaults__, read]

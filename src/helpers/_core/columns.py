@@ -5,6 +5,12 @@ from typing import Any
 Names = tuple[str, ...]
 
 
+def spelt(name: Any) -> str:
+    """Return a column's or a class's name as text, so that 3, 3.0 and "3" are one name."""
+    is_whole = isinstance(name, float) and name.is_integer()
+    return str(int(name) if is_whole else name)
+
+
 def column_names(table: Any) -> Names:
     """Return a table's column names as text. An array has none.
 
@@ -12,7 +18,7 @@ def column_names(table: Any) -> Names:
     >>> column_names(pd.DataFrame({"cat": [0.5], 7: [0.5]})), column_names([[0.5, 0.5]])
     (('cat', '7'), ())
     """
-    return tuple(str(column) for column in getattr(table, "columns", ()))
+    return tuple(map(spelt, getattr(table, "columns", ())))
 
 
 def numbered(count: int) -> Names:

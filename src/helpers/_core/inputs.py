@@ -12,6 +12,7 @@ from .checks import as_floats, readable
 from .columns import Names, column_names, match_columns, numbered
 
 _LEAST_PIXELS = 64  # in an image that has been flattened
+_LARGEST_COUNT = 31  # that a typical column of a uint8 table holds; pixels go far higher
 
 
 @jax.tree_util.register_dataclass
@@ -81,6 +82,10 @@ class InputKind(tuple[_Part, ...]):
         """Each array's column names, if it has any."""
         return {part.key: part.columns for part in self if part.columns}
 
+    def with_columns(self, columns: Mapping[Any, Names]) -> "InputKind":
+        """Return the same kind, with these names for its columns."""
+        return InputKind(part._replace(columns=columns.get(part.key, ())) for part in self)
+
     def made_up(self) -> Any:
         """Return two rows of this kind, always the same. Tokens are 0 or 1."""
         uniform = np.random.RandomState(0).uniform  # NumPy promises never to change its numbers
@@ -105,7 +110,8 @@ def check_pixel_range(x: Any, largest: float, name: str) -> None:
     if x.dtype == np.uint8 or not largest or not _is_shaped_like_images(x):
         return
     low, high = float(x.min()), float(x.max())
-    if 20 * largest < high < 300 and low > -high / 5:  # resizing or noise can overshoot a little
+    is_in_range = 20 * largest < high < 300 and low > -high / 5  # noise can overshoot a little
+    if is_in_range and (x > 20 * largest).mean() > 0.05:  # and it is more than a few outliers
         raise ValueError(
             f"{name} reach {high:.0f}, like pixels from 0 to 255, but the training inputs reached "
             f"only {largest:.3g}. Scale them as those were: by dividing by 255, say."
@@ -152,15 +158,17 @@ def as_inputs(
 
 
 def _are_pixels(x: NDArray[np.uint8], columns: Names) -> bool:
-    """Tell images, flattened or not, from uint8 tables of indicators or counts."""
-    if not _is_shaped_like_images(x) or columns != numbered(len(columns)):
+    """Tell images, flattened or not, from uint8 tables of indicators or small counts."""
+    if columns != numbered(len(columns)):
         return False
-    tops = x.max(axis=0)
-    return not tops.any() or np.median(tops[tops > 0]) > 1
+    if x.ndim >= 3:
+        return bool(x.max() != 1)
+    tops = np.atleast_1d(x.max(axis=0))
+    return bool(tops.any() and np.median(tops[tops > 0]) > _LARGEST_COUNT)
 
 
 def check_uint8_is_plain(inputs: Any, name: str) -> None:
-    """Refuse uint8 rows that could be a few pixels or counts, where no training inputs can tell."""
+    """Refuse uint8 rows that could be dark pixels or counts, where no training inputs can tell."""
     for x in jax.tree.leaves(as_given(inputs)):
         if getattr(x, "dtype", None) == np.uint8 and x.max() > 1 and not _are_pixels(x, ()):
             raise ValueError(
@@ -173,7 +181,7 @@ def _as_meant(x: NDArray[Any], columns: Names, trained: _Part | None) -> NDArray
     """Leave uint8 to pixels alone, and give other numbers the type that they had in training."""
     wanted = trained.dtype if trained else None
     if x.dtype == np.uint8:
-        if wanted == "uint8" or _are_pixels(x, columns):
+        if wanted == "uint8" or (wanted != "int32" and _are_pixels(x, columns)):
             return x
         x = x.astype(np.int32)
     if wanted == "float32":

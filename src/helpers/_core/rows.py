@@ -10,14 +10,18 @@ from numpy.typing import NDArray
 from .checks import Integers
 
 _LEAST_STRETCH = 30  # fewer labels in a row could agree by chance
+_LEAST_CHANGES = 15
 
 
 def _start_of(part: Integers, whole: Integers) -> int | None:
-    """Return the first place where `whole` holds all of `part` in order, if there is one."""
+    """Return the place where `whole` holds all of `part` in order, unless that could be chance."""
+    # Sorted labels change seldom, and any two sets of them have a short stretch in common.
+    if np.count_nonzero(np.diff(part)) < _LEAST_CHANGES and len(part) < 0.9 * len(whole):
+        return None
     # With a comma round each number, a match can't begin or end inside one.
     wanted, text = (f",{','.join(map(str, each.tolist()))}," for each in (part, whole))
     place = text.find(wanted)
-    return None if place < 0 else text.count(",", 0, place)
+    return text.count(",", 0, place) if 0 <= place == text.rfind(wanted) else None
 
 
 def copies_by_labels(shifted: Integers, clean: Integers) -> Integers:

@@ -31,6 +31,21 @@ def _rounded_up(
         scores = np.where(is_missed, np.nextafter(scores, np.inf), scores)
 
 
+def _ends(low: Floats, high: Floats, reach: Floats | float) -> tuple[Floats, Floats]:
+    """Return low - reach and high + reach, each moved out by as much as rounding can move it in.
+
+    An end that is a short binary fraction, such as 8 or 2.5, shows no rounding and stays.
+    """
+
+    def slack(centre: Floats, end: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            is_short = end.astype(np.float32) == end
+        return np.where(is_short, 0, 2 * np.finfo(float).eps * (np.abs(centre) + np.abs(reach)))
+
+    lower, upper = low - reach, high + reach
+    return lower - slack(low, lower), upper + slack(high, upper)
+
+
 def calibrate_intervals(
     mean: ArrayLike, y: ArrayLike, alpha: float, spread: ArrayLike | None = None
 ) -> "Intervals":
@@ -89,7 +104,7 @@ class Intervals(Predictor):
             raise ValueError(f"These intervals were calibrated {how} a spread. {mend}.")
         (mean,) = as_columns({"mean": mean})
         reach = self.threshold * _as_spread(spread, mean)
-        return mean - reach, mean + reach
+        return _ends(mean, mean, reach)
 
 
 def calibrate_quantiles(
@@ -127,4 +142,4 @@ class QuantileIntervals(Predictor):
     def predict(self, low: ArrayLike, high: ArrayLike) -> tuple[Floats, Floats]:
         """Return low - threshold and high + threshold, each (n,). If they cross, it is empty."""
         low, high = as_columns({"low": low, "high": high})
-        return low - self.threshold, high + self.threshold
+        return _ends(low, high, self.threshold)

@@ -70,7 +70,7 @@ def calibrate(
     Args:
         probs: Probabilities (n, K). A DataFrame's columns name the classes, and later tables are
             matched to them by name.
-        labels: True classes (n,) or (n, 1): their names, or their columns' numbers from 0.
+        labels: True classes (n,) or (n, 1): their columns' numbers from 0, or their names as text.
         alpha: The error tolerance, between 0 and 1.
         score: "thr", "aps", "raps" or "saps"; or your own function from probabilities (n, K) to
             scores (n, K), lower for more plausible labels. It must treat each row by itself.
@@ -80,7 +80,8 @@ def calibrate(
             coverage exceed its upper bound.
         penalty: The cost of each further rank, for "raps" (default 0.01) and "saps" (0.2).
         free_ranks: The number of ranks that "raps" does not penalise (default 1).
-        classes: The names of an array's columns, such as a scikit-learn model's `classes_`.
+        classes: The names of an array's columns, such as a scikit-learn model's `classes_`. The
+            labels may then be any of these, numbers too.
 
     >>> probs = [[0.75, 0.25], [0.5, 0.5], [0.875, 0.125]]
     >>> fitted = calibrate(probs, [0, 1, 0], alpha=0.25, score="thr")
@@ -89,7 +90,11 @@ def calibrate(
     >>> fitted.predict([[0.9, 0.1]])
     array([[ True, False]])
     """
-    names = class_names(probs) if classes is None else checks.as_names(classes)
+    names = class_names(probs)
+    if classes is not None:
+        names = checks.as_names(classes)
+        if set(checks.as_texts(labels)) <= set(names):  # such as the numbers 1 to K
+            labels = checks.as_texts(labels)
     p, y = checks.as_labelled(probs, labels, names)
     alpha = checks.as_alpha(alpha)
     name = score_name(score)

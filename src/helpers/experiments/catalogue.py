@@ -276,11 +276,11 @@ _MEDMNIST["paper"]["medmnist_version"] = "2.2.3"
 
 
 def _for_size(scale: str, N: int) -> tuple[Fit, ...]:
-    """Fit the organ experiment's steps to N training images. The epochs stay.
+    """Fit the organ experiment's steps to N training images.
 
     SGD's loss is a sum over the training set, so its step goes as 1 / N. So does the step of MFV's
     sigmas, which then has the same sum. SGHMC's preconditioner already divides by a gradient that
-    grows with N.
+    grows with N. The epochs stay, but SGD gets more on a set so small that it would end at chance.
     """
 
     def scaled(step: float) -> float:
@@ -288,6 +288,8 @@ def _for_size(scale: str, N: int) -> tuple[Fit, ...]:
 
     sgd, mfv, *others = _MEDMNIST[scale]["fits"]
     sgd = replace(sgd, method=replace(sgd.method, step_size=scaled(sgd.method.step_size)))
+    if N < 1000:
+        sgd = replace(sgd, method=replace(sgd.method, epochs=max(sgd.method.epochs, 25)))
     mfv = replace(mfv, method=replace(mfv.method, scale_step_size=scaled(mfv.method.step_size)))
     return sgd, mfv, *others
 

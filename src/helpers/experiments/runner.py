@@ -32,6 +32,7 @@ from ..posteriors.fitting import Method, fit_jobs, make_jobs
 from ..posteriors.health import CollapseError, is_at_chance, spread_rows
 from ..posteriors.network import Network
 from ..posteriors.posterior import model_average
+from ..posteriors.training import Trained
 from ..results import control
 from ..results import folder as layout
 from .edits import drop_outdated, note_side_effects, own_functions
@@ -212,7 +213,8 @@ class Worker:
 
     def check_learnt(self, job: Job, posterior: Posterior) -> None:
         """Stop if one of our methods is at chance, which a table would show as underconfidence."""
-        if not isinstance(job.fit.method, Method):  # a user's own may be a baseline
+        # A user's own method may be a baseline, and Laplace has SGD's network, which was checked.
+        if not isinstance(job.fit.method, Trained):
             return
         train = self.task.dataset.train
         x, y = train.take(spread_rows(len(train.labels), 1000))

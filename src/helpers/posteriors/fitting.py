@@ -253,7 +253,7 @@ def _as_list(name: str, values: Any, count: int | None = None) -> list[Any]:
 def _weights_of(start: Posterior, method: Method, network: Network, inputs: InputKind) -> Weights:
     if not isinstance(start, Posterior) or len(start) != 1:
         raise ValueError(f"start is {start!r:.60}, but must be one network: a fit of SGD.")
-    known = start._inputs
+    known = start._fixed_inputs
     if known and not known.agrees(inputs):
         raise ValueError("start was fitted with another network or kind of input. Use the same.")
     weights = start._components[0].load()
@@ -306,8 +306,8 @@ def make_jobs(
         if names and start.classes and names != start.classes:
             raise ValueError(f"start was fitted to other classes, {start.classes!r:.80}.")
         names = names or start.classes
-        if start._inputs and not inputs.columns:
-            inputs = max(inputs, start._inputs, key=lambda kind: len(kind.columns))
+        if start._fixed_inputs and not inputs.columns:
+            inputs = inputs.with_columns(start._fixed_inputs.columns)
 
     def on_device(name: str, x: Any, labels: ArrayLike) -> Data:
         y = network.observed.as_targets(labels, len(x), classes, f"{name} labels", names)

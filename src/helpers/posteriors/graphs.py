@@ -19,11 +19,12 @@ from .._core.files import digest
 # Raise this when the package's own layers come to trace differently, so that the graphs in users'
 # files are not held against their networks. The samples in tests/formats show when that happens.
 _REVISION = 1
+_MOST_KEPT = 1024  # of an array's entries; of a larger one, only two sums are
 _NOT_COMPUTED = {"name", "precision"}  # parameters of an operation that leave its meaning alone
 
 
 class Graph(NamedTuple):
-    """A checksum of the operations, and a summary of each float that is built into them.
+    """A checksum of the operations, and the floats that are built into them.
 
     The floats are kept apart, since another machine may round one (a data set's mean, say)
     differently.
@@ -35,7 +36,7 @@ class Graph(NamedTuple):
     def is_close(self, other: "Graph") -> bool:
         """Say whether they are the same but for rounding."""
         return self.operations == other.operations and np.allclose(
-            self.constants, other.constants, rtol=1e-5, atol=0
+            self.constants, other.constants, rtol=1e-5, atol=1e-7
         )
 
 
@@ -103,6 +104,9 @@ def _describe_constant(value: Any) -> Iterator[str | float]:
         yield digest(array)
         return
     x = np.nan_to_num(array.astype(np.float32), nan=1.0).astype(np.float64).ravel()
+    if len(x) <= _MOST_KEPT:
+        yield from x.tolist()
+        return
     # Uneven weights notice entries that swap places, and sums of one sign don't magnify rounding.
     weights = 1 + np.sin(np.arange(len(x))) / 2
     yield float(weights @ np.maximum(x, 0))

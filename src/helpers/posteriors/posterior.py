@@ -161,6 +161,12 @@ class Posterior:
         """The training inputs' kind; or else that of the first table, or array, predicted."""
         return self._inputs or next(reversed(self._seen), None)
 
+    @property
+    def _fixed_inputs(self) -> InputKind | None:
+        """The kind that other inputs must agree with. Bare weights have none until a table."""
+        known = self._known_inputs
+        return known if self._inputs or (known and known.columns) else None
+
     def _components_for(self, inputs: InputKind) -> list[Component]:
         """Return the components, with each network checked against its code as it now stands."""
         current = {}
@@ -388,7 +394,7 @@ def ensemble(members: Iterable[Posterior]) -> Posterior:
         raise ValueError(f"members is {members!r:.80}, but must be a list of results of fit.")
     if len({member._network.likelihood for member in members}) > 1:
         raise ValueError("members mix classifiers and regressions. Fit all with one likelihood.")
-    sizes, kinds = {len(m) for m in members}, [m._inputs for m in members if m._inputs]
+    sizes, kinds = {len(m) for m in members}, [m._fixed_inputs for m in members if m._fixed_inputs]
     inputs = max(kinds, default=None)  # if some have names for their columns, one of those
     classes = {member.classes for member in members} - {()}
     if len(classes) > 1:
@@ -404,5 +410,4 @@ def ensemble(members: Iterable[Posterior]) -> Posterior:
         classes=max(classes, default=()),
         _components=tuple(part for member in members for part in member._components),
         _inputs=inputs,
-        _seen=sorted(kind for member in members for kind in member._seen)[-1:],
     )

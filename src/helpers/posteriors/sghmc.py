@@ -15,9 +15,9 @@ import jax.numpy as jnp
 from .._core.backend import History
 from .._core.checks import check_count, check_positive
 from .fitting import Job
-from .health import CollapseError, has_collapsed, spread_rows
+from .health import CollapseError, has_collapsed, is_at_chance, spread_rows
 from .model import Data, network_model, network_state
-from .network import Network, Weights, with_own_statistics
+from .network import Flat, Network, Weights, with_own_statistics
 from .posterior import Component
 from .samples import SampleFiles
 from .sghmc_kernel import SGHMCKernel, SGHMCState, check_friction
@@ -126,10 +126,9 @@ class SGHMC(Trained):
 
     @partial(jax.jit, static_argnums=(0, 1))
     def _diagnostics(self, network: Network, state: SGHMCState) -> dict[str, jax.Array]:
-        w = jnp.concatenate([array.ravel() for array in state.z.values()])
         kernel = self._kernel(network, _position(state), len(state.batches.order))
-        rms, temperature = jnp.sqrt(jnp.mean(w**2)), kernel.kinetic_temperature(state)
-        return {"weight_rms": rms, "kinetic_temperature": temperature}
+        temperature = kernel.kinetic_temperature(state)
+        return {"weight_rms": _rms(state.z), "kinetic_temperature": temperature}
 
     def _review(self, job: Job, state: SGHMCState, epoch: int) -> dict[str, float]:
         row = {name: float(x) for name, x in self._diagnostics(job.network, state).items()}
@@ -153,12 +152,16 @@ class SGHMC(Trained):
         chain = _chain_of(job)
         latest = max(skills[-count:])
         best = max(chain.first_skill, *skills)
-        if has_collapsed(latest, best, len(chain.rows[1]), is_held_out=job.validation is not None):
+        n = len(chain.rows[1])
+        # A chain from random weights may never have had any skill to lose.
+        usual_rms = max(math.sqrt(self.temperature / self.prior_precision), chain.first_rms)
+        is_thrown_off = is_at_chance(latest, n) and history[-1]["weight_rms"] > 2 * usual_rms
+        if is_thrown_off or has_collapsed(latest, best, n, is_held_out=job.validation is not None):
             raise CollapseError(
-                f"{job.label} collapsed: by epoch {len(history)} its skill had fallen from "
-                f"{best:.2f} to {max(latest, 0):.2f}, where 1 is perfect and 0 is a guess. Make "
-                "step_size smaller, or leave out cycle_epochs, so that the step never jumps up."
-                + (" New settings need a new folder." if job.folder else "")
+                f"{job.label} collapsed: by epoch {len(history)} its skill was "
+                f"{max(latest, 0):.2f}, and {max(best, 0):.2f} at its best, where 1 is perfect and "
+                "0 is a guess. Make step_size smaller, or leave out cycle_epochs, so that the "
+                "step never jumps up." + (" New settings need a new folder." if job.folder else "")
             )
 
     def _kept(self, state: SGHMCState) -> dict[str, Any]:
@@ -174,6 +177,12 @@ class SGHMC(Trained):
         return (len(self._sampled_epochs()),) * 3
 
 
+@jax.jit
+def _rms(params: Flat) -> jax.Array:
+    w = jnp.concatenate([array.ravel() for array in params.values()])
+    return jnp.sqrt(jnp.mean(w**2))
+
+
 def _position(state: SGHMCState) -> Weights:
     return Weights(state.z, network_state(state.mutable))
 
@@ -187,6 +196,7 @@ class _Chain:
         self.rows = job.validation or tuple(array[some] for array in job.train)
         # The start counts, so that a collapse during the burn-in is seen too.
         self.first_skill = self.measure(job, job.start)[1] if job.has_start else 0.0
+        self.first_rms = float(_rms(job.start.params))
 
     def measure(self, job: Job, weights: Weights) -> tuple[dict[str, float], float]:
         """Return one network's accuracy and NLL, or a regression's like figures, and its skill."""
