@@ -86,7 +86,8 @@ def report(
     if variant == DEFAULT:
         _write_tables(run, summary)
     list(draw(table, summary, caption, variant, run.folder / FIGURES_FOLDER))
-    yield printable(f"\nFigures and full tables: {run.folder / FIGURES_FOLDER}")
+    yield ""
+    yield printable(f"Figures and full tables: {run.folder / FIGURES_FOLDER}")
     if others := [f"{each:g}" for each in alphas if not np.isclose(each, alpha, atol=0)]:
         yield f"Also in this run, for --alpha: {', '.join(others)}"
     if others := [name for name in table["variant"].unique() if name != variant]:
