@@ -10,10 +10,10 @@ import numpy as np
 
 from helpers import networks
 from helpers.posteriors import MFV, SGD, SGHMC, Laplace, fit, training
+from helpers.posteriors.components import Component
 from helpers.posteriors.fitting import Job, make_jobs
 from helpers.posteriors.model import normal_like
 from helpers.posteriors.network import Network, Weights, flatten, with_own_statistics
-from helpers.posteriors.posterior import Component
 
 from . import inputs
 from .harness import Work

@@ -21,10 +21,10 @@ from helpers import metrics, networks
 from helpers._core import backend as _backend
 from helpers.posteriors import MFV, SGD, SGHMC, Laplace, ensemble, fit, fit_many, training
 from helpers.posteriors._devices import Members
+from helpers.posteriors.components import groups
 from helpers.posteriors.fitting import make_jobs
 from helpers.posteriors.model import log_likelihood
 from helpers.posteriors.network import Network, initial_weights
-from helpers.posteriors.posterior import groups
 
 X, Y = logistic(250)
 SEEDS = [1, 2, 3]

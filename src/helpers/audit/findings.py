@@ -15,7 +15,8 @@ from scipy.special import betaincinv, chdtrc, kolmogorov
 from .. import conformal, metrics
 from .._core.checks import Booleans, Floats, Integers
 from .._core.rows import copies_by_labels
-from ..conformal.split import calibration_data, least_points, with_threshold
+from ..conformal.split import calibration_data, with_threshold
+from ..conformal.thresholds import least_points
 from .samples import Sample
 from .tables import listed
 

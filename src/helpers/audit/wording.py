@@ -5,7 +5,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from ..conformal.split import least_points
+from ..conformal.thresholds import least_points
 from . import findings
 from .findings import DOWN, FALSE_ALARMS, FALSE_FLAGS, FOLDS, OVER, SCORES, UNDER, UP, Findings
 from .rendering import Block, Code, Plot, Section

@@ -3,7 +3,8 @@
 from .adaptive import Online, benjamini_hochberg, entropy_scaled, online, p_values
 from .intervals import Intervals, QuantileIntervals, calibrate_intervals, calibrate_quantiles
 from .scores import credible_sets
-from .split import Calibrated, calibrate, calibration_split, load, threshold
+from .split import Calibrated, calibrate, calibration_split, load
+from .thresholds import threshold
 from .weighted import (
     ByClass,
     Weighted,

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from .._core.checks import Booleans, Floats, as_labels, as_scores, check_positive
 from . import split
-from .split import NUDGE, Calibrated, Predictor, Seed, as_probs_for, calibration_data, make_sets
+from .split import Calibrated, Predictor, Seed, as_probs_for, calibration_data, make_sets
+from .thresholds import NUDGE, ordered_threshold
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,7 +38,7 @@ class Online(Predictor):
 
     def predict(self, probs: ArrayLike, seed: Seed = None) -> Booleans:
         """Return the sets (n, K) at the current level. For `seed` see `Calibrated.predict`."""
-        tau = split.ordered_threshold(self._ordered_scores(), self.level)
+        tau = ordered_threshold(self._ordered_scores(), self.level)
         return make_sets(self.fitted, probs, seed, tau, allow_empty=True, union=False)
 
     def update(self, covered: ArrayLike) -> "Online":
@@ -67,7 +68,7 @@ class Online(Predictor):
         level, levels, taus = self.level, [], []
         for true_score in scores[np.arange(len(y)), y].tolist():
             levels.append(level)
-            taus.append(split.ordered_threshold(ordered, level))
+            taus.append(ordered_threshold(ordered, level))
             level += self._change(true_score <= taus[-1])
         return scores <= np.array(taus)[:, None], np.array(levels)
 

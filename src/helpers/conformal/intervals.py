@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.checks import Floats, as_alpha, as_columns
-from .split import INTERVAL, Predictor, row_thresholds
+from .split import Predictor
+from .thresholds import INTERVAL, row_thresholds
 
 
 def _rounded_up(

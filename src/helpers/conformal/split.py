@@ -3,9 +3,7 @@
 `calibrate` does the first two, and `Calibrated.predict` the third. Saving and loading come last.
 """
 
-import math
 import os
-import warnings
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
@@ -32,13 +30,10 @@ from .scores import (
     ranked,
     score_name,
 )
+from .thresholds import row_thresholds
 
 Seed = int | np.random.Generator | None
 
-RULES = ("exact", "midpoint")
-INTERVAL = "an interval's"  # in place of a score's name; no function is called this
-# A product that should be a whole number can fall just short of it, as 10 * (1 - 0.9) does.
-NUDGE = 1 + 1e-12
 # One seed gives a separate stream of random numbers for each use.
 _CALIBRATE, _PREDICT, _SPLIT = range(3)
 
@@ -142,96 +137,6 @@ def _score_options(score: str, **given: Any) -> dict[str, float]:
     for name in options.keys() - (getattr(SCORES.get(score), "__kwdefaults__", None) or {}):
         raise ValueError(f"{name} is {options[name]}, but {score!r} has no {name}. Leave it out.")
     return options
-
-
-def threshold(scores: ArrayLike, alpha: float, *, rule: str = "exact") -> float:
-    """Return the k-th smallest of n scores, k = ceil((n + 1)(1 - alpha)).
-
-    A new score that is exchangeable with these is at most the threshold with probability at least
-    1 - alpha. When k > n the threshold is infinite, and a warning says how many scores are needed.
-
-    Args:
-        scores: Calibration scores (n,).
-        alpha: The error tolerance, between 0 and 1.
-        rule: "exact", or "midpoint" for the rule of the library that the paper used (Stutz et
-            al., 2022): halfway between the two scores around the (1 - alpha)(1 + 1/n) quantile.
-            That misses the guarantee by about 1 / (2n).
-
-    >>> threshold(range(1, 20), alpha=0.1)
-    18.0
-    """
-    return float(row_thresholds(checks.as_scores(scores), checks.as_alpha(alpha), rule))
-
-
-def conformal_rank(n: int, alpha: float) -> int:
-    """Return k = ceil((n + 1)(1 - alpha)), computed as n + 1 - floor((n + 1) alpha).
-
-    >>> conformal_rank(1000, 0.05), conformal_rank(9, 0.7)
-    (951, 3)
-    """
-    return max(1, n + 1 - math.floor((n + 1) * alpha * NUDGE))
-
-
-def least_points(alpha: float) -> int:
-    """Return the least number of calibration points that gives a finite threshold.
-
-    >>> least_points(0.05)
-    19
-    """
-    return math.ceil(1 / (alpha * NUDGE)) - 1
-
-
-def ordered_threshold(ordered: Floats, level: float) -> float:
-    """Return the threshold of sorted scores at any level: inf keeps every label, and -inf none.
-
-    >>> [ordered_threshold(np.array([1.0, 2, 3]), level) for level in (-1, 0.1, 0.5, 1)]
-    [inf, inf, 2.0, -inf]
-    """
-    if level >= 1:
-        return -math.inf
-    k = conformal_rank(len(ordered), level)
-    return float(ordered[k - 1]) if k <= len(ordered) else math.inf
-
-
-def row_thresholds(scores: Floats, alpha: float, rule: str, score: str | None = None) -> Floats:
-    """Return one threshold for each calibration set: scores (..., n) give (...).
-
-    If `score` is "thr" or "aps", the scores and the thresholds are s - 1.
-    """
-    checks.check_choice("rule", rule, RULES)
-    n = scores.shape[-1]
-    k = conformal_rank(n, alpha)
-    full = "interval is the whole line" if score == INTERVAL else "set holds every label"
-    if k > n:
-        needed = least_points(alpha)
-        warnings.warn(
-            f"alpha={alpha:g} needs at least {needed} calibration points, but there are {n}. "
-            f"The threshold is infinite, so every {full}.",
-            stacklevel=3,
-        )
-        return np.full(scores.shape[:-1], np.inf)
-    if rule == "exact":
-        tau = np.partition(scores, k - 1, axis=-1)[..., k - 1]
-    else:
-        # For thr the paper's library takes a low quantile of p, not a high one of 1 - p.
-        level = 1 - alpha * (1 + 1 / n) if score == "thr" else (1 - alpha) * (1 + 1 / n)
-        quantile = partial(np.quantile, scores, np.clip(level, 0, 1), axis=-1)
-        with np.errstate(invalid="ignore"):  # beside an infinite score, the midpoint is NaN
-            tau = np.fmin(quantile(method="midpoint"), quantile(method="higher"))
-    if np.isposinf(tau).any():
-        warnings.warn(
-            f"Too many calibration scores are infinite for alpha={alpha:g}. The threshold is "
-            f"infinite too, so every {full}. Use a score that stays finite, or a larger alpha.",
-            stacklevel=3,
-        )
-    if score in MINUS_ONE and (tau >= 0).any():
-        warnings.warn(
-            f"The threshold is 1, the largest {score} score, so sets will hold every label. The "
-            f"model gives the true class a probability of 0 too often for alpha={alpha:g}. "
-            "Use unrounded probabilities, or a larger alpha.",
-            stacklevel=3,
-        )
-    return tau
 
 
 def calibration_split(n: int, n_cal: int, seed: Seed = 0) -> tuple[Integers, Integers]:

@@ -16,7 +16,8 @@ from .._core import checks
 from .._core.checks import Booleans, Floats
 from .._core.columns import Names, class_names, column_names, match_columns
 from . import split
-from .split import NUDGE, Calibrated, Predictor, Seed, calibration_data, least_points, make_sets
+from .split import Calibrated, Predictor, Seed, calibration_data, make_sets
+from .thresholds import NUDGE, least_points, ordered_threshold
 
 _LARGEST_LOG_WEIGHT = 300  # its square is still finite
 
@@ -106,7 +107,7 @@ def by_class(fitted: Calibrated) -> ByClass:
 
     def thresholds_of(scores: Floats) -> Floats:
         of_class = (np.sort(scores[labels == k]) for k in range(fitted.classes))
-        return np.array([split.ordered_threshold(ordered, fitted.alpha) for ordered in of_class])
+        return np.array([ordered_threshold(ordered, fitted.alpha) for ordered in of_class])
 
     needed = least_points(fitted.alpha)
     if_too_few = f"alpha={fitted.alpha:g} needs {needed} calibration points a class."

@@ -18,9 +18,9 @@ from .. import results
 from .._core.backend import is_accelerated
 from .._core.progress import progress_bar
 from ..data.download import Folder
+from ..posteriors.components import Component, groups, load_group
 from ..posteriors.fitting import Job, Method, make_jobs
 from ..posteriors.network import Network, with_own_statistics
-from ..posteriors.posterior import Component, groups, load_group
 from ..posteriors.training import Trained, take_steps
 from ..results.folder import COVERAGE
 from .book import Settings

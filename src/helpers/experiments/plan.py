@@ -17,7 +17,7 @@ from .._core.checks import Integers, as_alpha, check_choice, check_count
 from .._core.columns import Names
 from .._core.files import Manifest, digest
 from ..conformal.scores import Score, named_scores
-from ..conformal.split import RULES
+from ..conformal.thresholds import RULES
 from ..data.download import Folder
 from ..posteriors import SGD, Posterior
 from ..posteriors.fitting import RESULT, Method

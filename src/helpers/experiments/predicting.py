@@ -12,7 +12,8 @@ from .._core.checks import Floats
 from .._core.files import Manifest, read_arrays, write_arrays
 from .._core.progress import Autosave, progress_bar
 from ..metrics import entropy
-from ..posteriors.posterior import Posterior, Prediction, for_all_rows, groups, load_group
+from ..posteriors.components import Prediction, for_all_rows, groups, load_group
+from ..posteriors.posterior import Posterior
 from ..results.control import TEMPERED, temper
 from ..results.folder import DEFAULT, job_name, predictions_path
 from .plan import ENSEMBLE, EvaluationSet, Plan

@@ -28,10 +28,10 @@ from .._core.inputs import as_given
 from .._core.progress import progress_bar
 from ..data.download import Folder
 from ..posteriors import Posterior
+from ..posteriors.components import model_average
 from ..posteriors.fitting import Method, fit_jobs, make_jobs
 from ..posteriors.health import CollapseError, is_at_chance, spread_rows
 from ..posteriors.network import Network
-from ..posteriors.posterior import model_average
 from ..posteriors.training import Trained
 from ..results import control
 from ..results import folder as layout

@@ -11,8 +11,8 @@ import numpy as np
 
 from .. import metrics
 from ..posteriors import MFV, Posterior
+from ..posteriors.components import model_average
 from ..posteriors.health import CollapseError
-from ..posteriors.posterior import model_average
 from ..results import folder as layout
 from .plan import Job
 from .runner import Worker

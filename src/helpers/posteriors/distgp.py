@@ -19,10 +19,11 @@ from numpy.typing import NDArray
 from .. import gp
 from .._core.checks import check_count, check_positive
 from ..gp.kernels import plain_errors
+from .components import Component, Prediction
 from .fitting import Job
 from .model import Data
 from .network import Flat, Network, Weights, nest
-from .posterior import Component, Posterior, Prediction
+from .posterior import Posterior
 from .training import Minibatches, Trained
 
 

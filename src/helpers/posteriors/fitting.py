@@ -25,9 +25,10 @@ from .._core.files import (
     write_text,
 )
 from .._core.inputs import InputKind, as_pair
+from .components import Component, model_average
 from .model import Data
 from .network import Network, Weights, initial_weights
-from .posterior import Component, Posterior, model_average
+from .posterior import Posterior
 
 Folder = str | os.PathLike[str]
 Pair = tuple[Any, ArrayLike]

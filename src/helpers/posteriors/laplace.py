@@ -29,9 +29,10 @@ from scipy.special import softmax
 from .._core.checks import Floats, check_choice, check_count, check_positive
 from .._core.files import read_arrays, write_arrays
 from .._core.progress import in_blocks, progress_bar
+from .components import Component, Prediction
 from .fitting import RESULT, Job, Method
 from .network import Network, Weights
-from .posterior import Component, Posterior, Prediction
+from .posterior import Posterior
 
 _CANDIDATES = np.logspace(-4, 4, 100)  # the prior precisions that validation chooses from
 _ROWS_PER_SUM = 2048

@@ -21,10 +21,10 @@ from numpyro.infer.svi import SVIState
 from optax.tree_utils import tree_get, tree_set
 
 from .._core.checks import check_count, check_positive
+from .components import Component
 from .fitting import Job
 from .model import Data, network_model, network_state, normal_like
 from .network import Flat, Network, Weights, with_own_statistics
-from .posterior import Component
 from .training import Minibatches, Trained
 
 

@@ -14,11 +14,11 @@ import jax.numpy as jnp
 
 from .._core.backend import History
 from .._core.checks import check_count, check_positive
+from .components import Component
 from .fitting import Job
 from .health import CollapseError, has_collapsed, is_at_chance, spread_rows
 from .model import Data, network_model, network_state
 from .network import Flat, Network, Weights, with_own_statistics
-from .posterior import Component
 from .samples import SampleFiles
 from .sghmc_kernel import SGHMCKernel, SGHMCState, check_friction
 from .training import Trained

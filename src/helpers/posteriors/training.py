@@ -20,11 +20,12 @@ from .._core.backend import History, load_tree, save_tree
 from .._core.checks import Floats, check_count, check_positive
 from .._core.progress import Autosave, progress_bar
 from ._devices import Members
+from .components import Component
 from .fitting import RESULT, Job, Method
 from .health import check_scale
 from .model import Data
 from .network import Network
-from .posterior import Component, Posterior
+from .posterior import Posterior
 
 CHECKPOINT = "checkpoint.npz"
 BATCH_SIZE = 80  # the paper's

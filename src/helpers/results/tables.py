@@ -17,7 +17,8 @@ from .._core.checks import Floats, Integers, as_alpha, check_count
 from .._core.progress import thread_map
 from ..conformal import scores as scoring
 from ..conformal.scores import Score
-from ..conformal.split import calibration_split, row_thresholds
+from ..conformal.split import calibration_split
+from ..conformal.thresholds import row_thresholds
 from . import estimates
 from .estimates import GROUPS, Estimate
 from .predictions import CLEAN, Model, Predictions, by_model, clean_rows, groups_of
