@@ -77,6 +77,15 @@ def test_an_edited_method_or_score_is_run_again_and_nothing_else_is(tmp_path):
     assert (written("sgd"), written("mine")) == (sgd, own)
 
 
+def test_a_first_run_with_a_score_of_ones_own_deletes_none_of_the_users_files(tmp_path):
+    (tmp_path / "figures").mkdir()
+    paths = [tmp_path / "figures/accuracy.png", tmp_path / "outliers.csv"]
+    for path in paths:
+        path.write_text("mine")
+    compare(tmp_path, scores=[np.negative])
+    assert [path.read_text() for path in paths] == ["mine", "mine"]
+
+
 CELL = """
 import dataclasses, functools, numpy as np
 @dataclasses.dataclass(slots=True)

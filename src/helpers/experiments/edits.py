@@ -31,7 +31,9 @@ def drop_outdated(folder: Path, plan: Plan, functions: dict[str, str]) -> None:
     edited = [name for name, checksum in functions.items() if checksum not in known.get(name, [])]
     if not edited:
         return
-    for pattern in _DERIVED:
+    # Until the run has made something, files with these names can only be the user's own.
+    has_results = (folder / layout.LABELS).exists() or (folder / layout.COVERAGE).exists()
+    for pattern in _DERIVED if has_results else ():
         for path in folder.glob(pattern):
             path.unlink()
     for job in plan._jobs():
