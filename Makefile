@@ -72,7 +72,7 @@ lint: $(READY)  ## Check style, types, import layers and the notebooks
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python tools/chapters.py
-	$(BIN)/python tools/build_slides.py --plans check
+	$(BIN)/python tools/build_slides.py --check
 	$(BIN)/python tools/colab.py
 	$(BIN)/python tools/check_notebooks.py
 	$(KIT) publish
@@ -83,7 +83,6 @@ bench: .venv-bench/.installed  ## Time our code beside its peers; see book/speed
 sync: $(READY)  ## Rewrite each set-up cell and Colab button, then each .ipynb from its .py source
 	$(BIN)/python tools/colab.py --write
 	$(BIN)/python tools/check_notebooks.py --write
-	$(BIN)/python tools/build_slides.py --plans write
 	$(KIT) publish --write
 
 # Only from the command line, since a shell may have a URL of its own.

@@ -17,17 +17,14 @@ parts:
       - file: notebooks/06_mean_field.ipynb
       - file: notebooks/07_sghmc.ipynb
       - file: notebooks/08_laplace.ipynb
-  - caption: Both, under shift
+      - file: notebooks/09_regression.ipynb
+      - file: notebooks/10_conformal_bayes.ipynb
+  - caption: Under shift
     numbered: 1
     chapters:
-      - file: notebooks/09_when_conformalising_hurts.ipynb
-      - file: notebooks/10_cifar10_c.ipynb
-      - file: notebooks/11_medmnist.ipynb
-      - file: notebooks/12_what_reproduced.ipynb
-  - caption: Beyond the paper
-    numbered: 1
-    chapters:
-      - file: notebooks/13_audit.ipynb
+      - file: notebooks/11_when_conformalising_hurts.ipynb
+      - file: notebooks/12_cifar10_c.ipynb
+      - file: notebooks/13_medmnist.ipynb
       - file: notebooks/14_adaptivity.ipynb
       - file: notebooks/15_coverage_under_shift.ipynb
   - caption: Distance-aware models
@@ -35,13 +32,19 @@ parts:
     chapters:
       - file: notebooks/16_three_uncertainties.ipynb
       - file: notebooks/17_gaussian_processes.ipynb
-      - file: notebooks/18_distgp.ipynb
-      - file: notebooks/19_brain_mri.ipynb
-  - caption: Pretrained models, and regression
+      - file: notebooks/18_sparse_and_deep_gps.ipynb
+      - file: notebooks/19_distgp.ipynb
+      - file: notebooks/20_brain_mri.ipynb
+  - caption: Your own model
     numbered: 1
     chapters:
-      - file: notebooks/20_pretrained.ipynb
-      - file: notebooks/21_regression.ipynb
+      - file: notebooks/21_pretrained.ipynb
+      - file: notebooks/22_audit.ipynb
+  - chapters:  # the same part goes on; the conclusion has no number
+      - file: book/conclusion
+  - caption: Appendix
+    chapters:
+      - file: notebooks/replication_report.ipynb
   - caption: Assignments
     chapters:
       - file: book/assignments
@@ -60,7 +63,6 @@ parts:
       - file: book/notation
       - file: book/glossary
       - file: book/pitfalls
-      - file: book/verdicts
       - file: book/bibliography
   - caption: Manual
     chapters:

@@ -13,7 +13,7 @@
 # when the images are corrupted, and which will lose?** You will commit to a prediction, test it, find
 # out where the coverage went, and then buy some of it back with a proof.
 #
-# *You need* Chapters 2, 3 and 9. *It takes* about three hours, with no download and no training.
+# *You need* Chapters 2, 3 and 11. *It takes* about three hours, with no download and no training.
 
 # %% tags=["data"]
 import matplotlib.pyplot as plt
@@ -53,7 +53,7 @@ def cohort_split():
 
 # %% [markdown]
 # The models come from the book's overnight-scale run on CIFAR-10. Each has been given a temperature,
-# so what Chapter 10 found for its method may not hold for it. Throughout, $\alpha = 0.1$.
+# so what Chapter 12 found for its method may not hold for it. Throughout, $\alpha = 0.1$.
 
 # %%
 models, labels, _ = cohort_data()
@@ -100,7 +100,7 @@ def copies_in_any_order(usable_rows):
 # %% [markdown] question="number"
 # ## The diagnosis
 #
-# Chapter 9 fixes the credible sets' level, and measures their coverage. Turn that round. For each
+# Chapter 11 fixes the credible sets' level, and measures their coverage. Turn that round. For each
 # model, find the smallest *level* (the number that stands for $1 - \alpha$) at which its credible sets
 # cover 90% of the calibration rows, to within 0.002. You may use the package.
 
@@ -180,7 +180,7 @@ def the_levels_of_this_cohort(level_needed):
 # row $i$, $-1$ if only the first does, and otherwise 0. Return their mean $\bar d$, and its standard
 # error.
 #
-# Chapter 10 takes the $d_i$ to be independent, but copies of one clean image are not. So let $D_g$ be
+# Chapter 12 takes the $d_i$ to be independent, but copies of one clean image are not. So let $D_g$ be
 # the *sum* of $d_i - \bar d$ over the copies of image $g$. With $G$ images, the standard error is
 #
 # $$

@@ -14,7 +14,7 @@
 # will supply the distance, and conformal prediction the promise.
 #
 # *You need* Chapters 2 and 17, Chapter 15's conformal p-values, and how to condition a Gaussian.
-# Chapter 18 uses the same ideas on images. *It takes* three to four hours, with NumPy and no download.
+# Chapter 19 uses the same ideas on images. *It takes* three to four hours, with NumPy and no download.
 
 # %% tags=["data"]
 import matplotlib.pyplot as plt

@@ -9,12 +9,12 @@
 # %% [markdown]
 # # Assignment 7: Intervals for regression
 #
-# An interval can miss in two ways, and Chapter 21's intervals control only their total. **What if the
+# An interval can miss in two ways, and Chapter 9's intervals control only their total. **What if the
 # noise is skewed, or a miss above matters more than a miss below?** You will build one Bayesian interval,
 # and two conformal ones that treat their ends differently. Then you will find an underconfident model
 # that conformalising helps.
 #
-# *You need* Chapters 2, 4, 9 and 21.
+# *You need* Chapters 2, 4, 11 and 9.
 # *It takes* three to four hours, with NumPy and SciPy and no download.
 
 # %% tags=["data"]
@@ -209,7 +209,7 @@ def at_the_edges(tailwise_interval):
 # %% [markdown] question="derive" variation="interval score|Winkler"
 # ## One number for an interval
 #
-# Chapter 21 reads coverage and width side by side. The *interval score* joins them. For ends $a \le b$
+# Chapter 9 reads coverage and width side by side. The *interval score* joins them. For ends $a \le b$
 # it is the width, plus a charge for the distance by which $y$ is missed:
 #
 # $$
@@ -249,7 +249,7 @@ for a, b, score in (-np.log(0.95), np.log(20), 3.97), (0, np.log(10), 4.3):
 # %% [markdown] question="code" variation="lopsided"
 # ## Stretching quantile curves
 #
-# Chapter 21's CQR moves both quantile curves by the same distance, at every input, so a correction that
+# Chapter 9's CQR moves both quantile curves by the same distance, at every input, so a correction that
 # the noisy inputs need is forced on the quiet ones too. Let us multiply instead. You have three fitted
 # curves: $a(x)$, $m(x)$ and $b(x)$, for the levels $\alpha / 2$, $1/2$ and $1 - \alpha / 2$. Their *arms*
 # are $m - a$ and $b - m$. Fitted curves can cross, so raise any arm that is shorter than 0.01 to 0.01.
@@ -321,7 +321,7 @@ def crossed_curves_and_the_whole_line(lopsided_interval):
 # ## Four intervals on clean data
 #
 # The Bayesian model here has $\sigma = 0.36$, which is right on average, and $\lambda = 1$. *Scaled* is
-# Chapter 21's interval, and *tailwise* gives each tail $\alpha / 2$. Both take the model's mean, and for
+# Chapter 9's interval, and *tailwise* gives each tail $\alpha / 2$. Both take the model's mean, and for
 # $u(x)$ half the width of its credible interval. The lopsided interval's curves are polynomials. The
 # table gives the share of values below and above each interval, the coverage in the quietest and the
 # noisiest third of the inputs, the mean width, and the mean interval score.
@@ -500,7 +500,7 @@ def the_thresholds_of_this_cohort(stretch):
 # %% [markdown] question="read" variation="tailwise|signed residual"
 # ## The measurement
 #
-# **(a)** Hold your predictions against the tables. Where does Chapter 9's rule, that conformalising
+# **(a)** Hold your predictions against the tables. Where does Chapter 11's rule, that conformalising
 # helps an overconfident model and hurts an underconfident one, fail? Why, when the widths change as the
 # rule says?
 #

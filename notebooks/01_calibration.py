@@ -596,7 +596,7 @@ plt.show()
 # ```
 #
 # Under strong corruption the model is overconfident again, and the temperature that it would need
-# rises with the severity. Calibration belongs to a model *and* a distribution of data. Chapter 9
+# rises with the severity. Calibration belongs to a model *and* a distribution of data. Chapter 11
 # returns to this.
 #
 # </details>

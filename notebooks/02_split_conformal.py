@@ -274,7 +274,7 @@ print(f"k = {rank(5, 0.4)}. Coverage: {distinct}; with ties: {tied}")
 #   $n \ge 1 / \alpha - 1$: with fewer than 19 examples, a 95% set holds every label.
 # - **The ceiling.** At $n = 1{,}000$ the coverage is pinned between 0.950 and 0.951. So the method
 #   enlarges sets that cover too little, and just as readily *shrinks* sets that cover more than you
-#   asked. Chapter 9 turns on this.
+#   asked. Chapter 11 turns on this.
 # - **The model never appears.** So the theorem must hold even for a model that outputs noise.
 
 # %%
@@ -467,7 +467,7 @@ plt.show()
 # The new image *is* special now. It comes last about twice as often as it should, step 2 of the
 # proof fails, and the coverage falls. Nothing in the method warns you. What conformal
 # prediction does to a model's sets under such a **distribution shift** is the question of this
-# book. Chapter 9 takes it up, and Chapter 15 tries the remedies.
+# book. Chapter 11 takes it up, and Chapter 15 tries the remedies.
 #
 # ## What to remember
 #

@@ -390,7 +390,7 @@ plt.show()
 # On upright digits, thr and aps cover 95%, as Chapter 2 promised, and cred covers more. By 45°,
 # severity 3, all fall short. ENS's credible sets cover more than SGD's, and MC dropout's far more,
 # but with twice the labels. For every method, calibrating with thr *lowers* coverage under shift,
-# since it trims the sets to what upright digits need. Chapter 9 is about when that happens.
+# since it trims the sets to what upright digits need. Chapter 11 is about when that happens.
 #
 # **On a GPU**, which JAX uses by itself when there is one, try `WIDTH, EPOCHS = 512, 100`, or put
 # `hk.Conv2D` layers first. For CIFAR-10, load `data.load_cifar10()`, a 170 MB download. For your

@@ -344,13 +344,13 @@ runs
 # In a short run $\sigma$ is still growing when training stops, so the number of steps sets it, and
 # the top probability is SGD's. Only as the sum nears 5 does $\sigma$ fall well below the limit. The
 # paper has runs of both kinds. On CIFAR-10 its steps add up to $0.0004 \times 59{,}300 / 2 = 11.9$.
-# On MedMNIST (Chapter 11) the sum is $0.0001 \times 16{,}200 / 2 = 0.81$, so $\sigma$ cannot have
+# On MedMNIST (Chapter 13) the sum is $0.0001 \times 16{,}200 / 2 = 0.81$, so $\sigma$ cannot have
 # grown much past 0.02. (On eleven million weights even that is much noise, and the paper finds that
 # model underconfident too.) So when you report MFV, report the $\sigma$ that it reached.
 #
 # The remedy is to give $\rho$ a longer step than $\mu$. The package's `MFV` does so by default:
 # with a first step of 0.05 for $\rho$, the sum reaches 5 in only 200 steps. Our reproductions of the
-# paper (Chapters 9 to 12) keep its single step size, by passing `scale_step_size=None`.
+# paper (Chapters 11 to 13) keep its single step size, by passing `scale_step_size=None`.
 #
 # ## On real images
 #
@@ -411,7 +411,7 @@ plt.show()
 # On upright digits the conformal sets cover 95%, and MFV's credible sets over 97%: it is
 # underconfident. They cover more than SGD's at every severity. Calibration shrinks them to what
 # upright digits need, so under shift it lowers MFV's coverage more than SGD's: at 45°, thr is over
-# 20 points below cred. That is the paper's finding, and the subject of Chapter 9.
+# 20 points below cred. That is the paper's finding, and the subject of Chapter 11.
 #
 # **On a GPU**, which JAX uses by itself when there is one, try `WIDTH, EPOCHS = 512, 100`, or put
 # `hk.Conv2D` layers first. For CIFAR-10, load `data.load_cifar10()`, a 170 MB download. For your

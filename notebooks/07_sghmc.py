@@ -324,7 +324,7 @@ plt.show()
 # (Zhang et al., 2020) has both in turn: it lowers the step along a cosine, and then jumps back. The
 # hot start of a cycle helps the chain over ridges, and Zhang et al. keep samples from its cool end.
 # The paper keeps one every 10 epochs of a 75-epoch cycle, and so at all phases, hot ones included.
-# If the step is very long, the jump can also wreck a network's chain, as Chapter 10 shows.
+# If the step is very long, the jump can also wreck a network's chain, as Chapter 12 shows.
 #
 # A network's energy is also steep in some directions and almost flat in others. The step must be
 # short enough for the steepest, and then the puck crawls along the flattest. The cure is a larger
@@ -353,7 +353,7 @@ for V, epsilon in (0, 0.01), (0, 0.0003), (25, 0.0003):
 # There is a simple remedy. Learn the masses early in the burn-in, and then *freeze* them. From then
 # on they are constants, so they cause no bias. The package's `SGHMC` does this by default. It also
 # raises any mass that is too small for its weight's minibatch noise, so that the noise adds at most
-# a fifth to that weight's temperature. Our reproductions of the paper (Chapters 9 to 12) keep its
+# a fifth to that weight's temperature. Our reproductions of the paper (Chapters 11 to 13) keep its
 # masses that never stop changing, by passing `keep_adapting=True`.
 #
 # ## On the spirals
@@ -524,7 +524,7 @@ plt.show()
 # As the digits turn, SGHMC's credible sets grow. At 45°, severity 3, they cover more often than
 # SGD's, though far less than 95%. On upright digits they cover more than was asked, so calibration
 # shrinks them. At 45° that lowers coverage by over 20 points for thr, and by less for aps, whose
-# sets still grow with the entropy. Chapter 9 takes this up. This is one short chain, which may be
+# sets still grow with the entropy. Chapter 11 takes this up. This is one short chain, which may be
 # too hot or may not have travelled far, so do not read it as the true posterior.
 #
 # **On a GPU**, which JAX uses by itself, raise `WIDTH` to 512, `EPOCHS` to 100 and `PERIOD` to 75,

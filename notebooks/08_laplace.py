@@ -506,7 +506,7 @@ plt.show()
 # their better coverage at 45°, come from the link and not from the posterior. The evidence chooses
 # a larger $\delta$, and smaller sets. The coverage of thr varies less than half as much as that of
 # cred: the probit mostly rescales the logits, and calibration undoes most of a rescaling. In the
-# paper LAPLACE has the largest credible sets, and Chapter 10 asks whether $\delta$ is the reason.
+# paper LAPLACE has the largest credible sets, and Chapter 12 asks whether $\delta$ is the reason.
 #
 # **On a GPU**, which JAX uses by itself, raise `WIDTH` to 512 and `EPOCHS` to 100. For CIFAR-10,
 # use `data.load_cifar10()`, and edit `title`. For your own arrays, make `train`, `validation` and
@@ -542,7 +542,7 @@ plt.show()
 # ```
 #
 # Choose settings on validation data, and calibrate on other data again. No posterior promises
-# coverage. Calibration does, until the inputs shift, and Chapter 9 asks what happens then.
+# coverage. Calibration does, until the inputs shift, and Chapter 11 asks what happens then.
 #
 # ## What to remember
 #

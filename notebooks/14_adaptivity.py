@@ -315,14 +315,14 @@ known
 #
 # ## Five posteriors on CIFAR-10
 #
-# We take Chapter 10's saved predictions, from one training run of each method at *overnight scale*:
+# We take Chapter 12's saved predictions, from one training run of each method at *overnight scale*:
 # a narrower network and less training than the paper's. They are one network (SGD), a Gaussian over
 # its last layer (LAPLACE), a Markov chain (SGHMC), mean-field inference (MFV) and an ensemble
 # (ENS).
 #
 # SGD is badly overconfident, and anything that flattens its probabilities will help. So as a
 # control we add **SGD+T**, the same network with a temperature, which a posterior should have to
-# beat. Chapter 10 chose it to match a set size. Here we fit it by log loss, on 1,000 images that we
+# beat. Chapter 12 chose it to match a set size. Here we fit it by log loss, on 1,000 images that we
 # then put aside.
 #
 # SGD has no mutual information, and groups must be the same for every model if we are to compare

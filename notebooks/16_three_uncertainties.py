@@ -26,7 +26,7 @@
 # *You need* Chapters 4 and 5, on the model average and on ensembles. *It runs* in under a minute on
 # two CPU cores, with no download.
 #
-# Chapters 16 to 19 follow a second paper, by Popescu et al. (2022). We had only its opening
+# Chapters 16 to 20 follow a second paper, by Popescu et al. (2022). We had only its opening
 # sections, so we implement its method, and do not claim to reproduce its findings. The experiments
 # are our own, and so is each step marked *our derivation*.
 
@@ -276,7 +276,7 @@ pd.DataFrame({f"N = {FEW}": summarise(few), f"N = {MANY}": summarise(many)})
 #
 # ### On real images
 #
-# Perhaps two dimensions mislead? The CIFAR-10 run of Chapter 10 saved $I$ for every image, clean
+# Perhaps two dimensions mislead? The CIFAR-10 run of Chapter 12 saved $I$ for every image, clean
 # and corrupted at severities 1 to 5. We judge a score as a detector by its **AUROC**: the chance
 # that a random outlier scores higher than a random familiar input. A perfect detector has 1, and a
 # score that ignores its input has 0.5.
@@ -318,7 +318,7 @@ plt.show()
 # So here $I$ is better at finding hard images than unfamiliar ones.
 #
 # These are small networks, and a corrupted cat is still a cat. On a wholly different data set an
-# ensemble can do much better, as in Chapter 18. But nothing in its construction ensures that.
+# ensemble can do much better, as in Chapter 19. But nothing in its construction ensures that.
 #
 # ## A third level
 #
@@ -586,7 +586,7 @@ plt.show()
 # by_shift.apply(lambda v: metrics.auroc(mi["ens", 0], v)).sort_values()
 # ```
 #
-# Impulse noise has the highest AUROC. Low contrast has only about 0.6, though Chapter 10 found that
+# Impulse noise has the highest AUROC. Low contrast has only about 0.6, though Chapter 12 found that
 # it can take thr's coverage below a half. Each figure rests on about 100 images, so neighbours
 # could swap places.
 #

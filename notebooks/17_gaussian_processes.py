@@ -618,7 +618,7 @@ plt.show()
 # this toy we could read $v_\text{dist}$ from the first layer. In a network for images the first
 # layer sees only small patches, and an unfamiliar object can be made of familiar patches.
 #
-# Nor is sampling the only cause. Chapter 18's three-layer GP network for images draws nothing
+# Nor is sampling the only cause. Chapter 19's three-layer GP network for images draws nothing
 # between its layers. Here it is, trained on digits by its ELBO alone, and scored on telling rotated
 # digits from upright ones.
 
@@ -635,7 +635,7 @@ turned.rename_axis("AUROC")
 # At every angle, its last layer's distributional variance has an AUROC below 0.8, and below the
 # entropy's. So there are two faults: sampling discards the hidden variance, and features collapse.
 # To mend the first, we need a layer whose input is the whole Gaussian, and so a kernel between
-# distributions. Chapter 18 begins there, and then tries a remedy of our own for the second.
+# distributions. Chapter 19 begins there, and then tries a remedy of our own for the second.
 #
 # ## What to remember
 #
@@ -745,7 +745,7 @@ turned.rename_axis("AUROC")
 # The GP sees a distance of at most $\lVert B \rVert_2 \, d$, so
 # $\rho = D \sigma^2 \lVert B \rVert_2^2 / \ell^2$. A small enough $B$ makes $\rho < 1$, and a stack
 # of such layers collapses. An upper bound on stretching keeps near things near, and does nothing to
-# keep far things far. Chapter 18's layers have such a bound.
+# keep far things far. Chapter 19's layers have such a bound.
 #
 # </details>
 #

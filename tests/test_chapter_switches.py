@@ -63,7 +63,7 @@ def test_the_organs_are_downloaded_on_request_and_shown_once_shipped(
     publish_organs(server, monkeypatch)
     settings = replace(experiments.settings("medmnist"), **SMALL)
     use_as_the_books(settings, monkeypatch)
-    names, titles = execute("11_medmnist", "DOWNLOAD")
+    names, titles = execute("13_medmnist", "DOWNLOAD")
     organs = names["sagittal"]
     assert organs.folder.is_relative_to(tmp_path / "drive")
     assert len(titles) == 6  # the run's figure joins the usual five
@@ -81,7 +81,7 @@ def test_the_organs_are_downloaded_on_request_and_shown_once_shipped(
     monkeypatch.setattr(results.folder, "SHIPPED", shipped)
     for module in results, results.folder:
         monkeypatch.setattr(module, "SHIPPED_RUNS", (*others, "medmnist"))
-    assert execute("11_medmnist")[0]["sagittal"].folder == shipped / "medmnist"
+    assert execute("13_medmnist")[0]["sagittal"].folder == shipped / "medmnist"
     appendix = verdicts.table(*verdicts.TABLES[-1])
     assert organs.caption in appendix
     assert "not run" not in appendix
@@ -94,7 +94,7 @@ def test_cifar10_is_launched_on_drive_and_redrawn(execute, server, monkeypatch, 
     use_as_the_books(settings, monkeypatch)
     # Figures of a hundred panels each are slow.
     monkeypatch.setattr(plots, "each_shift", lambda *_, caption, **__: plt.suptitle(caption))
-    names, titles = execute("10_cifar10_c", "LAUNCH_ON_COLAB")
+    names, titles = execute("12_cifar10_c", "LAUNCH_ON_COLAB")
     assert names["run"].folder.is_relative_to(tmp_path / "drive")
     assert data.is_present("cifar10", data_dir=tmp_path / "drive/MyDrive/bayes-conformal/data")
     assert names["source"] == "a CIFAR-10 image"
@@ -122,7 +122,7 @@ def test_the_last_layers_are_fitted_on_drive_and_shipped(execute, monkeypatch, t
         ("4, 100, 300, 200", "2, 20, 10, 4"),
         ("draws=100", "draws=2"),
     ]
-    names, titles = execute("20_pretrained", "LAUNCH_ON_COLAB", edits=edits)
+    names, titles = execute("21_pretrained", "LAUNCH_ON_COLAB", edits=edits)
     assert "100 training images" in titles[0]
     assert (names["closeness"]["accuracy", "clean"] > 0.45).all()
     run = names["runs"]["OrganAMNIST"]

@@ -153,7 +153,7 @@ def test_it_also_installs_what_a_chapter_lacks(run_cell):
         ("01_a", "import numpy", []),
         ("01_a", "from sklearn.svm import SVC", ["scikit-learn"]),
         ("01_a", "if True:\n    import arviz as az", ["arviz"]),
-        ("19_brain_mri", "import skimage", ["nibabel", "nilearn", "scikit-image"]),
+        ("20_brain_mri", "import skimage", ["nibabel", "nilearn", "scikit-image"]),
     ],
 )
 def test_a_chapters_cell_names_its_extras(name, code, needed):

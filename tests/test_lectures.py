@@ -16,47 +16,14 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 from slides import lectures, pieces, quiz
 from slides.pieces import Option, Question
 
-START = r"""# Doubling
+START = """# Doubling
 
-Numbers are small. **Can we grow them? How far?**
-
-*You will be able to*
-
-- double a
-  number.
-
-*You need* nothing.
-
-## The rule
-
-Roe et al. (2001) took $x = 0.5. Y$ apart. It works (Often. Not always) when
-
-$$
-y = 2x,
-$$
-
-where $x$ is small. thr agrees.
-
-<details><summary>Derivation</summary>
-
-A folded secret.
-
-</details>
-
-1. First do
-   this.
-2. Then that.
+Numbers are small. **Can we grow them?**
 """
-END = """The line rises.
-
-## Elsewhere
+END = """**Figure 7.1.** The line
+rises.
 
 Far away.
-
-## What to remember
-
-- One.
-- Two.
 
 ## Check yourself
 
@@ -72,19 +39,18 @@ Far away.
 **Right.** Just so.
 
 </details>
-
-## Exercises
-
-An exercise's secret.
 """
-FUNCTION = "@jit\ndef double(x):\n    return 2 * x"
-HEAD = 'title = "A test"\nweek = 1\nminutes = 5\n[slides]\n'
+HEAD = 'title = "A test"\nweek = 1\nminutes = 5\n'
+SAID = 'title = "Up"\nwords = "It rises."\nnotes = "Say so."\n'
+FIGURE = f'{SAID}figure = "line"\nminutes = 5'
+EQUATION = f"{SAID}equation = 'y = 2x'\nminutes = 5"
+QUESTION = "question = 1\nminutes = 5"
 
 
 @pytest.fixture
 def chapter():
-    drawing = {"tags": ["hide-input"], "mystnb": {"image": {"alt": "A rising line."}}}
-    cells = [new_code_cell(f"{FUNCTION}\nprint(double(1))"), new_code_cell("f()", metadata=drawing)]
+    drawing = {"label": "line", "mystnb": {"image": {"alt": "A rising line."}}}
+    cells = [new_code_cell("print(2)"), new_code_cell("plt.show()", metadata=drawing)]
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     cells = [new_markdown_cell(START), *cells, new_markdown_cell(END)]
     return new_notebook(cells=cells, metadata=kernel)
@@ -92,91 +58,74 @@ def chapter():
 
 @pytest.fixture
 def outline(tmp_path, chapter):
-    def read(rows, head=HEAD):
-        (tmp_path / "01.toml").write_text(f"{head}07_test = [{rows}]", "utf-8")
+    def read(*entries, **saving):
+        text = HEAD + "".join(f"[[slides.07_test]]\n{entry}\n" for entry in entries)
+        (tmp_path / "01.toml").write_text(text, **{"encoding": "utf-8"} | saving)
         return lectures.read_all(lambda name: chapter, tmp_path)[0]
 
     return read
 
 
-EQUATION = "It works (Often. Not always) when\n\n$$\ny = 2x,\n$$\n\nwhere $x$ is small."
+def test_a_figures_caption_goes_in_the_notes_and_not_on_the_slide(outline, chapter):
+    (slide,) = outline(FIGURE).slides
+    figure, words = slide.parts
+    assert (figure.cell, words) == (chapter.cells[2], "It rises.")
+    assert slide.notes == "Say so.\n\n**Figure 7.1.** The line rises."
 
 
-@pytest.mark.parametrize(
-    ("selector", "shown"),
-    [
-        ("Roe", "Roe et al. (2001) took $x = 0.5. Y$ apart."),
-        ("y = 2x", EQUATION),
-        ("It works ..", f"{EQUATION} thr agrees."),
-        ("thr agrees .. Then that", "thr agrees.\n\n1. First do this.\n\n2. Then that."),
-        ("code: double", FUNCTION),
-        ("figure: rising", "A rising line."),
-    ],
-)
-def test_a_phrase_selects(chapter, selector, shown):
-    assert pieces.joined(pieces.select(pieces.cut(chapter), selector)) == shown
+def test_an_equation_is_displayed(outline):
+    assert outline(EQUATION).slides[0].parts == ["$$\ny = 2x\n$$", "It rises."]
 
 
-def test_the_notes_are_the_paragraphs_around_a_figure(outline):
-    (slide,) = outline('[5, "figure: rising"]').slides
-    assert slide.title == "The rule"
-    assert slide.notes == "1. First do this.\n\n2. Then that.\n\nThe line rises."
+def test_rewording_and_renumbering_a_chapter_leave_its_outline_valid(outline, chapter):
+    chapter.cells[0].source = "# Other words"
+    chapter.cells[2].metadata.mystnb.image.alt = "Another description."
+    chapter.cells[3].source = "**Figure 7.4.** Another caption."
+    assert outline(FIGURE).slides[0].notes.endswith("**Figure 7.4.** Another caption.")
 
 
 def test_a_question_is_answered_only_on_the_next_slide(outline):
-    asked, answered = outline('[5, "question: 1"]').slides
+    asked, answered = outline(QUESTION).slides
     assert asked.parts == ["Twice $2$?", "1. 3", "1. 4"]
     assert answered.title == "The answer is B"
-    assert "Just so." in answered.parts[2]
+    assert answered.parts == ["Twice $2$?", "1. 3", "1. **4**"]
+    assert answered.notes.endswith("B: **Right.** Just so.")
     assert (asked.minutes, answered.minutes) == (4, 1)
 
 
 def test_the_plan_adds_up(outline):
-    lecture = outline('[1, "Roe"], [1, "thr agrees"], [2, "question: 1"], [1, "remember: 2"]')
-    assert lecture.slides[-1].parts == ["- Two."]
-    assert lectures.plan(lecture).splitlines()[-3:] == [
-        "| 0:00 | 2 | 2–3 | The rule |",
-        "| 0:02 | 2 | 4–5 | *A question for the room* |",
-        "| 0:04 | 1 | 6 | What to remember |",
+    minutes = {FIGURE: "2", QUESTION: "2", EQUATION: "1"}
+    lecture = outline(*(entry.replace("5", each) for entry, each in minutes.items()))
+    assert lectures.plan(lecture).splitlines()[2:] == [
+        "| 0:00 | 2 | Up |",
+        "| 0:02 | 3 | A question for the room |",
+        "| 0:04 | 5 | Up |",
     ]
 
 
 @pytest.mark.parametrize(
-    ("rows", "message"),
+    ("entry", "message"),
     [
-        ('[5, "reworded"]', "'reworded' is in 0 sentences"),
-        ('[5, "small"]', "'small' is in 2 sentences"),
-        ('[5, "secret"]', "'secret' is in 0 sentences"),
-        ('[5, "figure: falling"]', "in 0 figures"),
-        ('[5, "code: halve"]', "in 0 functions"),
-        ('[5, "Roe .. Far away"]', "does not follow"),
-        ('[5, "question: 0"]', "questions 1 to 1, and no '0'"),
-        ('[5, "remember: 3"]', "points 1 to 2, and no '3'"),
-        ('[4, "Roe"]', "take 4 minutes, not 5"),
-        ('[6, "Roe"], [-1, "Roe"]', "less than a minute"),
-        ('["Roe"]', "must be whole minutes"),
-        ('[5, "Roe"', "Unclosed array"),
+        (FIGURE.replace("line", "curve"), "entry 1: the chapter has no figure 'curve', only line"),
+        (FIGURE.replace("It rises.", "word " * 21), "shows 21 words"),
+        (f"{FIGURE}\nequation = 'x'", "one figure or one equation"),
+        (FIGURE.replace("figure", "picture"), "but it has \\['picture'\\]"),
+        (FIGURE.replace("notes", "note"), "a title, words and notes"),
+        (FIGURE.replace("5", "4"), "take 4 minutes, not 5"),
+        (FIGURE.replace("5", "0"), "at least a minute"),
+        (FIGURE.replace("5", "4.5"), "whole minutes"),
+        (QUESTION.replace("1", "0"), "questions 1 to 1, and no 0"),
+        (QUESTION.replace("5", "1"), "at least 2 minutes"),
+        ('title = "Open', "line 5"),
     ],
 )
-def test_a_faulty_outline_is_named(outline, rows, message):
+def test_a_faulty_outline_is_named(outline, entry, message):
     with pytest.raises(ValueError, match=f"01.toml: .*{message}"):
-        outline(rows)
+        outline(entry)
 
 
 def test_an_outline_saved_on_windows(outline):
-    rows = '[5, "opening"]'
-    assert outline(rows, "\ufeff" + HEAD.replace("\n", "\r\n")) == outline(rows)
-
-
-def test_a_stale_plan_fails_until_it_is_rewritten(tmp_path, monkeypatch, outline):
-    course, page = [outline('[5, "Roe"]')], tmp_path / "lectures.md"
-    monkeypatch.setattr(lectures, "read_all", lambda read: course)
-    page.write_text(f"Kept.\n{lectures.PLANS}Stale.")
-    with pytest.raises(ValueError, match="out of date"):
-        build_slides.plans(write=False, page=page)
-    build_slides.plans(write=True, page=page)
-    build_slides.plans(write=False, page=page)
-    assert page.read_text("utf-8") == f"Kept.\n{lectures.PLANS}\n{lectures.plan(course[0])}"
+    assert outline(FIGURE, encoding="utf-8-sig", newline="\r\n") == outline(FIGURE)
 
 
 def test_cached_outputs_get_the_present_words_but_never_other_code(tmp_path, monkeypatch, chapter):

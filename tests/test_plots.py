@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from matplotlib.colors import rgb_to_hsv, to_rgb
 
-from helpers import plots
+from helpers import diagrams, plots
 
 COVERAGE = {"cred": 0.9, "thr": 0.7, "aps": 0.8}
 TABLE = pd.DataFrame(
@@ -139,3 +139,17 @@ def test_shifts_with_different_severities_are_not_averaged():
     assert titles == ["In: clean", "Out: fog, severity 2", "Out: snow"]
     assert "mean of 2 shifts" in plots.coverage_under_shift(TABLE).get_suptitle()
     plt.close("all")
+
+
+def test_an_arrow_runs_from_the_edge_of_one_box_to_the_edge_of_the_other():
+    ax = diagrams.canvas(height=1)
+    left, right = diagrams.box(ax, 1, 0.5, "A long name"), diagrams.box(ax, 4, 0.5, "B")
+    diagrams.arrow(ax, left, right)
+    ax.figure.canvas.draw()
+    drawn = ax.texts[-1].arrow_patch.get_window_extent()
+    gaps = [
+        drawn.x0 - left.get_bbox_patch().get_window_extent().x1,
+        right.get_bbox_patch().get_window_extent().x0 - drawn.x1,
+    ]
+    plt.close(ax.figure)
+    assert all(0 < gap < 8 for gap in gaps)

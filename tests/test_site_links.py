@@ -1,11 +1,11 @@
 """What the site adds to a page's plain text. tests/browser tries the built pages."""
 
 import pytest
-from book_site import bibliography, folds, glossary, markup, mentions, names
+from book_site import bibliography, captions, folds, glossary, markup, mentions, names
 from check_site import ROOT
 
 TITLES = {f"notebooks/{number:02}_a": "A title" for number in range(1, 14)}
-TITLES |= {mentions.PRIMER: "JAX", "notebooks/assignments/02_b": "Work"}
+TITLES |= {mentions.PRIMER: "JAX", mentions.REPORT: "Report", "notebooks/assignments/02_b": "Work"}
 WORKS = bibliography.merge(
     {
         "01_a": [
@@ -61,6 +61,7 @@ def linked(link, html, *arguments):
         ("Chapters 1 to 3, 9 and 13, 2 more", ["Chapters 1>01_a", "3>03_a", "9>09_a", "13>13_a"]),
         ("Chapters 4–5, 200 images", ["Chapters 4>04_a", "5>05_a"]),
         ("the JAX primer; Assignment 2", ["JAX primer>03a_jax_primer", "Assignment 2>02_b"]),
+        ("the replication\nreport", ["replication\nreport>replication_report"]),
         ("Chapter 50 of Bee, Chapter 2 of <em>It</em> (Bee, 2001, Chapter 3)", []),
         ("<h2>Chapter 1</h2> <code>Chapter 1</code> <summary>Chapter 1</summary>", []),
         ('<span class="math">Chapter 1</span> <a>Chapter 1</a> <!-- Chapter 1 -->', []),
@@ -78,6 +79,38 @@ def test_mentions(html, links):
 @pytest.mark.parametrize("html", ["Chapter 20", "Chapters 1 and 20", "<pre># Chapter 20</pre>"])
 def test_a_chapter_that_does_not_exist_is_a_fault(html):
     assert linked(mentions.link, html, TITLES)[1] == ["mentions chapter 20, which does not exist"]
+
+
+@pytest.mark.parametrize(
+    ("html", "links"),
+    [
+        ("In Figure 7.2.", ["Figure 7.2>figure-7-2"]),
+        ("(see Equation (13.10))", ["Equation (13.10)>equation-13-10"]),
+        ("Figures P.1 and A.3", ["Figures P.1>figure-p-1", "A.3>figure-a-3"]),
+        ("Equations (1.1) to (1.3)", ["Equations (1.1)>equation-1-1", "(1.3)>equation-1-3"]),
+        ("In Figure 7.2, 0.95 is the target", ["Figure 7.2>figure-7-2"]),
+        ("The paper's Figure 2. 3 rows of Equation (5)", []),
+        ("<figcaption><strong>Figure 7.2.</strong></figcaption>", []),
+    ],
+)
+def test_mentions_of_figures_and_equations(html, links):
+    assert linked(captions.link, html, TITLES) == (links, [])
+
+
+def test_a_figure_of_no_chapter_is_a_fault():
+    faults = linked(captions.link, "Figure 20.1", TITLES)[1]
+    assert faults == ["mentions Figure 20.1, which does not exist"]
+
+
+def test_a_caption_joins_its_figure_and_a_numbered_equation_gets_an_anchor():
+    page = markup.parse(
+        '<p>Before</p><div class="cell"><img></div>\n<p><strong>Figure 7.2.</strong> So.</p>'
+        '<p>After</p><div class="math">x</div><div class="math">y \\tag{7.1}</div>'
+    )
+    captions.add_anchors(page)
+    assert [tag.name for tag in page.select("#figure-7-2 > *")] == ["div", "figcaption"]
+    assert [tag.text for tag in page.select("p")] == ["Before", "After"]
+    assert [tag.get("id") for tag in page.select(".math")] == [None, "equation-7-1"]
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,11 @@ import check_notebooks
 import check_site
 import jupytext
 import nbformat
+import numbering
 import pytest
 import save_figures
 from book_site import api, bibliography, execution, running
+from PIL import Image
 
 QUESTION = """# **Q1.** Is it so?
 #
@@ -37,13 +39,19 @@ CHAPTER = """# %% [markdown]
 #
 # *You need* nothing. *It runs* at once.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "A line & no more."}}
+# %% label="line" tags=["hide-input"] mystnb={"image": {"alt": "A line & no more."}}
 import matplotlib.pyplot as plt
 x = 1
 plt.plot([0, x])
 plt.show()
 
 # %% [markdown]
+# **Figure 1.1.** The line rises.
+#
+# $$
+# y = x. \\tag{1.1}
+# $$
+#
 # ## What to remember
 #
 # ## Check yourself
@@ -136,6 +144,7 @@ def test_built_pages(tmp_path):
         ('<div class="cell_output">warmup: 10%|#  | 1/10</div>', "a progress bar"),
         ("See Chapters\n2 and 3.", "does not link 'Chapters 2'"),
         ("See <em>the JAX</em> primer.", "does not link 'JAX primer'"),
+        ("See <em>Figure</em> 7.2.", "does not link 'Figure 7.2'"),
         ("As Bee et al. [2001] say.", "does not link 'Bee et al. [2001'"),
         ('<a href="a.html">Chapter 2</a>, <code>Chapter 3</code>, Chapter 4 of Bee', None),
     ],
@@ -144,6 +153,14 @@ def test_links_and_outputs(tmp_path, html, fault):
     (tmp_path / "a.html").write_text(f"<article>{html}</article>")
     found = check_site.problems("root: a", tmp_path)
     assert [fault in line for line in found] == ([True] if fault else [])
+
+
+@pytest.mark.parametrize(("width", "faults"), [(780, 0), (781, 1)])
+def test_a_diagram_must_be_narrow_enough_for_a_phone(tmp_path, width, faults):
+    Image.new("RGB", (width, 10)).save(tmp_path / "a.png")
+    images = '<img src="a.png" alt="Diagram of it."><img src="a.png" alt="A plot.">'
+    (tmp_path / "a.html").write_text(f"<article>{images}</article>")
+    assert len(check_site.problems("root: a", tmp_path)) == faults
 
 
 @pytest.mark.parametrize(
@@ -170,11 +187,30 @@ def test_links_and_outputs(tmp_path, html, fault):
         ("# **1.**", "# ```{note}\n# ```\n# **1.**", "MyST"),
         ("One.", "See {doc}`other`.", "MyST"),
         ("One.", "See [this](02_b.ipynb).", "link to no file"),
+        ("**Figure 1.1.** ", "", "begin the cell after figure 1.1"),
+        ("Figure 1.1", "Figure 1.2", "with **Figure 1.1.**"),
+        ("Figure 1.1", "Figure 2.1", "with **Figure 1.1.**"),
+        ('label="line" ', "", "a label"),
+        ("tag{1.1}", "tag{1.2}", "number equation 1.2 as 1.1"),
+        ("# ## What", "# %% [markdown]\n# <!-- interactive: a -->\n# ## What", "Figure 1.2"),
     ],
 )
 def test_a_chapters_rules(old, new, fault):
-    assert chapters.problems(read(CHAPTER)) == []
-    assert fault in chapters.problems(read(CHAPTER.replace(old, new, 1)))[0]
+    assert chapters.problems(read(CHAPTER), "01_a") == []
+    assert fault in chapters.problems(read(CHAPTER.replace(old, new, 1)), "01_a")[0]
+
+
+def test_two_figures_may_not_share_a_label():
+    figure = '# %% label="a"\nplt.show()\n# %% [markdown]\n# **Figure P.{}.** So.\n'.format
+    assert numbering.problems(read(figure(1) + figure(2)), "03a_jax_primer") == [
+        'must give the cell of figure P.2 a label="..." of its own.'
+    ]
+
+
+def test_the_report_needs_no_quiz_but_numbers_its_figures():
+    report = CHAPTER.replace("Check yourself", "Limits").replace("1.1", "A.1")
+    assert chapters.problems(read(report), chapters.REPORT) == []
+    assert chapters.problems(read(report.replace("Figure A.1", "Figure")), chapters.REPORT)
 
 
 def test_a_wrong_solution_fails_its_chapter(tmp_path):
@@ -272,10 +308,12 @@ def test_the_bibliography_lists_each_work_once():
         "01_a": ["A remark.", *chapters.references(read(CHAPTER))],
         "03a_jax_primer": [linked, "Åa (2020). First."],
         "10_b": [linked, "Bee (2001). Another title."],
+        "replication_report": ["Åa (2020). First."],
         "api": ["Åa (2020). First."],
     }
     assert bibliography.as_markdown(bibliography.merge(cited)).splitlines() == [
-        '- <span id="aa-2020"></span>Åa (2020). First. (the JAX primer; [](api.md))',
+        '- <span id="aa-2020"></span>Åa (2020). First. '
+        "(the JAX primer; the replication report; [](api.md))",
         '- <span id="bee-2001"></span>Bee (2001). Another title. (Chapter 10)',
         f'- <span id="bee-2001-2"></span>{linked} (Chapters 1, 10; the JAX primer)',
         '- <span id="work"></span>A remark. (Chapter 1)',

@@ -12,7 +12,6 @@ from nbformat import NotebookNode
 from slides import lectures
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "book" / "lectures.md"
 
 
 def _path(name: str) -> Path:
@@ -39,16 +38,6 @@ def executed(name: str, caches: Path = ROOT / "_build" / "executed") -> Notebook
     raise ValueError(f"{name} has not been executed since its code changed. Run `make book`.")
 
 
-def plans(write: bool, page: Path = PAGE) -> None:
-    """Check the outlines against the chapters, and the page's timed plans against the outlines."""
-    text = page.read_text("utf-8")
-    wanted = lectures.with_plans(text, lectures.read_all(written))
-    if write:
-        page.write_text(wanted, "utf-8")
-    elif text != wanted:
-        raise ValueError(f"The plans in {page.name} are out of date. `make sync` rewrites them.")
-
-
 def build(out: Path, caches: Path) -> None:
     """Write everything. Slides with faults are written too, to be looked at, and then reported."""
     import chromium  # these are slow to import, and `make lint` needs none of them
@@ -68,11 +57,11 @@ def build(out: Path, caches: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--plans", choices=["check", "write"], help=plans.__doc__)
-    action = parser.parse_args().plans
+    parser.add_argument("--check", action="store_true", help="only check the outlines")
+    options = parser.parse_args()
     try:
-        if action:
-            plans(write=action == "write")
+        if options.check:
+            lectures.read_all(written)
         else:
             build(ROOT / "_build" / "slides", ROOT / "_build" / "executed")
     except (OSError, ValueError) as error:

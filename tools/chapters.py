@@ -7,11 +7,13 @@ import textwrap
 from pathlib import Path
 
 import jupytext
+import numbering
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 CHECKS = Path(__file__).parents[1] / "tests" / "chapter_checks"
+REPORT = "replication_report"
 CLOSING = ["What to remember", "Check yourself", "Exercises", "References"]
 PLOTS = re.compile(r"\bplt\.(subplots|figure)\(|\bax\.")
 CODE = re.compile(r"(?ms)^ *```.*?^ *```|`[^`\n]+`")
@@ -87,36 +89,21 @@ def alt_text(cell: NotebookNode) -> str:
     return cell.metadata.get("mystnb", {}).get("image", {}).get("alt", "")
 
 
-def problems(notebook: NotebookNode) -> list[str]:
-    """List the rules that a chapter breaks."""
+def _broken(rules: dict[str, object]) -> list[str]:
+    return [f"must {rule}." for rule, kept in rules.items() if not kept]
+
+
+def page_problems(notebook: NotebookNode) -> list[str]:
+    """List the rules that a notebook breaks, of those that the replication report keeps too."""
     text = prose(notebook)
     plain = CODE.sub("", text)
-    opening = " ".join(plain.split("\n## ")[0].split())
-    exercises = re.split(r"(?m)^\*\*\d+\.", section(notebook, "Exercises"))[1:]
-    folds = [re.findall(r"<details><summary>(\w+)</summary>\n\n", part) for part in exercises]
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     shows = [(cell, cell.source.count("plt.show()")) for cell in code]
     imports = [cell for cell in code if "set-up" not in cell.metadata.get("tags", [])][:1]
     parsed = ast.parse("\n".join([*(cell.source for cell in code), *solutions(notebook)]))
     asserts = [node for node in ast.walk(parsed) if isinstance(node, ast.Assert)]
-    asked = questions(notebook)
     rules = {
         "open with its one title": text.startswith("# ") and "\n# " not in plain,
-        "ask its question, in bold": re.search(r"\*\*[^*]+\?\*\*", opening),
-        "list what *You will be able to* do": "*You will be able to* - " in opening,
-        "say what *You need* and how long *It runs*": re.search(
-            r"\*You need\*.*\*It runs\*", opening
-        ),
-        f"end with {', '.join(CLOSING)}": re.findall(r"(?m)^## (.*)", plain)[-4:] == CLOSING,
-        "ask three to five questions, numbered as **Q1.**": 3 <= len(asked) <= 5,
-        "fold a **Right.** under one option of each question, and a **No.** under the others": all(
-            verdicts.count("Right") == 1 and "No" in verdicts for verdicts in asked
-        )
-        and sum(map(len, asked)) == section(notebook, "Check yourself").count("<details>"),
-        "have two or three exercises, numbered as **1.**": len(exercises) in (2, 3),
-        "fold a Hint and then a Solution under each exercise, with a blank line after </summary>": (
-            all(fold == ["Hint", "Solution"] for fold in folds)
-        ),
         "close each <details>": plain.count("<details>") == plain.count("</details>"),
         "list its references as bullets": references(notebook),
         "give each figure alt text": all(alt_text(cell) for cell, count in shows if count),
@@ -132,14 +119,47 @@ def problems(notebook: NotebookNode) -> list[str]:
             r"\]\((?!https?:)[^)\s]*\.(ipynb|md|py|html|png|svg)\b", plain
         ),
     }
-    return [f"must {rule}." for rule, kept in rules.items() if not kept]
+    return _broken(rules)
+
+
+def lesson_problems(notebook: NotebookNode) -> list[str]:
+    """List the rules that a chapter breaks in its opening, its questions and its exercises."""
+    plain = CODE.sub("", prose(notebook))
+    opening = " ".join(plain.split("\n## ")[0].split())
+    exercises = re.split(r"(?m)^\*\*\d+\.", section(notebook, "Exercises"))[1:]
+    folds = [re.findall(r"<details><summary>(\w+)</summary>\n\n", part) for part in exercises]
+    asked = questions(notebook)
+    rules = {
+        "ask its question, in bold": re.search(r"\*\*[^*]+\?\*\*", opening),
+        "list what *You will be able to* do": "*You will be able to* - " in opening,
+        "say what *You need* and how long *It runs*": re.search(
+            r"\*You need\*.*\*It runs\*", opening
+        ),
+        f"end with {', '.join(CLOSING)}": re.findall(r"(?m)^## (.*)", plain)[-4:] == CLOSING,
+        "ask three to five questions, numbered as **Q1.**": 3 <= len(asked) <= 5,
+        "fold a **Right.** under one option of each question, and a **No.** under the others": all(
+            verdicts.count("Right") == 1 and "No" in verdicts for verdicts in asked
+        )
+        and sum(map(len, asked)) == section(notebook, "Check yourself").count("<details>"),
+        "have two or three exercises, numbered as **1.**": len(exercises) in (2, 3),
+        "fold a Hint and then a Solution under each exercise, with a blank line after </summary>": (
+            all(fold == ["Hint", "Solution"] for fold in folds)
+        ),
+    }
+    return _broken(rules)
+
+
+def problems(notebook: NotebookNode, name: str) -> list[str]:
+    """List the rules that the notebook of this name breaks."""
+    found = [] if name == REPORT else lesson_problems(notebook)
+    return found + page_problems(notebook) + numbering.problems(notebook, name)
 
 
 if __name__ == "__main__":
     listed = [
         f"{path.name} {problem}"
-        for path in sorted(NOTEBOOKS.glob("[0-9]*.py"))
-        for problem in problems(jupytext.read(path))
+        for path in sorted(NOTEBOOKS.glob("*.py"))
+        for problem in problems(jupytext.read(path), path.stem)
     ]
     for path in sorted(CHECKS.glob("*.py")):
         with_checks(NOTEBOOKS / path.name)  # raises if a check has lost its place

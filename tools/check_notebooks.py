@@ -10,10 +10,8 @@ NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 
 
 def _content(notebook: nbformat.NotebookNode) -> list[tuple[object, ...]]:
-    return [
-        (cell.cell_type, cell.source, cell.metadata.get("tags"), cell.metadata.get("mystnb"))
-        for cell in notebook.cells
-    ]
+    kept = "tags", "mystnb", "label"
+    return [(cell.cell_type, cell.source, *map(cell.metadata.get, kept)) for cell in notebook.cells]
 
 
 def write(source: Path) -> None:

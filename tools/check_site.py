@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from bs4 import BeautifulSoup
+from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 GENERATED = {"genindex", "index", "py-modindex", "search"}
@@ -14,7 +15,10 @@ NOISE = re.compile(r"\w*Warning:|WARNING|\d+%\||\bit/s\b|Traceback \(most recent
 # Looser than the patterns that make the links, so as to find what those miss.
 MENTION = re.compile(
     r"(?<!\d{4},\s)\b[Cc]hapters?\s+\d+\b(?!\s+of\b)|JAX\s+primer|\w+\s+et\s+al\b\D{0,6}\d{4}"
+    r"|\b(?:Figure|Equation)s?\s+\(?\w+\.\d+"
 )
+# In pixels: five inches and a margin. On a phone, a wider diagram's text is too small to read.
+WIDEST_DIAGRAM = 780
 TOKEN = re.compile(r'<span class="\w\w?">([^<]*)</span>')  # of highlighted code
 
 
@@ -48,9 +52,17 @@ def _outputs(page: BeautifulSoup) -> Iterator[str]:
             yield f"shows a warning or a progress bar: {output.text.strip()[:60]!r}."
 
 
+def _diagrams(path: Path, page: BeautifulSoup) -> Iterator[str]:
+    for image in page.select("article img[alt^=Diagram]"):
+        with Image.open(path.parent / image["src"]) as picture:
+            if picture.width > WIDEST_DIAGRAM:
+                yield f"has a diagram too wide for a phone: {image['alt'][:60]!r}."
+
+
 def _unlinked(page: BeautifulSoup) -> Iterator[str]:
-    """Find the mentions of chapters and the citations that are not links. This empties the page."""
+    """Find the mentions and the citations that are not links. This empties the page."""
     exempt = "a, code, pre, script, summary, h1, h2, h3, h4, dt, .math, #references, #bibliography"
+    exempt += ", figcaption > strong:first-child"
     for article in page.select("article"):
         for tag in article.select(exempt):
             tag.string = "§"
@@ -73,7 +85,9 @@ def problems(toc: str, site: Path) -> list[str]:
     others = {name for name in paths if not name.startswith("_modules/")} - wanted - GENERATED
     found += [f"{name} is not in _toc.yml." for name in sorted(others)]
     for name, path in paths.items():
-        faults = [*_links(path, pages[path], ids), *_outputs(pages[path]), *_unlinked(pages[path])]
+        page = pages[path]
+        faults = [*_links(path, page, ids), *_outputs(page), *_diagrams(path, page)]
+        faults += _unlinked(page)
         found += [f"{name} {fault}" for fault in faults]
     return found
 

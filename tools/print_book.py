@@ -61,7 +61,7 @@ def _article(page: BeautifulSoup, url: str, names: dict[str, str]) -> Tag:
         folded["open"] = ""
         if "hide" in folded.get("class", []):
             folded.name, folded.attrs = "div", {"class": "folded"}
-    for tag in article.select("section[id], span[id], dt[id]"):
+    for tag in article.select("section[id], span[id], dt[id], figure[id], div.math[id]"):
         tag["id"] = f"{names[url]}-{tag['id']}"
     for image in article.select("img"):
         image["src"] = urljoin(url, image["src"])

@@ -1,4 +1,4 @@
-"""Make Chapter 20's two runs with the chapter's own code, and copy them into the package.
+"""Make Chapter 21's two runs with the chapter's own code, and copy them into the package.
 
 Usage: python tools/ship_pretrained.py FOLDER
 
@@ -22,7 +22,7 @@ from helpers.results import folder as layout
 def definitions() -> dict[str, Any]:
     """Run the chapter as far as its switch, and return the names that it has made."""
     names: dict[str, Any] = {}
-    for cell in jupytext.read(chapters.NOTEBOOKS / "20_pretrained.py").cells:
+    for cell in jupytext.read(chapters.NOTEBOOKS / "21_pretrained.py").cells:
         if cell.cell_type == "code":
             if "LAUNCH_ON_COLAB" in cell.source:
                 break

@@ -76,7 +76,7 @@ def by_samples(
 
 
 def write_pictures(task: Task, path: Path) -> None:
-    """Keep the first three images of each organ, clean and from other scans, for Chapter 11."""
+    """Keep the first three images of each organ, clean and from other scans, for Chapter 13."""
     pictures = {}
     for each in task.sets[:2]:
         rows = [np.flatnonzero(each.labels == k)[:3] for k in range(task.dataset.classes)]

@@ -2,7 +2,7 @@
 
 Usage: python tools/why_one_cycle.py FOLDER
 
-It trains in FOLDER, where it resumes, and writes the histories that Chapter 10 draws. The two
+It trains in FOLDER, where it resumes, and writes the histories that Chapter 12 draws. The two
 chains of a seed are the same until their burn-in ends. No test image is used.
 """
 

@@ -26,6 +26,7 @@ __all__ = [
     "each_shift",
     "in_and_out",
     "spread_over_shifts",
+    "use_book_style",
 ]
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -63,6 +64,22 @@ _LABELS = {
     "difference": "Coverage minus\nthat of cred",
     "size": "Mean set size\n(labels)",
 }
+
+
+def use_book_style() -> None:
+    """Give the figures that follow the look of the book's. Each chapter calls this once."""
+    plt.rcParams.update(
+        {
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "axes.titlesize": 11,
+            "figure.constrained_layout.use": True,
+            "figure.dpi": 140,
+            "figure.titlesize": 11,
+            "font.size": 11,
+            "legend.frameon": False,
+        }
+    )
 
 
 class _Chart:
@@ -124,7 +141,7 @@ def _figure(size: Any, title: str, caption: str, layout: Any = "constrained") ->
     """Begin a figure in our style, under a title and a caption that fit its width."""
     size = max(7.5, size[0]), size[1]
     # Made outside rc_context, which would undo the set-up of a notebook's first figure.
-    figure = plt.figure(figsize=size, layout=layout)
+    figure = plt.figure(figsize=size, layout=layout or "none")
     lines = [textwrap.fill(text, int(12.5 * size[0])) for text in (title, caption) if text]
     with plt.rc_context(_STYLE):
         figure.suptitle("\n".join(lines), fontsize=11, **{} if layout else {"y": 1 - 0.1 / size[1]})

@@ -103,7 +103,7 @@ def test_the_keyboard_is_enough(visit, table):
 
 
 def test_after_back_it_draws_what_its_menus_say(visit):
-    page, _ = visit(ROOT / "_build" / "html" / "notebooks" / "10_cifar10_c.html")
+    page, _ = visit(ROOT / "_build" / "html" / "notebooks" / "12_cifar10_c.html")
     for name, value in ("shift", "fog"), ("left", "sghmc"), ("right", "sgd"):
         page.select_option(f"#explorer [name={name}]", value)
     chosen = page.inner_text("#explorer")

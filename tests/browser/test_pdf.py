@@ -22,7 +22,7 @@ def test_the_whole_book_fits_its_pages(browser):
 
 
 def test_printing(browser):
-    pages = [SITE / "notebooks" / "10_cifar10_c.html", SITE / "book" / "notation.html"]
+    pages = [SITE / "notebooks" / "12_cifar10_c.html", SITE / "book" / "notation.html"]
     pdf = print_book.print_document(browser, print_book.join(pages, "Title", "Notice"))
     texts = [" ".join(page.extract_text().split()) for page in PdfReader(io.BytesIO(pdf)).pages]
     number = int(re.search(r"Notation (\d+)", texts[1])[1])

@@ -4,7 +4,7 @@ import pytest
 from check_site import ROOT
 from playwright.sync_api import expect
 
-NAME = "notebooks/10_cifar10_c"
+NAME = "notebooks/12_cifar10_c"
 
 
 @pytest.fixture

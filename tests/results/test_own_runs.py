@@ -120,8 +120,8 @@ def test_the_report_ends_with_each_methods_finding(tmp_path, capsys, monkeypatch
     cells = list(re.finditer(r"^.*?(?=\d\.\d{3} \()", tables, re.MULTILINE))
     assert (len(cells), len({len(cell[0]) for cell in cells})) == (6, 1)
     sharp, soft = findings.split("soft*: ")
-    assert "a very sharp model*: overconfident" in sharp
-    assert soft.startswith("underconfident")
+    assert "a very sharp model*: under-covering" in sharp
+    assert soft.startswith("over-covering")
     assert (sharp.count("aps raises coverage"), soft.count("aps lowers coverage")) == (2, 2)
     cred, aps = run.coverage.query("method == 'soft' and dataset == 'other site'").itertuples()
     gain = 100 * (aps.coverage - cred.coverage)

@@ -18,6 +18,7 @@ from sphinx.util import logging
 from . import (
     api,
     bibliography,
+    captions,
     execution,
     explorer,
     folds,
@@ -27,7 +28,6 @@ from . import (
     mentions,
     names,
     running,
-    verdicts,
 )
 
 LOG = logging.getLogger(__name__)
@@ -35,7 +35,6 @@ GENERATORS = {
     "api": api.page,
     "bibliography": lambda app: bibliography.as_markdown(_works(app)),
     "explorer": explorer.page,
-    "verdicts": verdicts.page,
 }
 _works = cache(bibliography.read)
 
@@ -73,7 +72,9 @@ def _write(app: Sphinx, name: str, template: str, context: dict[str, Any], doctr
     folds.name_code(page)
     folds.make_quiz(page)
     names.link(page, {full: anchor for full, anchor in public.items() if "._" not in full}, up)
-    for fault in mentions.link(page, titles, up) + bibliography.link(page, _works(app), name, up):
+    captions.add_anchors(page)
+    faults = captions.link(page, titles, up) + mentions.link(page, titles, up)
+    for fault in faults + bibliography.link(page, _works(app), name, up):
         LOG.warning("The page %s.", fault, location=name)
     (glossary.add_anchors if name == glossary.PAGE else glossary.link)(page, terms, up)
     context["body"] = str(page)

@@ -15,9 +15,10 @@ from sphinx.application import Sphinx
 
 from . import markup
 from .execution import notebooks
-from .mentions import PRIMER
+from .mentions import PRIMER, REPORT
 
 PAGE = "book/bibliography"
+UNNUMBERED = {PRIMER: "the JAX primer", REPORT: "the replication report"}
 WORK = re.compile(r"(?P<authors>[^():]+?) \((?P<year>\d{4}[a-z]?)\)\. (?P<title>\[.+?\]|[^.]+)")
 NAME = r"(?:(?:van|von|de|der)\s+)*[^\W\d_a-z](?:[^\W\d]|-|['’](?!s\b))+"
 YEAR = r"(?:1[7-9]|20)\d\d[a-z]?\b"
@@ -83,8 +84,8 @@ def as_markdown(works: list[Work]) -> str:
     for work in works:
         numbers = [found[1] for name in work.cited_by if (found := re.match(r"0*(\d+)_", name))]
         places = [f"Chapter{'s' * (len(numbers) > 1)} {', '.join(numbers)}"] * bool(numbers)
-        places += ["the JAX primer" for name in work.cited_by if PRIMER.endswith(f"/{name}")]
-        places += [f"[]({name}.md)" for name in work.cited_by if not name[0].isdigit()]
+        others = [name for name in work.cited_by if not re.match(r"\d+_", name)]
+        places += [UNNUMBERED.get(f"notebooks/{name}", f"[]({name}.md)") for name in others]
         lines.append(f'- <span id="{work.anchor}"></span>{work.text} ({"; ".join(places)})')
     return "\n".join(lines)
 

@@ -1,4 +1,4 @@
-"""Link each mention of a chapter, an assignment or the JAX primer."""
+"""Link each mention of a chapter, an assignment, the JAX primer or the replication report."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,6 +8,7 @@ from bs4 import Tag
 from . import markup
 
 PRIMER = "notebooks/03a_jax_primer"
+REPORT = "notebooks/replication_report"
 FOLDERS = {"chapter": "notebooks", "assignment": "notebooks/assignments"}
 NUMBER = r"\d\d?(?![\w%]|[.,]\d)"
 RANGE = rf"{NUMBER}(?:(?:\s+to\s+|[-–]){NUMBER})?"
@@ -15,7 +16,7 @@ LIST = rf"{RANGE}(?:,\s+{RANGE})*(?:,?\s+(?:and|or)\s+{RANGE})?"
 # "Chapter 5 of Neal" and "(Neal, 2011, Chapter 5)" are another book's.
 MENTION = re.compile(
     rf"(?<!\d{{4}},\s)\b(?P<kind>[Cc]hapter|[Aa]ssignment)(?>s\s+{LIST}|\s+{NUMBER})"
-    r"(?!\s+of\s+(?:[A-Z]|$))|\bJAX\s+primer\b"
+    r"(?!\s+of\s+(?:[A-Z]|$))|\bJAX\s+primer\b|\b[Rr]eplication\s+report\b"
 )
 BARE = re.compile(rf"^(?:(?:{RANGE}|(?:the\s+)?(?:JAX\s+)?[Pp]rimer)(?:,\s+|\s+and\s+)?)+")
 
@@ -25,8 +26,10 @@ def link(page: Tag, titles: Mapping[str, str], up: str) -> list[str]:
     missing = []
 
     def links(found: re.Match[str], kind: str) -> Iterator[markup.Link]:
-        for place, part in enumerate(re.finditer(r"\d+|(JAX\s+)?[Pp]rimer", found[0])):
-            start = f"{FOLDERS[kind]}/{part[0]:0>2}_" if part[0].isdigit() else PRIMER
+        for place, part in enumerate(re.finditer(r"\d+|[Pp]rimer|report", found[0])):
+            start = f"{FOLDERS[kind]}/{part[0]:0>2}_"
+            if not part[0].isdigit():
+                start = REPORT if part[0] == "report" else PRIMER
             if name := next((name for name in titles if name.startswith(start)), None):
                 anchor = markup.element("a", "mention", href=f"{up}{name}.html", title=titles[name])
                 yield found.start() + part.start() * (place > 0), found.start() + part.end(), anchor

@@ -11,18 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import chapters
 import chromium
-from PIL import Image
+from numbering import Figure
 from playwright.sync_api import Browser, Page
-from pygments import highlight
-from pygments.formatters import HtmlFormatter
-from pygments.lexers import PythonLexer
 from sphinx.application import Sphinx
 from sphinx.util.docutils import docutils_namespace
 
 from . import pieces
-from .lectures import Lecture, Slide, clock
-from .pieces import Piece
+from .lectures import Lecture, Slide, clock, plan
 
 STATIC = Path(__file__).with_name("static")
 FAULTS = Path(__file__).with_name("faults.js")
@@ -46,38 +43,18 @@ CONFIG = {
 }
 
 
-def _raw(html: str) -> str:
-    return f"````{{raw}} html\n{html}\n````"
-
-
-def _figure(piece: Piece, folder: Path) -> str:
-    drawn = [o.data["image/png"] for o in piece.outputs if "image/png" in o.get("data", {})]
+def _markdown(part: str | Figure, folder: Path) -> str:
+    """Return a part of a slide as Markdown. A figure's picture is written into the folder."""
+    if isinstance(part, str):
+        return part
+    outputs = [output.get("data", {}) for output in part.cell.outputs]
+    drawn = [data["image/png"] for data in outputs if "image/png" in data]
     if not drawn:
-        raise ValueError(f"The executed chapter did not draw this figure: {piece.text}")
+        raise ValueError(f"The executed chapter did not draw Figure {part.number}.")
     png = base64.b64decode(drawn[0])
     name = f"{hashlib.sha256(png).hexdigest()[:16]}.png"
     (folder / name).write_bytes(png)
-    width, height = Image.open(io.BytesIO(png)).size
-    shape = "wide" if width > 1.75 * height else "tall"
-    return f"```{{image}} {name}\n:alt: {json.dumps(piece.text)}\n:class: {shape}\n```"
-
-
-def _output(piece: Piece) -> str:
-    """Return what a cell printed, and its tables."""
-    printed = "".join(o.text for o in piece.outputs if o.get("name") == "stdout")
-    parts = [f"```text\n{printed.rstrip()}\n```"] if printed else []
-    parts += [_raw(o.data["text/html"]) for o in piece.outputs if "text/html" in o.get("data", {})]
-    if not parts:
-        raise ValueError(f"This cell of the executed chapter shows no text or table:\n{piece.text}")
-    return "\n\n".join(parts)
-
-
-def _markdown(part: str | Piece, folder: Path) -> str:
-    if isinstance(part, str):
-        return part
-    if part.kind == "code":
-        return _raw(highlight(part.text, PythonLexer(), HtmlFormatter(noclasses=True)))
-    return _figure(part, folder) if part.kind == "figure" else _output(part)
+    return f"```{{image}} {name}\n:alt: {json.dumps(chapters.alt_text(part.cell))}\n```"
 
 
 def _slide(slide: Slide, start: int, folder: Path) -> list[str]:
@@ -95,7 +72,7 @@ def _slide(slide: Slide, start: int, folder: Path) -> list[str]:
 def _deck(lecture: Lecture, folder: Path) -> str:
     reading = " and ".join(map(pieces.label, lecture.chapters))
     blocks = [f"# {lecture.title}", f"Week {lecture.week}, lecture {lecture.number}. {reading}."]
-    blocks.append(CREDIT)
+    blocks += [CREDIT, '<aside class="notes plan">', plan(lecture), "</aside>"]
     for slide, start in zip(lecture.slides, lecture.starts, strict=False):
         blocks += _slide(slide, start, folder)
     return "\n\n".join(["---\norphan: true\n---", *blocks])

@@ -9,7 +9,7 @@
   const scale = (img) => Math.min(
     img.clientWidth / img.naturalWidth, img.clientHeight / img.naturalHeight);
   const faults = {
-    "overflows": all("h2, .body, .body pre").some(spills),
+    "overflows": all("h2, .body, .body .math:not(span)").some(spills),
     // MathJax draws a command that it doesn't know in red.
     "has maths that is not rendered": /\$|\\[a-zA-Z([]/.test(prose.textContent)
       || page.querySelector("[data-mjx-error], mjx-container [fill=red]"),

@@ -1,41 +1,42 @@
-"""Read the lectures' outlines against the chapters, and write out their timed plans."""
+"""Read the lectures' outlines against the chapters, and write out their timed plans.
+
+A slide shows one figure, one equation or one question. What the lecturer says is in its notes.
+"""
 
 import functools
 import itertools
 import re
 import tomllib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
-import chapters
 from nbformat import NotebookNode
+from numbering import Figure
 
 from . import pieces
-from .pieces import Piece
 
-T = TypeVar("T")
 OUTLINES = Path(__file__).with_name("outlines")
-PLANS = "<!-- `make sync` writes the rest of this page, from the outlines. -->\n"
 QUESTION = "A question for the room"
+MOST_WORDS = 20  # under the figure or the equation; a formula counts as one
 
 
 @dataclass(frozen=True)
 class Slide:
-    """What to show and say. Each part is Markdown, or a piece that is not prose."""
+    """What to show and say. Each part is Markdown, or one of the chapter's figures."""
 
     title: str
-    parts: list[str | Piece]
+    parts: list[str | Figure]
     notes: str
-    style: str = "plain"
-    chapter: str = ""
-    minutes: int = 0
+    style: str
+    chapter: str
+    minutes: int
 
 
 @dataclass(frozen=True)
 class Lecture:
-    """An outline, with all that it selects."""
+    """An outline, with the figures and questions that it names."""
 
     name: str
     number: int
@@ -54,92 +55,77 @@ class Lecture:
         return list(dict.fromkeys(slide.chapter for slide in self.slides))
 
 
-def _numbered(items: list[T], number: str, what: str) -> T:
-    if not (number.isdecimal() and 1 <= int(number) <= len(items)):
-        raise ValueError(f"the chapter has {what} 1 to {len(items)}, and no {number!r}")
-    return items[int(number) - 1]
-
-
-def _opening(notebook: NotebookNode) -> Slide:
-    text = chapters.prose(notebook).partition("\n")[2].partition("*You need*")[0]
-    story, lead, aims = text.partition("*You will be able to*")
-    up_to_the_question = re.match(r"(?s).*?\*\*[^*]+\?\*\*", story)[0]
-    parts = [pieces.one_line(up_to_the_question), lead, *pieces.bullets(aims)]
-    return Slide(pieces.title(notebook), parts, story.strip(), "opening")
-
-
-def _remember(notebook: NotebookNode, numbers: list[str]) -> Slide:
-    points = pieces.bullets(chapters.section(notebook, chapters.CLOSING[0]))
-    chosen = [_numbered(points, number, "points") for number in numbers] or points
-    return Slide(
-        chapters.CLOSING[0], chosen, f"Go back to the opening. {_opening(notebook).parts[0]}"
-    )
-
-
-def _question(notebook: NotebookNode, number: str) -> list[Slide]:
+def _question(notebook: NotebookNode, chapter: str, number: int, minutes: int) -> list[Slide]:
     """Ask on one slide and answer on the next, so that a PDF keeps the secret too."""
-    question = _numbered(pieces.questions(notebook), number, "questions")
-    bare = [f"1. {pieces.literal(option.text)}" for option in question.options]
-    told = [f"{a}\\\n   {b.feedback}" for a, b in zip(bare, question.options, strict=True)]
-    right = "ABCD"[[option.right for option in question.options].index(True)]
-    vote = "Take a vote, let neighbours argue, and vote again."
-    return [
-        Slide(QUESTION, [question.text, *bare], f"{vote} The answer is {right}.", "question"),
-        Slide(
-            f"The answer is {right}",
-            [question.text, *told],
-            "Ask who chose each, and why.",
-            "answer",
-        ),
-    ]
+    questions = pieces.questions(notebook)
+    if not 1 <= number <= len(questions):
+        raise ValueError(f"the chapter has questions 1 to {len(questions)}, and no {number}")
+    if minutes < 2:
+        raise ValueError("a question and its answer take at least 2 minutes")
+    question = questions[number - 1]
+    options = [f"1. {pieces.literal(option.text)}" for option in question.options]
+    place = [option.right for option in question.options].index(True)
+    letter = "ABCD"[place]
+    vote = f"Take a vote, let neighbours argue, and vote again. The answer is {letter}."
+    asked = Slide(QUESTION, [question.text, *options], vote, "question", chapter, minutes - 1)
+
+    marked = options.copy()
+    marked[place] = f"1. **{pieces.literal(question.options[place].text)}**"
+    reasons = [f"{a}: {b.feedback}" for a, b in zip("ABCD", question.options, strict=False)]
+    notes = "\n\n".join(["Ask who chose each answer, and why.", *reasons])
+    answer = Slide(f"The answer is {letter}", [question.text, *marked], notes, "answer", chapter, 1)
+    return [asked, answer]
 
 
-def _slides(notebook: NotebookNode, cut: list[Piece], selectors: list[str]) -> list[Slide]:
-    match [selector.split(": ") for selector in selectors]:
-        case [["opening"]]:
-            return [_opening(notebook)]
-        case [["remember", *numbers]]:
-            return [_remember(notebook, " ".join(numbers).split())]
-        case [["question", number]]:
-            return _question(notebook, number)
-    found = [pieces.select(cut, selector) for selector in selectors]
-    shown = list(itertools.chain(*found))
-    spaced = all(piece.kind == "text" for piece in shown)
-    parts = [
-        pieces.joined(run, spaced) if run[0].kind in ("text", "table") else run[0] for run in found
-    ]
-    return [Slide(shown[0].heading, parts, pieces.around(cut, shown))]
+def _slides(notebook: NotebookNode, chapter: str, entry: Any) -> list[Slide]:
+    """Return the slide that an outline's entry describes, or the two slides of a question."""
+    match entry:
+        case {"question": int(number), "minutes": int(minutes), **others} if not others:
+            return _question(notebook, chapter, number, minutes)
+        case {
+            "title": str(title),
+            "words": str(words),
+            "notes": str(notes),
+            "minutes": int(minutes),
+            **shown,
+        }:
+            pass
+        case _:
+            raise ValueError("give it whole minutes, and a question or a title, words and notes")
+    if minutes < 1:
+        raise ValueError("a slide takes at least a minute")
+    count = len(re.sub(r"\$[^$]+\$", "x", words).split())
+    if count > MOST_WORDS:
+        raise ValueError(f"it shows {count} words. Keep {MOST_WORDS}, and move the rest to notes")
 
-
-def _part(chapter: str, rows: list, notebook: NotebookNode) -> list[Slide]:
-    cut, slides, problems = pieces.cut(notebook), [], []
-    for row in rows:
-        match row:
-            case [int(minutes), *selectors] if {type(s) for s in selectors} == {str}:
-                try:
-                    first, *answer = _slides(notebook, cut, selectors)
-                    if minutes <= len(answer):
-                        raise ValueError(f"{row} leaves a slide less than a minute")
-                except ValueError as error:
-                    problems.append(f"{chapter}: {error}.")
-                    continue
-                slides.append(replace(first, chapter=chapter, minutes=minutes - len(answer)))
-                slides += [replace(slide, chapter=chapter, minutes=1) for slide in answer]
-            case _:
-                problems.append(f"{chapter}: {row!r} must be whole minutes, and then phrases.")
-    if problems:
-        raise ValueError("\n".join(problems))
-    return slides
+    match shown:
+        case {"figure": str(label), **others} if not others:
+            figure = pieces.figure(notebook, label)
+            notes += f"\n\n**Figure {figure.number}.** {figure.caption}"
+            return [Slide(title, [figure, words], notes, "figure", chapter, minutes)]
+        case {"equation": str(tex), **others} if not others:
+            equation = f"$$\n{tex.strip()}\n$$"
+            return [Slide(title, [equation, words], notes, "equation", chapter, minutes)]
+    raise ValueError(f"it must show one figure or one equation, but it has {sorted(shown)}")
 
 
 def _lecture(path: Path, number: int, read: Callable[[str], NotebookNode]) -> Lecture:
     match tomllib.loads(path.read_text("utf-8-sig")):
         case {"title": str(title), "week": int(week), "minutes": int(minutes), "slides": dict(by)}:
-            if not by or not all(isinstance(rows, list) for rows in by.values()):
-                raise ValueError("[slides] must give a list of slides for each chapter.")
-            slides = [slide for name, rows in by.items() for slide in _part(name, rows, read(name))]
+            if not by or not all(isinstance(entries, list) for entries in by.values()):
+                raise ValueError("Each slide must begin with [[slides.NAME]], for its chapter.")
         case _:
-            raise ValueError("It must have a title, a week, its minutes, and a table [slides].")
+            raise ValueError("It must have a title, a week, its minutes, and some slides.")
+    slides, problems = [], []
+    for chapter, entries in by.items():
+        notebook = read(chapter)
+        for place, entry in enumerate(entries, 1):
+            try:
+                slides += _slides(notebook, chapter, entry)
+            except ValueError as error:
+                problems.append(f"{chapter}, entry {place}: {error}.")
+    if problems:
+        raise ValueError("\n".join(problems))
     lecture = Lecture(path.stem, number, title, week, slides)
     if lecture.starts[-1] != minutes:
         raise ValueError(f"Its slides take {lecture.starts[-1]} minutes, not {minutes}.")
@@ -165,31 +151,10 @@ def clock(minute: int) -> str:
 
 
 def plan(lecture: Lecture) -> str:
-    """Return a lecture's timed plan, with a row for each run of slides under one heading."""
-
-    def topic(index: int) -> tuple[str, str]:
-        slide = lecture.slides[index]
-        return slide.chapter, f"*{QUESTION}*" if slide.style in (
-            "question",
-            "answer",
-        ) else slide.title
-
-    links = [f"[{pieces.label(name)}](../notebooks/{name}.ipynb)" for name in lecture.chapters]
-    starts = lecture.starts
-    lines = [
-        f"### {lecture.number}. {lecture.title}\n",
-        f"Week {lecture.week}, {starts[-1]} minutes, from {' and '.join(links)}.\n",
-        "| Start | Minutes | Slides | Topic |\n|---|---|---|---|",
-    ]
-    for (_, title), run in itertools.groupby(range(len(lecture.slides)), topic):
-        first, *rest = run
-        last = max([first, *rest])
-        numbers = f"{first + 2}–{last + 2}" if rest else first + 2  # the title is slide 1
-        minutes = starts[last + 1] - starts[first]
-        lines.append(f"| {clock(starts[first])} | {minutes} | {numbers} | {title} |")
-    return "\n".join(lines) + "\n"
-
-
-def with_plans(page: str, lectures: list[Lecture]) -> str:
-    """Return the manual's page, with these lectures' plans at its end."""
-    return "\n".join([page.partition(PLANS)[0] + PLANS, *map(plan, lectures)])
+    """Return a lecture's timed plan, as a Markdown table."""
+    lines = ["| Start | Slide | Topic |", "|---|---|---|"]
+    timed = zip(lecture.slides, lecture.starts, strict=False)
+    for number, (slide, start) in enumerate(timed, 2):  # the title is slide 1
+        if slide.style != "answer":
+            lines.append(f"| {clock(start)} | {number} | {slide.title} |")
+    return "\n".join(lines)

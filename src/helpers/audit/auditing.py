@@ -60,7 +60,8 @@ class Audit:
         class_names: Their names.
         accuracy: On the calibration rows.
         confidence: The mean of their largest probabilities.
-        verdict: "overconfident", "underconfident" or "undecided".
+        verdict: In the paper's words: "overconfident" if credible sets under-cover,
+            "underconfident" if they over-cover, or else "undecided".
         rows_to_decide: The least n at which cred's coverage would give a verdict, or None.
         recommendation: The `set` to use, its `size`, its `price` in labels, `text` and `steps`.
         sets: Figures for "cred", "thr", "aps" and "union", as in `sets["thr"]["threshold"]`.
@@ -119,7 +120,7 @@ def from_arrays(
     classes: ArrayLike | None = None,
     logits: bool = False,
 ) -> Audit:
-    """Say whether a classifier is over- or underconfident, and what conformalising would do to it.
+    """Say whether credible sets under-cover or over-cover, and what conformalising would do.
 
     The verdict is from an exact 95% interval on the coverage of credible sets. The direction in
     which coverage moves under shift is certain if the sets are nested. Otherwise it is a tendency:

@@ -14,6 +14,7 @@ Step = tuple[str, str | None]  # what to do and why, and the line that does it
 
 COMMAND = "bayes-conformal sets"
 _point = itemgetter(*findings.RATES)
+_HEADINGS = {OVER: "credible sets under-cover", UNDER: "credible sets over-cover"}
 _MOST_CLASSES = 20  # in a table; the JSON and the CSV have them all
 
 
@@ -183,7 +184,10 @@ def _verdict(found: Findings) -> str:
     relation = {OVER: "lies below", UNDER: "lies above"}.get(found["verdict"], "includes")
     rows = "At this coverage no number of rows would give a verdict."
     if relation != "includes":
-        rows = f"At this coverage a verdict takes at least {needed:,} rows."
+        rows = (
+            f"At this coverage a verdict takes at least {needed:,} rows. Scemama and Kapusta call "
+            f'such a model "{found["verdict"]}", whatever its mean confidence is.'
+        )
     elif needed:
         rows = (
             f"At this coverage {needed:,} rows would decide it, but only about half of new samples "
@@ -320,7 +324,7 @@ def sections(found: Findings) -> list[Section]:
     )
     return [
         (f"Audit of {found['source']}", [overview]),
-        (f"Verdict: {found['verdict']}", [_verdict(found)]),
+        (f"Verdict: {_HEADINGS.get(found['verdict'], 'undecided')}", [_verdict(found)]),
         ("Recommendation", [*_advice(found["recommendation"])]),
         ("Sets, with no shift", [*_sets(found)]),
         ("Coverage under shift, compared with cred", [_direction(found, s) for s in SCORES]),

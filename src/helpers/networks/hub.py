@@ -96,7 +96,7 @@ def _from_pytorch(tensors: Mapping[str, Any], like: tuple[Tree, Tree], source: s
         if found != wanted:
             raise ValueError(
                 f"{source} is not an ImageNet ResNet-18: {key!r} is {found}, where the shape "
-                f"{wanted} is needed. For another model, save its features, as Chapter 20 shows."
+                f"{wanted} is needed. For another model, save its features, as Chapter 21 shows."
             )
         axes = [*range(2, len(ours)), *range(min(2, len(ours)))[::-1]]
         return jnp.asarray(np.transpose(left.pop(key), axes), jnp.float32)

@@ -23,7 +23,8 @@ WIDELY: Region = (1, math.inf)  # two mean sizes, in labels
 
 CONFORMAL, ALPHAS = ("thr", "aps"), (0.05, 0.01)
 PLAIN, SAMPLED = ("sgd", "ens"), ("mfv", "sghmc")
-# Whether the paper finds each method over- or underconfident, at each of ALPHAS.
+# The paper's label for each method, at each of ALPHAS. It calls a model "overconfident" when its
+# credible sets under-cover, and "underconfident" when they over-cover.
 _BOTH = {"sgd": ("over", "over"), "mfv": ("under", "under"), "sghmc": ("under", "under")}
 _CIFAR10 = {"sgd": _BOTH["sgd"], "ens": ("neither", "over"), **_BOTH, "laplace": ("under", "under")}
 _ORGANS = {"sgd": _BOTH["sgd"], "ens": ("under", "over"), **_BOTH}
@@ -76,15 +77,15 @@ def section_3(e: Evidence) -> Iterator[Claim]:
     over, under = e.cases("over"), e.cases("under")
     text = "Conformal sets meet their target on clean data, up to the noise of their splits"
     yield claim(text, ALWAYS, (e.spare(*case) for case in e.cases()))
-    text = "If overconfident, conformal sets are the larger on the calibration images"
+    text = "If cred under-covers, conformal sets are the larger on the calibration images"
     yield claim(text, ALWAYS, (e.growth(*case) for case in over))
-    text = "If underconfident, conformal sets are the smaller on the calibration images"
+    text = "If cred over-covers, conformal sets are the smaller on the calibration images"
     yield claim(text, ALWAYS, (-e.growth(*case) for case in under))
     text = "The kind of set that is larger on the calibration images tends to stay so under shift"
     yield claim(text, USUALLY, (carried_over(*case) for case in e.cases()))
-    text = "If overconfident, conformalising tends to raise coverage under shift"
+    text = "If cred under-covers, conformalising tends to raise coverage under shift"
     yield claim(text, USUALLY, (e.gain(*case) for case in over))
-    text = "If underconfident, conformalising tends to lower coverage under shift"
+    text = "If cred over-covers, conformalising tends to lower coverage under shift"
     yield claim(text, USUALLY, (-e.gain(*case) for case in under))
     text = "The kind of set that is largest on the calibration images tends to cover most"
     yield claim(text, USUALLY, _leads_of_the_largest(e, "calibration"))
@@ -96,9 +97,9 @@ def _by_method(e: Evidence, diagnoses: dict[str, tuple[str, str]]) -> Iterator[C
         for alpha, confident in zip(ALPHAS, pair, strict=True):
             name, target = f"{method.upper()}, α = {alpha}", 1 - alpha
             words, region = {
-                "over": ("overconfident", (0, target - 1e-9)),
-                "under": ("underconfident", (target + 1e-9, 1)),
-                "neither": ("on target", (target - ON_TARGET, target + ON_TARGET)),
+                "over": ("cred under-covers", (0, target - 1e-9)),
+                "under": ("cred over-covers", (target + 1e-9, 1)),
+                "neither": ("cred is on target", (target - ON_TARGET, target + ON_TARGET)),
             }[confident]
             coverage = e.confidence(method, alpha)
             yield Claim("diagnosis", f"{name}: {words}", "coverage", coverage, region)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-_DIAGNOSES = {-1: "overconfident", 1: "underconfident", 0: "too close to call"}
+_DIAGNOSES = {-1: "under-covering", 1: "over-covering", 0: "too close to call"}
 _EFFECTS = {1: "raises coverage", -1: "lowers coverage", 0: "does not clearly change coverage"}
 _LEADS = {1: "more", -1: "less", 0: "neither clearly more nor less"}
 

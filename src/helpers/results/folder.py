@@ -229,7 +229,7 @@ def shipped(experiment: str) -> Run:
 
     `SHIPPED_RUNS` names them: "cifar10", "organamnist", "retinamnist" and, once the paper's organ
     experiment has run, "medmnist"; "digits" and "fashion", which have tables but no predictions;
-    and Chapter 20's last layers, "pretrained-cifar10" and "pretrained-organamnist".
+    and Chapter 21's last layers, "pretrained-cifar10" and "pretrained-organamnist".
 
     >>> shipped("cifar10").manifest["scale"]
     'overnight'

@@ -22,7 +22,7 @@
 # - build conformal intervals from three scores, and choose between them;
 # - predict, from one threshold, which way conformalising will move the coverage under shift.
 #
-# *You need* Chapters 2, 4 and 9. *It runs* in under a minute on two CPU cores, with no download.
+# *You need* Chapters 2, 4 and 11. *It runs* in under a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -451,7 +451,7 @@ summary.drop("control", level="kind")
 #
 # ## Does the rule hold?
 #
-# Recall Chapter 9's rule. The *surplus* is the clean coverage before conformalising, minus
+# Recall Chapter 11's rule. The *surplus* is the clean coverage before conformalising, minus
 # $1 - \alpha$. Under shift, conformalising should change the coverage with the opposite sign.
 
 # %% tags=["hide-input"] mystnb={"image": {"alt": "Change in coverage on later cars against surplus, with one point for each method and seed. With the scaled score the points lie in the upper left and lower right quarters, as the rule says. With the absolute score the overconfident SGHMC fits lie in the lower left quarter instead."}}
@@ -487,7 +487,7 @@ plt.show()
 # against its fitted quantiles, with the sign of its $\tau$.
 #
 # The absolute score has no such proof, and SGHMC breaks the rule. To see whether that is chance, we
-# compare two intervals car by car, as in Chapter 10. For each later car we take the difference in
+# compare two intervals car by car, as in Chapter 12. For each later car we take the difference in
 # how often they cover it, over seeds and splits. The 95% *paired interval* reaches 1.96 standard
 # errors, the margin, to either side of the mean difference.
 
@@ -515,7 +515,7 @@ effects
 # it is the narrower. LAPLACE's spread grows less, and the two effects cancel.
 #
 # The last column asks whether a posterior does more than widen every interval. Its control, like
-# Chapter 10's temperature, is SGD's interval stretched to the same mean width on the calibration
+# Chapter 12's temperature, is SGD's interval stretched to the same mean width on the calibration
 # cars. LAPLACE beats it by about ten points, and ENS and SGHMC by about five. MFV, whose credible intervals
 # cover the most later cars, does slightly worse than its control: its high coverage comes from
 # being wide everywhere.

@@ -21,12 +21,12 @@
 # - set an outlier score's threshold on healthy data alone, and measure its false-positive rate;
 # - follow an outlier through the layers, and find where its score drops.
 #
-# *You need* Chapter 18, on DistGP layers, and Chapter 2's threshold. *It runs* in a minute or so,
+# *You need* Chapter 19, on DistGP layers, and Chapter 2's threshold. *It runs* in a minute or so,
 # with no download. It trains a small network, and loads a longer run that comes with the package.
 # It uses nilearn and nibabel, which are the package's extra `mri`.
 #
 # Popescu et al. (2022) built DistGP-Seg for this purpose, and tested it on real tumours. We
-# implement their method, but **we do not reproduce their results**. As in Chapter 18, its design
+# implement their method, but **we do not reproduce their results**. As in Chapter 19, its design
 # comes from the first author's public code and diagrams. Their network works in three dimensions,
 # and ours in two. The data, the lesions (patches of abnormal tissue) and the baselines are our own,
 # and every lesion is synthetic. Nothing in this chapter is a medical tool.
@@ -181,7 +181,7 @@ plt.show()
 # a sparse GP on patches of 3 × 3, a convolution of the Gaussians that it gives, and a GP on those.
 # Nothing is padded, so each output belongs to the centre of the 5 × 5 pixels that it reads.
 #
-# We train it on small tiles, by Chapter 18's ELBO alone, with no splices. Every labelled pixel
+# We train it on small tiles, by Chapter 19's ELBO alone, with no splices. Every labelled pixel
 # counts as an example, so $N$ is their number. Pixels outside the brain have the label −1, and are
 # left out.
 
@@ -542,12 +542,12 @@ pd.DataFrame(why)
 # layers 1 and 2 is over five times its healthy median. That of layer 3 is not even doubled. Here is
 # the likely reason. Given an input far from its inducing points, a layer returns nothing extreme.
 # It falls back towards its prior: the prior mean, and a variance near $\sigma^2$. The next
-# convolution mixes those Gaussians, and can shrink distances, since Chapter 18's bound limits only
+# convolution mixes those Gaussians, and can shrink distances, since Chapter 19's bound limits only
 # stretching. What reaches layer 3 is close to its inducing points, and no term in the ELBO prevents
 # that. This is Chapter 17's feature collapse. The small network had one layer fewer in which it
 # could happen. We have looked inside only one of the three networks.
 #
-# Chapter 18 eased the same collapse by training the last layer to give a high variance to spliced
+# Chapter 19 eased the same collapse by training the last layer to give a high variance to spliced
 # images. **We did not try that remedy here**, so we don't know whether it would rescue layer 3.
 #
 # **Far from the inducing points is not the same as far from the data.** With 32 points, a layer

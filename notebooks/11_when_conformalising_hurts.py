@@ -181,7 +181,7 @@ plt.show()
 # Note their lengths. SGHMC loses 4 points of clean coverage, which nobody had asked for, and 13
 # under shift. On clean images the true label is seldom far down the list, so cutting the list
 # short loses little. Under shift it is often there. Conformalising has even reversed the ranking:
-# under shift, SGHMC covers more than SGD with credible sets, and less with thr. (Chapter 10
+# under shift, SGHMC covers more than SGD with credible sets, and less with thr. (Chapter 12
 # averages five trainings and all the corruptions, so its figures differ a little.) Almost none of
 # these thr sets is empty.
 #
@@ -462,7 +462,7 @@ after.pivot_table(["coverage", "empty_rate"], ["method", "alpha"], "set")
 # exceptions above remain, so distrust "hurts" for aps when the surplus is small. Exercise 1 finds a
 # case in which the direction is certain, under any shift at all.
 #
-# Chapters 10 and 11 turn to the paper's own experiments, and Chapter 13 builds this forecast into a
+# Chapters 12 and 13 turn to the paper's own experiments, and Chapter 22 builds this forecast into a
 # full audit.
 #
 # ## What to remember

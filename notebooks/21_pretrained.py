@@ -25,7 +25,7 @@
 # - sample that layer with NUTS, and measure each approximation against it;
 # - test the paper's rule, with a control, on a synthetic shift and on a natural one.
 #
-# *You need* Chapters 8 to 10. *It runs* in half a minute, with no download and no training: our run
+# *You need* Chapters 8, 11 and 12. *It runs* in half a minute, with no download and no training: our run
 # comes with the package. It is small, with one seed, 4,000 training images and half the usual
 # resolution. One cell repeats it, in about 20 minutes of CPU time.
 
@@ -300,12 +300,12 @@ def distance(p, q):
 # ## Seven models, one call
 #
 # `experiments.compare` takes a method of your own as a function, and we add two. One is NUTS. The
-# other is Chapter 10's control, `tempered`: the SGD layer with its logits divided by a temperature
+# other is Chapter 12's control, `tempered`: the SGD layer with its logits divided by a temperature
 # $T$, chosen so that its credible sets on the held-out images are as large as NUTS's.
 #
 # The five usual methods get the same prior as NUTS, and long runs, since a step is now cheap. One
 # more SGD fit has a much narrower prior, for an exercise. None of this was chosen by a clean or
-# shifted result. As in Chapter 10, they follow the paper where the package's defaults do not: MFV
+# shifted result. As in Chapter 12, they follow the paper where the package's defaults do not: MFV
 # has a single step size, SGHMC's masses keep adapting, and LAPLACE has the probit link.
 
 
@@ -456,7 +456,7 @@ closeness
 # coverage minus credible coverage should then have the opposite sign.
 #
 # We calibrate on all the clean images, and compare the two kinds of set on the same shifted ones.
-# Each figure is in points (hundredths), with the *margin* of Chapter 10's 95% paired interval.
+# Each figure is in points (hundredths), with the *margin* of Chapter 12's 95% paired interval.
 
 
 # %%

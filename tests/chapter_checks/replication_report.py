@@ -28,7 +28,7 @@ for row in effects.query("verdict == 'undecided'").itertuples():
     assert verdict(*halved, row.one_seed, row.claim) == "undecided"
     assert verdict(row.ours, row.ours, row.one_seed, row.claim) == "disagrees"
 
-# The advice. What it says of the controls is asserted with Chapters 10 and 11.
+# The advice. What it says of the controls is asserted with Chapters 12 and 13.
 top = cifar.coverage.query("variant == 'default' and severity == 5")
 top = top[top["method"] != "tempered"].pivot_table("coverage", ["alpha", "method"], "set")
 assert top.loc[0.05].stack().idxmax() == ("sghmc", "cred")

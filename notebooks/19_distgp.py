@@ -477,7 +477,7 @@ plt.show()
 
 # %% [markdown]
 # A set can always cover more by being larger, so here are the coverages at 60° with their sizes.
-# TEMPERED is Chapter 10's control: SGD, at the temperature that gives its credible sets SGHMC's
+# TEMPERED is Chapter 12's control: SGD, at the temperature that gives its credible sets SGHMC's
 # size on validation images. The second table repeats "thr, flagged" for every flagging score.
 
 # %% tags=["hide-input"]
@@ -531,7 +531,7 @@ change.add_suffix(" − cred").assign(lead=points(own, "lead")[:, :, "cred"])
 #   on clothes, but both intervals include zero, as at every rotation except 75° on clothes.
 # - *With thr, no gain is shown.* DistGP covers under a quarter. Flat probabilities fall *below*
 #   thr's cut-off: 75% of its sets are empty on digits, and 9% on clothes (of aps sets, under 1%).
-# - *Conformalising still lowers coverage,* as in Chapter 9, since cred covers too much on clean
+# - *Conformalising still lowers coverage,* as in Chapter 11, since cred covers too much on clean
 #   data. thr loses over 60 points. aps loses 4 or 5, with intervals that exclude zero up to 45°.
 # - *Flagging by a good score helps thr greatly,* but no model reaches the target, and a set of all
 #   ten labels is useful only if someone then looks at the input. On each data set some posterior's

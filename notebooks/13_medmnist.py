@@ -11,7 +11,7 @@
 # %% [markdown]
 # # A natural shift: medical images
 #
-# The shifts of Chapter 10 were made by a program. Here is one that nobody designed: a network
+# The shifts of Chapter 12 were made by a program. Here is one that nobody designed: a network
 # learns to name organs in CT scans, and then meets the scans of other patients. **Does
 # conformalising help or hurt when the shift is real?** It hurts. All five of our methods are
 # underconfident at $\alpha = 0.05$, and on the other scans their credible sets still cover 94% or
@@ -25,7 +25,7 @@
 # - trace a loss of coverage to empty sets, and rule out a change in the classes' shares;
 # - judge a posterior against a temperature, at equal set size and over several seeds.
 #
-# *You need* Chapters 9 and 10. *It runs* in about 15 seconds, with no download and no training: our
+# *You need* Chapters 11 and 12. *It runs* in about 15 seconds, with no download and no training: our
 # run comes with the package.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
@@ -139,8 +139,8 @@ plt.show()
 # | Test | 70 | 17,778 | test under shift: the *other scans* |
 #
 # No choice is made on the clean set, so the conformal guarantee holds there. For comparison we
-# also give 500 clean images the corruptions of Chapter 10. The network is the paper's ResNet18 with
-# a quarter of its channels, trained for as many epochs as in Chapter 10. SGD has five seeds, which
+# also give 500 clean images the corruptions of Chapter 12. The network is the paper's ResNet18 with
+# a quarter of its channels, trained for as many epochs as in Chapter 12. SGD has five seeds, which
 # also make ENS. MFV, SGHMC and LAPLACE have three each. This command repeats the run:
 #
 # ```text
@@ -155,7 +155,7 @@ plt.show()
 #
 # ## Diagnosis, effect, size
 #
-# We read the run in the order of Chapter 10. `summary_table` averages over the seeds, 100
+# We read the run in the order of Chapter 12. `summary_table` averages over the seeds, 100
 # calibration splits and, for the corruptions, all 19. Its 95% intervals allow for all three of
 # images, splits and seeds. ENS is a single ensemble, so its error of training comes from a
 # *jackknife*: how much its figure moves when each member is left out in turn.
@@ -324,7 +324,7 @@ plt.show()
 # no clear lead in any panel. Compare that with the 4 points by which SGHMC's credible sets beat
 # plain SGD's on the other scans: most of it was size.
 #
-# The two lower panels, from the runs of Chapter 18, warn against a single seed. One SGHMC chain is
+# The two lower panels, from the runs of Chapter 19, warn against a single seed. One SGHMC chain is
 # 5 points behind, and another is 7 ahead, while two seeds of MFV show how wide an honest interval
 # can be. Nor does a lead show that *sampling* helped. ENS had five times SGD's training and SGHMC
 # nearly four times, and on the other scans both are simply more accurate.

@@ -11,7 +11,7 @@
 # %% [markdown]
 # # Should I conformalise? Audit your own model
 #
-# Chapter 9 showed that conformalising, or replacing credible sets by conformal ones, can raise a
+# Chapter 11 showed that conformalising, or replacing credible sets by conformal ones, can raise a
 # model's coverage under shift or lower it. It forecast which from clean data, by a rule that can
 # fail. In practice you have a trained classifier, some held-out examples, and a decision to make
 # today. **Will conformalising raise your model's coverage under shift, or lower it?**
@@ -27,7 +27,7 @@
 # - say what a test for shift can and can't show without labels;
 # - audit your own classifier, and make the sets that the audit recommends.
 #
-# *You need* Chapters 2, 3 and 9. *It runs* in about half a minute, with no download.
+# *You need* Chapters 2, 3 and 11. *It runs* in about half a minute, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -216,7 +216,7 @@ plt.show()
 #
 # The report gives the least $n$ at which the observed coverage would lie outside the funnel, as
 # `rows_to_decide`. The funnel's half-width is about two standard errors,
-# $2\sqrt{\alpha(1 - \alpha)/n}$, so for a gap $g$ from the target (Chapter 9's surplus),
+# $2\sqrt{\alpha(1 - \alpha)/n}$, so for a gap $g$ from the target (Chapter 11's surplus),
 #
 # $$
 # n \approx \frac{4\alpha(1 - \alpha)}{g^2}.
@@ -447,7 +447,7 @@ print("Share of its sets that are empty:", blind["sets"]["thr"]["empty"])
 # calibration sets of its own, for thr and aps under each shift. One such combination is a *case*.
 # A rule sees only the calibration rows, and is right if it names the direction on shifted images
 # that are not copies of those rows. One shift is natural: OrganAMNIST's images from other CT scans
-# (Chapter 11). The rest are rotations and corruptions.
+# (Chapter 13). The rest are rotations and corruptions.
 #
 # Could another rule do better? We compare the paper's with three:
 #

@@ -25,7 +25,7 @@
 # - build a control that separates better sets from larger ones;
 # - put a paired interval on a difference in coverage, and say what it leaves out.
 #
-# *You need* Chapter 9, on when conformalising helps and hurts. *It runs* in half a minute, with
+# *You need* Chapter 11, on when conformalising helps and hurts. *It runs* in half a minute, with
 # no download and no training: our run comes with the package.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
@@ -233,7 +233,7 @@ diagnosis.style.format("{:.2f}", na_rep="").format_index(str, level=0)
 #
 # ## Then, the effect
 #
-# The first column below is Chapter 9's *surplus*: the credible sets' clean coverage, minus the
+# The first column below is Chapter 11's *surplus*: the credible sets' clean coverage, minus the
 # target. The other two are what conformalising does under shift, and by the rule they should have
 # the opposite sign to the first. All are in points (hundredths). After each ± is the *margin*: half
 # the width of a 95% interval, which allows for the images, the calibration splits and the seeds.
@@ -375,7 +375,7 @@ points(leads, "lead").unstack().loc[posteriors]
 # Five seeds bear the first one out. ENS leads by 4 to 5 points at every severity, and LAPLACE by
 # nothing. MFV has a small lead under mild damage, and loses it. SGHMC falls further behind as the
 # damage grows, to 3.6 ± 1.5 points at severity 5. Izmailov et al. (2021) found that even a far
-# more exact sampler does worse than SGD under these corruptions. Chapter 11 gives their
+# more exact sampler does worse than SGD under these corruptions. Chapter 13 gives their
 # explanation, and makes the same comparison on other data.
 #
 # ### Is aps better than thr under shift?

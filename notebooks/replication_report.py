@@ -24,7 +24,7 @@
 # - tell "undecided" from "disagrees", and a verdict on one fit from one on a method;
 # - say which of the paper's advice to follow.
 #
-# *You need* Chapters 10 and 11. *It runs* in about 10 seconds, from saved results.
+# *You need* Chapters 12 and 13. *It runs* in about 10 seconds, from saved results.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -187,12 +187,12 @@ plt.show()
 # %% [markdown]
 # - **The rule holds.** Wherever a circle is clearly to one side on the left, it is to the other
 #   side on the right. With aps there is an exception: our ENS is just underconfident on CIFAR-10,
-#   and yet aps enlarges its sets, in the way that Chapter 9 describes.
+#   and yet aps enlarges its sets, in the way that Chapter 11 describes.
 # - **Of the 18 claimed effects on CIFAR-10, 12 agree.** Two are undecided, and four disagree.
 #   Those six are about LAPLACE, or MFV at $\alpha = 0.01$, where our fits are not underconfident.
 #   So they contradict the paper's labels, and not its rule.
 # - **The labels belong to fits, and not to methods.** The paper's LAPLACE is clearly underconfident
-#   on CIFAR-10, and ours is not; Chapter 10 looks for the reason. Our SGD is overconfident there,
+#   on CIFAR-10, and ours is not; Chapter 12 looks for the reason. Our SGD is overconfident there,
 #   and underconfident on the organs.
 # - **Our losses are smaller** for MFV and SGHMC. On the organs our shift is the milder. On CIFAR-10
 #   we have not found out why.
@@ -206,14 +206,14 @@ plt.show()
 # 2. *If coverage under shift matters most, use an uncertainty-aware method, and don't
 #    conformalise.* **Keep the second half, for an underconfident fit.** The first half lacks a
 #    control. At equal set size, SGHMC covered a point more than a tempered SGD network on other
-#    scans, and less under corruptions. Only ENS led under both, and on CIFAR-10 (Chapter 11).
+#    scans, and less under corruptions. Only ENS led under both, and on CIFAR-10 (Chapter 13).
 # 3. *Larger sets usually cover more under shift.* **Keep it**, and compare at equal size. aps
 #    covers more than thr on CIFAR-10 for all five methods, but for none once the sizes are
 #    matched.
 # 4. *Don't expect the target to be met under shift.* **Keep it.** On CIFAR-10 at severity 5, and
 #    on the other scans, every conformal set falls short of it.
 #
-# Chapter 13 makes the first piece of advice into an audit. Chapter 14 asks what a posterior adds
+# Chapter 22 makes the first piece of advice into an audit. Chapter 14 asks what a posterior adds
 # once its sets are conformal, and Chapter 15 tries to get the coverage back.
 #
 # ## What to remember
