@@ -1,37 +1,77 @@
+# %% after="score_grid = "
+# The two diagrams, and the example with 100 images.
+for bars, sizes in zip(sketches.values(), [(3, 2), (4, 3)], strict=True):
+    p = np.array([list(bars.values())])
+    assert np.isclose(p.sum(), 1)
+    assert (conformal.credible_sets(p, 0.05).sum(), (p >= 0.1).sum()) == sizes
+assert np.diff(stats.norm.cdf([narrow, wide], centre)).round(2).item() == 0.14
+assert np.cumsum([75, 15, 5, 4, 1])[1:].tolist() == [90, 95, 99, 100]
+assert np.cumsum([45, 20, 15, 14, 6])[1:].tolist() == [65, 80, 94, 100]
+
+# %% after="meanings = pd.DataFrame("
+confidence, accuracy, points = (meanings[column] for column in meanings)
+assert (confidence > accuracy).tolist() == [True, False, True]
+assert (points > 0).tolist() == [False, True, True]
+assert [round(x.iloc[2], 2) for x in (confidence, accuracy)] == [0.99, 0.97]
+assert abs(accuracy.iloc[0] - accuracy.iloc[1]) < 0.005
+
+# A perfectly calibrated model over-covers.
+truth = np.repeat([0, 1, 2], [90, 8, 2])
+assert np.isclose(excess_coverage([[0.9, 0.08, 0.02]] * 100, truth, 0.05), 0.03)
+
+# %% after="def added_and_removed("
+assert (added, removed) == (0, 0.5)
+for row, bars in zip(two_images, sketches.values(), strict=True):
+    assert row.tolist() == [bars[animal] for animal in sketches["Clean image"]]
+
+# Equation (11.4) is the difference of the package's coverages.
+rng = np.random.default_rng(0)
+first, second, y = rng.random((50, 4)) < 0.5, rng.random((50, 4)) < 0.5, rng.integers(4, size=50)
+gained, lost = added_and_removed(first, second, y)
+assert np.isclose(gained - lost, metrics.coverage(first, y) - metrics.coverage(second, y))
+
+# The examples of "When the rule fails".
+hard = np.array([[0.5, 0.3, 0.16, 0.04]])
+assert conformal.credible_sets(hard, 0.05).sum() == 3
+assert conformal.credible_sets([[1.0, 0, 0, 0]], 0.05).sum() == 1
+assert np.isclose(conformal.scores.aps(hard, np.array([[0.5]]))[0, 3], 0.98)
+for p, sizes in ([0.96, 0.04], (1, 2)), ([0.52, 0.32, *[0.02] * 8], (8, 2)):
+    assert (conformal.credible_sets([p], 0.05).sum(), (np.array(p) >= 0.03).sum()) == sizes
+
 # %% after="pair = measure("
-change = pair.xs("thr", axis=1, level=1) - pair.xs("cred", axis=1, level=1)
+change = (pair.xs("thr", level="set") - pair.xs("cred", level="set"))[["coverage", "size"]]
 assert (change.loc["sgd"] > 0).all(axis=None)
 assert (change.loc["sghmc"] < 0).all(axis=None)
-assert np.allclose(pair["coverage", "thr"].xs(0, level=1), 0.95, atol=0.005)
+assert (change.xs(5, level=1).abs() > change.xs(0, level=1).abs()).all(axis=None)
+covers = pair["coverage"].unstack()
+assert np.allclose(covers["thr"].xs(0, level=1), 0.95, atol=0.005)
 assert change["coverage"]["sghmc"].abs().round(2).tolist() == [0.04, 0.13]
-shifted = pair["coverage"].xs(5, level="severity")
-assert shifted.idxmax()[["cred", "thr"]].tolist() == ["sghmc", "sgd"]
-right = {(p.method, p.severity): metrics.accuracy(p.probs, p.labels) for p in saved}
-assert np.allclose([right["sgd", 0], right["sghmc", 0]], 0.75, atol=0.01)
-assert all(len(p.labels) == 2000 for p in saved if p.severity == 5)
-two = [p for p in saved if p.method in ("sgd", "sghmc")]
-two = results.coverage_table(two, n_cal=1000, alphas=[0.05])
-assert two.query("set == 'thr'")["empty_rate"].max() < 0.005
+assert covers.xs(5, level=1).idxmax()[["cred", "thr"]].tolist() == ["sghmc", "sgd"]
+assert [len(cifar["sgd", s].labels) for s in (0, 5)] == [10_000, 2000]
 
-# %% after="dial = measure("
+# %% after="heated = pd.concat("
+shifted = on_shifted["coverage"]
 for kind in "thr", "aps":
     loss = shifted["cred"] - shifted[kind]
     assert loss.is_monotonic_increasing
     assert abs(np.interp(0, loss, loss.index) - balance) < 0.3
     assert np.ptp(shifted[kind]) < 0.03
+assert 2 < balance < 2.5
 assert np.ptp(shifted["cred"]) > 0.25
+assert np.ptp(on_clean["size", "aps"]) > 0.5
 assert shifted.loc[4, "cred"] > 0.95
-assert dial.loc[(4, 0), ("size", "cred")] > 4.5
-assert dial.loc[(4, 0), ("size", "thr")] < 2.6
+assert on_clean.loc[4, ("size", "cred")] > 4.5
+assert on_clean.loc[4, ("size", "thr")] < 2.6
 
 # Exercise 3: thr at alpha = 0.01 matches the credible sets at T = 4.
-alone = results.coverage_table([p for p in saved if p.method == "sgd"], n_cal=1000, alphas=[0.01])
+alone = results.coverage_table([cifar["sgd", 0], cifar["sgd", 5]], n_cal=1000, alphas=[0.01])
 matched = alone.query("set == 'thr'").set_index("severity")
-assert abs(matched.loc[0, "size"] - dial.loc[(4, 0), ("size", "cred")]) < 0.5
-assert abs(matched.loc[5, "coverage"] - dial.loc[(4, 5), ("coverage", "cred")]) < 0.01
+assert abs(matched.loc[0, "size"] - on_clean.loc[4, ("size", "cred")]) < 0.5
+assert abs(matched.loc[5, "coverage"] - shifted.loc[4, "cred"]) < 0.01
 
-# %% after="peaks = [fit("
-for p in probs.values():
+# %% after="members = [fit("
+assert len(labels) == 2000
+for p in digit_probs.values():
     upright, turned = (metrics.accuracy(p[s], labels) for s in (0, 5))
     assert turned < 0.25 < 0.8 < upright
     assert 2 * turned < p[5].max(axis=1).mean() < p[0].max(axis=1).mean()
@@ -41,7 +81,6 @@ upright, turned = (coverage.xs(s, level="severity") for s in (0, 5))
 for alpha in 0.05, 0.01:
     assert np.allclose(upright.loc[alpha, ["thr", "aps"]], 1 - alpha, atol=0.005)
 assert (turned < upright - 0.05)[["thr", "aps"]].all(axis=None)
-assert table["empty_rate"].max() < 0.03
 
 # The figure: SGD's conformal curves lie above cred, and LAPLACE's below.
 assert upright.loc[(0.01, "sgd"), "cred"] < 0.99 < upright.loc[(0.01, "laplace"), "cred"]
@@ -51,46 +90,31 @@ for shown in coverage, size:
     assert (change.loc[0.01, "laplace"] < 0).all(axis=None)
 assert size.loc[(0.01, "laplace", 0), "cred"] > 8
 
-# %% after="rule = pd.DataFrame("
-thr_change, aps_change = rule["thr - cred"], rule["aps - cred"]
+# %% after="breaks_rule = "
 for name in "sgd", "ens", "mfv":
-    assert np.sign(rule.loc[(0.01, name)]).tolist() == [-1, 1, 1]
-    assert surplus[0.05, name] > 0
-assert np.sign(rule.loc[(0.01, "laplace")]).tolist() == [1, -1, -1]
-for change in thr_change, aps_change:
-    assert (surplus * change < 0).sum() > 5
+    assert excess[0.01, name] < 0 < excess[0.05, name]
+    assert (effects.loc[(0.01, name)] > 0).all()
+assert (breaks_rule.sum() < 5).all()
 
-# Step 2: where the rule fails, it is for aps with a small surplus, whose clean sets are larger.
-failed = surplus * aps_change > 0
-larger = size.xs(0, level="severity").eval("aps > cred")
-assert (failed & larger).any()
-assert surplus[failed].between(0, 0.02).all()
-assert (surplus * thr_change > 0).sum() < failed.sum()
-
-# Step 3: thr sets grow less than credible sets.
-growth = (size.xs(3, level="severity") - size.xs(0, level="severity")).loc[0.05]
-assert (growth["cred"] > growth["thr"]).all()
+# Where the rule fails, it is for aps, with a small positive excess coverage.
+assert not breaks_rule["thr"].any()
+assert breaks_rule["aps"][0.05, "sgd"]
+assert excess[breaks_rule["aps"]].between(0, 0.02).all()
 
 # Question 3.
-assert (surplus.between(0.005, 0.015) & (thr_change < -0.05)).any()
+assert (excess.between(0.005, 0.015) & (effects["thr"] < -0.05)).any()
+
+# %% after="two_terms = pd.DataFrame("
+net = two_terms["True label added"] - two_terms["True label removed"]
+assert net.iloc[0] < 0 < net.iloc[1]
+assert abs(net.iloc[0] + excess[0.05, "sgd"]) < 0.005
+assert abs(net.iloc[1] - effects["aps"][0.05, "sgd"]) < 0.01
 
 # %% after="def forecast("
-# Questions 1 and 3: every set is {0}, and 96% of the labels are 0.
-for n, alpha, verdict in (5000, 0.01, "helps"), (400, 0.05, "too close"), (5000, 0.05, "hurts"):
-    assert verdict in forecast([[1.0, 0.0]] * n, (np.arange(n) % 25 == 0).astype(int), alpha)
+for name, verdict in ("sgd", "help"), ("sghmc", "hurt"), ("laplace", "too close"):
+    assert verdict in forecast(cifar[name, 0].probs, cifar[name, 0].labels, 0.05)
 
-# %% after="after = mine.coverage"
-measured = after.pivot(index=["method", "alpha"], columns="set", values="coverage")
-said = {
-    (p.method, alpha): forecast(p.probs, p.labels, alpha)
-    for p in mine.predictions()
-    if p.severity == 0
-    for alpha in (0.01, 0.05)
-}
-assert not any("helps" in words for words in said.values())
-hurt = measured.loc[[key for key, words in said.items() if "hurts" in words]]
-assert len(hurt) >= 3
-assert hurt.eval("thr < aps < cred").all()
-assert hurt.eval("cred - thr > 1.5 * (cred - aps)").all()
-thr = after.query("set == 'thr' and alpha == 0.05")
-assert thr.eval("0.01 < empty_rate < (1 - coverage) / 2").all()
+# Questions 1, 3 and 4: every set is {0}, and 96% of the labels are 0.
+for n, alpha, verdict in (5000, 0.01, "help"), (400, 0.05, "too close"), (5000, 0.1, "hurt"):
+    assert verdict in forecast([[0.995, 0.005]] * n, (np.arange(n) % 25 == 0).astype(int), alpha)
+assert round(np.sqrt(0.05 * 0.95 / 400), 3) == 0.011
