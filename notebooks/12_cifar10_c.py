@@ -9,24 +9,26 @@
 # ---
 
 # %% [markdown]
-# # The paper's experiment: corrupted CIFAR-10
+# # A fair test on corrupted CIFAR-10
 #
-# Scemama and Kapusta (2024) made their case on photographs under 19 kinds of damage, in about 130
-# hours on a GPU. **Does their finding survive a run on two CPU cores?** It does. Under the
-# strongest damage, at $\alpha = 0.05$, conformal thr sets cover 19 percentage points *more* than
-# credible sets for an overconfident network (SGD), and 13 points *less* for an underconfident
-# posterior (SGHMC), over five trainings of each. SGHMC's credible sets cover most, but only by
-# being large: tempered to the same size, SGD's cover 4 points more. At that damage, only an
-# ensemble beats such a control.
+# Chapter 11 argued that conformalising helps some models under shift and hurts others. We tested
+# that argument with one training of each model. That is enough to show an idea, but it is not
+# enough to trust a result. Another training or another shift might have given a different answer.
+# And a method can seem to be the best only because its sets are the largest.
+#
+# **How do we test a claim about coverage under shift, and how do we compare two methods fairly?**
+# We answer with the main experiment of Scemama and Kapusta (2024), whose work we call "the paper".
+# On the way we build two tools that you can use in any such experiment. The first is a control
+# whose sets are equally large. The second is an interval for the difference between two coverages.
 #
 # *You will be able to*
 #
-# - read a coverage experiment: diagnosis first, then the effect, then the set sizes;
-# - build a control that separates better sets from larger ones;
-# - put a paired interval on a difference in coverage, and say what it leaves out.
+# - design an experiment that tests the paper's rule on a benchmark;
+# - build a control that separates better sets from larger sets;
+# - compute a paired interval for a difference in coverage, and say what it leaves out.
 #
-# *You need* Chapter 11, on when conformalising helps and hurts. *It runs* in half a minute, with
-# no download and no training: our run comes with the package.
+# *You need* Chapter 11, and the variance of a mean. *It runs* in about 15 seconds, with no download
+# and no training, because our results come with the book's package.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -87,33 +89,758 @@ def set_up():
 set_up()
 
 # %% tags=["hide-input"]
-import os
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from helpers import conformal, data, metrics, plots, results
-from scipy.optimize import brentq
-from scipy.special import softmax
+from helpers import conformal, data, diagrams, metrics, plots, results
+from scipy import optimize, special
 from skimage.data import chelsea
 from skimage.transform import resize
 
-pd.set_option("display.float_format", "{:.3f}".format)
-plt.rcParams["figure.dpi"] = 140
-plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
+plots.use_book_style()
+
+# %% [markdown]
+# ## The experiment
+#
+# A test of coverage under shift must imitate real use, in which we build the sets first and meet
+# the shift later. So no shifted image may take part in training or in calibration. Figure 12.1
+# shows how the images are divided.
+
+# %% label="experiment" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the experiment. Training images are used to train a model. The test images are split at random into calibration images, which set the threshold, and the remaining images. The model and the threshold give prediction sets. We measure these sets on the remaining images, both clean and corrupted."}}
+ax = diagrams.canvas(height=4.5)
+grey, green, orange = diagrams.GREY, diagrams.GREEN, diagrams.ORANGE
+training_box = diagrams.box(ax, 0.7, 4.05, "Training\nimages")
+test_box = diagrams.box(ax, 3.0, 4.05, "Test images,\nsplit at random")
+calibration_box = diagrams.box(ax, 2.1, 2.95, "Calibration\nimages")
+other_box = diagrams.box(ax, 3.75, 2.95, "Remaining\nimages")
+model_box = diagrams.box(ax, 0.7, 1.8, "Model", grey)
+threshold_box = diagrams.box(ax, 2.1, 1.8, "Threshold", grey)
+corrupted_box = diagrams.box(ax, 4.35, 1.8, "Corrupted\ncopies", orange)
+sets_box = diagrams.box(ax, 1.1, 0.5, "Sets: cred,\nthr and aps", grey)
+result_box = diagrams.box(
+    ax, 3.7, 0.5, "Measure coverage\nand set size", green
+)
+for start, end in [
+    (training_box, model_box),
+    (test_box, calibration_box),
+    (test_box, other_box),
+    (calibration_box, threshold_box),
+    (model_box, threshold_box),
+    (model_box, sets_box),
+    (threshold_box, sets_box),
+    (other_box, corrupted_box),
+    (sets_box, result_box),
+    (corrupted_box, result_box),
+]:
+    diagrams.arrow(ax, start, end)
+diagrams.arrow(ax, (3.45, 2.69), (3.45, 0.76))
+ax.text(3.38, 1.25, "clean", ha="right", color=grey)
+plt.show()
+
+# %% [markdown]
+# **Figure 12.1.** The corrupted images appear only in the last step, when we measure the sets. The
+# blue boxes are clean images. We never test on a calibration image, or on a corrupted copy of one.
+#
+# The images come from CIFAR-10 (Krizhevsky, 2009), which has ten classes of small photograph. We
+# train on 47,500 of its training images. Of its 10,000 test images, we choose 1,000 at random for
+# calibration.
+#
+# The shifts come from the benchmark CIFAR-10-C (Hendrycks and Dietterich, 2019). It defines 19
+# **corruptions**, which are programs that make an image worse and leave its label unchanged. Each
+# corruption has five strengths, called **severities**. We write severity 0 for a clean image. We
+# apply the corruptions with our own code, and Figure 12.2 shows all of them.
+
+# %% label="corruptions" tags=["hide-input"] mystnb={"image": {"alt": "A tiny photograph of a cat, clean and then under each of 19 corruptions at severity 4: noises, blurs, weather and digital changes."}}
+cat = resize(chelsea()[:, 75:375], (32, 32), preserve_range=True)
+cat = cat.round().astype(np.uint8)[None]
+figure, axes = plt.subplots(4, 5, figsize=(7.5, 6.6))
+for ax, name in zip(axes.flat, ["clean", *data.CORRUPTIONS], strict=True):
+    image = cat if name == "clean" else data.corrupt(cat, name, 4)
+    ax.imshow(image[0])
+    ax.set_title(name.replace("_", " "), fontsize=10)
+    ax.axis("off")
+plt.show()
+
+# %% [markdown]
+# **Figure 12.2.** The 19 corruptions include noise, blur, bad weather and digital changes. They are
+# shown at severity 4. The cat is a sample photograph from scikit-image, reduced to the 32 × 32
+# pixels of a CIFAR-10 image.
+#
+# We train the same convolutional network by each of the book's five methods:
+#
+# - SGD is one network, trained in the ordinary way (Chapter 4).
+# - ENS is an ensemble of five SGD networks (Chapter 5).
+# - MFV is mean-field variational inference (Chapter 6).
+# - SGHMC samples the weights with a Markov chain (Chapter 7).
+# - LAPLACE puts a Gaussian on the last layer of an SGD network (Chapter 8).
+#
+# For each trained model, we build three kinds of set. The credible sets, *cred*, trust the model's
+# probabilities. The conformal sets, *thr* and *aps*, use a threshold from the calibration images
+# (Chapter 3).
+#
+# Three things in this experiment are random, and each of them could change a result. So we repeat
+# all three.
+#
+# | What is random | How we repeat it |
+# |---|---|
+# | The training | We train each method five times, with different random **seeds**. ENS is a single ensemble, made of the five SGD networks. |
+# | The calibration images | We average over 100 random splits of the test images. |
+# | The test images | We test on 9,000 clean images. We also apply every corruption, at every severity, to 500 test images. |
+#
+# Our run uses a narrower network and less training than the paper, so that two CPU cores can finish
+# it overnight. The captions call this size *overnight scale*. The replication report gives our
+# settings, shows how they affect the results, and puts our numbers beside the paper's numbers.
+#
+# ## Testing the rule
+#
+# Recall three terms from Chapter 11. The *excess coverage* is the clean coverage of the credible
+# sets, minus the target $1 - \alpha$. The *effect of conformalising* is the coverage of the
+# conformal sets, minus the coverage of the credible sets. The *paper's rule* says that under shift,
+# the effect tends to have the opposite sign to the excess coverage. We give both quantities in
+# percentage points, or "points" for short.
+#
+# The function `results.summary_table` averages our results over the seeds, the random splits and
+# the 19 corruptions. It also gives a 95% interval for each average. These intervals include the
+# variation from all three random sources.
 
 # %%
-# Name the folder of your own `bayes-conformal run cifar10` to draw that.
-# The prose, the controls and the settings still describe our run.
+run = results.shipped("cifar10")
+summary = results.summary_table(run)
+summary = summary.set_index(["alpha", "set", "severity", "method"])
+summary = summary.sort_index()
+
+METHODS = ["sgd", "ens", "mfv", "sghmc", "laplace"]
+for method in METHODS:
+    clean_coverage = summary.loc[(0.05, "cred", 0, method), "coverage"]
+    excess = clean_coverage - 0.95
+    print(
+        f"{method.upper():>7}: excess coverage {100 * excess:+.1f} points"
+    )
+
+# %% [markdown]
+# At $\alpha = 0.05$, SGD clearly under-covers, and SGHMC over-covers the most. So the rule predicts
+# that conformalising will help SGD and hurt SGHMC. Figure 12.3 follows these two methods through
+# the five severities.
+
+# %% label="severity" tags=["hide-input"] mystnb={"image": {"alt": "Coverage against severity in two panels. For SGD, thr lies above cred, by 19 points at severity 5. For SGHMC it lies below, by 13 points. In both, thr starts on the target and falls."}}
+figure, axes = plt.subplots(
+    1, 2, figsize=(7.5, 3.7), sharex=True, sharey=True
+)
+titles = {"sgd": "SGD under-covers", "sghmc": "SGHMC over-covers"}
+for ax, (method, title) in zip(axes, titles.items(), strict=True):
+    ends = []
+    colour = plots.COLOURS[method]
+    for kind, c, style in ("cred", "0.45", "o-"), ("thr", colour, "s--"):
+        curve = 100 * summary.loc[0.05, kind, :, method].filter(
+            like="coverage"
+        )
+        band = curve["coverage_low"], curve["coverage_high"]
+        ax.fill_between(curve.index, *band, color=c, alpha=0.15, lw=0)
+        ax.plot(curve["coverage"], style, color=c, linewidth=2)
+        ends.append(curve["coverage"][5])
+        ax.text(5.2, ends[-1], kind, color=c, va="center", weight="bold")
+    ax.annotate(
+        "", (5, ends[1]), (5, ends[0]), arrowprops={"arrowstyle": "->"}
+    )
+    words = f"{ends[1] - ends[0]:+.0f}\npoints".replace("-", "−")
+    ax.text(5.2, np.mean(ends), words, va="center")
+    ax.axhline(95, color="black", linewidth=0.7)
+    ax.text(6.2, 95.4, "target", ha="right")
+    ax.set(title=title, xlabel="Severity (0 = clean)", xticks=range(6))
+axes[0].set(ylabel="Coverage (%)", xlim=(-0.2, 6.2))
+plt.show()
+
+# %% [markdown]
+# **Figure 12.3.** Conformalising helps SGD and hurts SGHMC, and both effects grow with the
+# severity. The curves are averages over five seeds and 19 corruptions, and the bands are 95%
+# intervals. The data are CIFAR-10 at overnight scale, with $\alpha = 0.05$.
+#
+# On clean images, thr meets the target for both methods, as Chapter 2 guarantees. Now look at
+# severity 5. For SGD, thr covers 19 points *more* than the credible sets. For SGHMC, thr covers 13
+# points *less* than the credible sets. Both predictions were right.
+#
+# Notice that all four curves end below the target. The rule tells us which kind of set will cover
+# more. It does not promise that either kind will keep 95%.
+#
+# ### All five methods
+#
+# We chose the two clearest cases for Figure 12.3. A proper test must include every case.
+# Figure 12.4 plots the effect against the excess coverage, for all five methods and for two values
+# of $\alpha$. If the rule is right, every marker lies in one of the two shaded quadrants.
+
+# %% label="rule" tags=["hide-input"] mystnb={"image": {"alt": "The effect of conformalising at severity 5 against the excess coverage, for five methods and two values of alpha, with one panel for thr and one for aps. The markers run from the upper left, where SGD gains about 20 points, to the lower right, where SGHMC loses. Only ENS with aps at alpha 0.05 lies outside the two shaded quadrants."}}
+shapes = {0.05: "o", 0.01: "^"}
+figure, axes = plt.subplots(
+    1, 2, figsize=(7.5, 4.3), sharex=True, sharey=True
+)
+for ax, kind in zip(axes, ("thr", "aps"), strict=True):
+    ax.fill_between([-12, 0], 0, 25, color="0.93", lw=0)
+    ax.fill_between([0, 6], -17, 0, color="0.93", lw=0)
+    for alpha, shape in shapes.items():
+        for method in METHODS:
+            covers = summary.loc[(alpha, "cred", 0, method), "coverage"]
+            row = summary.loc[alpha, kind, 5, method]
+            effect, low, high = 100 * row.filter(like="difference")
+            x = 100 * (covers - (1 - alpha))
+            ax.vlines(x, low, high, color=plots.COLOURS[method])
+            ax.plot(x, effect, shape, color=plots.COLOURS[method], ms=6)
+    ax.axhline(0, color="black", linewidth=0.7)
+    ax.axvline(0, color="black", linewidth=0.7)
+    ax.text(-0.5, 12, "under-covers,\nand is helped", ha="right", size=10)
+    ax.set(title=kind, xlabel="Excess coverage (points)")
+    ax.set(xlim=(-12, 6), ylim=(-17, 25), xticks=[-10, -5, 0, 5])
+axes[1].text(0.3, -15.5, "over-covers,\nand is hurt", size=10)
+for method in METHODS:
+    axes[0].plot([], "s", color=plots.COLOURS[method], label=method.upper())
+for alpha, shape in shapes.items():
+    axes[1].plot([], shape, color="0.3", label=f"α = {alpha}")
+for ax in axes:
+    ax.legend(loc="lower left", fontsize=10, handletextpad=0.2)
+axes[0].set_ylabel("Effect at severity 5 (points)")
+plt.show()
+
+# %% [markdown]
+# **Figure 12.4.** The effect under shift nearly always has the opposite sign to the excess
+# coverage. Each marker is one method at one $\alpha$, and its vertical line is a 95% interval for
+# the effect. The data are those of Figure 12.3.
+#
+# In this experiment, the rule is right for every marker whose excess coverage is more than 1 point
+# from zero. Closer to zero, the rule can fail. The only failure is the orange circle just to the
+# right of zero in the aps panel, which is ENS at $\alpha = 0.05$. ENS over-covers slightly, but aps
+# *raises* its coverage under shift. This is the exception for aps that Chapter 11 explained.
+#
+# A small excess coverage does not always mean a small effect. Find the green triangle in the left
+# panel, which is SGHMC at $\alpha = 0.01$. Its excess coverage is less than 1 point, and thr loses
+# about 6 points.
+#
+# ### All 19 corruptions
+#
+# An average can hide large differences. Figure 12.5 therefore shows each corruption separately.
+
+# %% label="each_corruption" tags=["hide-input"] mystnb={"image": {"alt": "For each of 19 corruptions at severity 5, a line joins the coverage of the credible sets to that of thr. For SGD thr is higher in every row, and for SGHMC it is lower in every row. Coverage is highest under mild changes such as brightness, and lowest under low contrast."}}
+each = run.coverage.query(
+    "variant == 'default' and alpha == 0.05 and severity == 5"
+)
+each = (
+    100 * each.pivot(index="dataset", columns=["method", "set"])["coverage"]
+)
+each = each.sort_values(("sghmc", "thr"))
+row_names = each.index.str.replace("_", " ")
+figure, axes = plt.subplots(
+    1, 2, figsize=(7.5, 5.2), sharex=True, sharey=True
+)
+for ax, (method, title) in zip(axes, titles.items(), strict=True):
+    colour = plots.COLOURS[method]
+    ax.hlines(row_names, each[method, "cred"], each[method, "thr"], "0.8")
+    ax.plot(
+        each[method, "cred"], row_names, "o", color="0.45", label="cred"
+    )
+    ax.plot(each[method, "thr"], row_names, "s", color=colour, label="thr")
+    ax.axvline(95, color="black", linewidth=0.7, label="target")
+    ax.set(title=title, xlabel="Coverage (%)")
+    ax.legend(loc="upper left", fontsize=10, frameon=True)
+plt.show()
+
+# %% [markdown]
+# **Figure 12.5.** The coverage depends strongly on the corruption, but the sign of the effect does
+# not. The data are those of Figure 12.3, at severity 5.
+#
+# The thr sets of SGHMC cover more than 90% of the images after a change of brightness, but only
+# about half of the images at low contrast. So a coverage that was measured under one shift says
+# little about the coverage under another shift. The sign of the effect is much more stable. Under
+# all 19 corruptions, thr helps SGD and hurts SGHMC.
+#
+# ## Comparing methods at equal set size
+#
+# So far we have compared two kinds of set for the *same* model. We now ask a different question:
+# which *method* gives the best sets under shift? The next table shows the credible sets of all five
+# methods, at severity 5 and $\alpha = 0.05$.
+
+# %% tags=["hide-input"]
+columns = {
+    "accuracy": "Accuracy",
+    "coverage": "Coverage",
+    "size": "Mean set size",
+}
+strongest = summary.loc[0.05, "cred", 5].loc[METHODS, list(columns)]
+shown = strongest.rename(index=str.upper, columns=columns).rename_axis(None)
+shown.style.format("{:.0%}").format("{:.1f}", "Mean set size")
+
+# %% [markdown]
+# SGHMC has the highest coverage, although it has the lowest accuracy. It is tempting to conclude
+# that SGHMC notices the shift. But SGHMC also has the largest sets, and any model covers more if
+# its sets are larger. A set of all ten labels would cover every image.
+#
+# So we need a **control**: a simple model whose sets are equally large, but which has no posterior.
+# If the control covers as much as SGHMC does, then the size of the sets is enough to explain the
+# coverage.
+#
+# ### The temperature control
+#
+# We build the control from the SGD network. Dividing its logits by a temperature $T > 1$ makes its
+# probabilities flatter, so its credible sets become larger. The order of its labels does not
+# change. The network has learnt nothing new, and it simply lists more labels.
+#
+# The **temperature control** of a method is the SGD network at the temperature that makes its
+# credible sets as large as the method's credible sets, on average. We use one temperature for all
+# the images. Figure 12.6 shows the idea on a single image.
+
+# %% label="control" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the temperature control, as three bar charts of probabilities over six labels. The SGD network has sharp probabilities and a credible set of two labels. Raising its temperature flattens the bars, keeps their order, and gives a set of four labels. The method under test also has a set of four labels, so it can be compared fairly with this control."}}
+sketch_logits = np.array([4.0, 2.0, 0.5, -0.5, -2.0, -3.0])
+sketch_rows = {
+    "SGD network\n(T = 1)": (special.softmax(sketch_logits), "sgd"),
+    "Temperature\ncontrol (T = 2)": (
+        special.softmax(sketch_logits / 2),
+        "tempered",
+    ),
+    "Method that\nwe are testing": (
+        [0.3, 0.42, 0.02, 0.14, 0.11, 0.01],
+        "sghmc",
+    ),
+}
+ax = diagrams.canvas(height=4.3)
+places = 1.85 + 0.36 * np.arange(6)
+for base, (title, (heights, key)) in zip(
+    (3.15, 1.75, 0.35), sketch_rows.items(), strict=True
+):
+    in_set = conformal.credible_sets([heights], 0.05)[0]
+    fills = np.where(in_set, plots.COLOURS[key], "0.75")
+    ax.bar(places, 1.25 * np.array(heights), 0.3, bottom=base, color=fills)
+    ax.hlines(base, 1.65, 3.85, color="black", linewidth=0.5)
+    for place, letter in zip(places, "ABCDEF", strict=True):
+        ax.text(place, base - 0.2, letter, ha="center", size=10)
+    ax.text(0.75, base + 0.2, title, ha="center", va="center")
+    words = f"{in_set.sum()} labels"
+    ax.text(
+        4.45, base + 0.2, words, ha="center", va="center", weight="bold"
+    )
+diagrams.arrow(ax, (0.75, 3.1), (0.75, 2.2))
+ax.text(0.82, 2.65, "raise T", va="center", color=diagrams.GREY)
+diagrams.arrow(ax, (4.45, 1.3), (4.45, 1.8))
+diagrams.arrow(ax, (4.45, 1.3), (4.45, 0.7))
+ax.text(4.38, 1.25, "equal size", ha="right", va="top", color=diagrams.GREY)
+plt.show()
+
+# %% [markdown]
+# **Figure 12.6.** We raise the temperature of the SGD network until its sets are as large as the
+# sets of the method that we are testing. The bars are the probabilities of six labels, A to F, and
+# the coloured bars form the 95% credible set. The two lower sets have the same size, but they hold
+# different labels.
+#
+# Once the sizes are equal, a method can cover more only by making better choices. It can choose
+# better labels, or it can give its large sets to the images that need them. We call its advantage
+# the **gain at equal size**:
+#
+# $$
+# \begin{aligned}
+# \text{gain} ={}& \text{coverage of the method} \\
+# &- \text{coverage of its control}.
+# \end{aligned} \tag{12.1}
+# $$
+#
+# We match the sizes on the same images on which we measure the coverage. This is fair to both
+# sides, because finding the size of a set needs no true label.
+#
+# Let us build the controls. The package includes the probabilities from the first training of each
+# method, for all the clean test images and for 2,000 corrupted images. Each of those 2,000 images
+# has one corruption, at severity 5. The last table averaged five trainings on different images, so
+# the coverages here will differ a little from that table.
+#
+# The mean set size grows with $T$. So we can find the temperature that we need with a root finder,
+# which searches for the $T$ at which the difference in size is zero.
+
+# %%
+saved = {}
+for p in run.predictions():
+    if p.variant == "default":
+        saved[p.method, p.severity] = p
+
+
+def sets_at_temperature(probs, T):
+    """Return the 95% credible sets (n, K) after dividing the logits by T."""
+    flatter = special.softmax(np.log(probs) / T, axis=1)
+    return conformal.credible_sets(flatter, 0.05)
+
+
+def temperature_control(sgd_probs, size):
+    """Return SGD's sets (n, K) at the T that gives this mean size, and T."""
+
+    def size_error(T):
+        return metrics.set_size(sets_at_temperature(sgd_probs, T)) - size
+
+    T = optimize.brentq(size_error, 1, 10, xtol=1e-3)
+    return sets_at_temperature(sgd_probs, T), T
+
+
+labels = saved["sgd", 5].labels
+sgd_probs = saved["sgd", 5].probs
+
+own_sets = {}
+control_sets = {}
+for method in ["ens", "mfv", "sghmc", "laplace"]:
+    own_sets[method] = conformal.credible_sets(saved[method, 5].probs, 0.05)
+    size = metrics.set_size(own_sets[method])
+    control_sets[method], T = temperature_control(sgd_probs, size)
+    print(f"{method.upper():>7}: {size:.1f} labels, matched at T = {T:.1f}")
+
+# %% [markdown]
+# As the temperature rises, the SGD network moves along a curve of set size against coverage. Every
+# control lies on this curve. Figure 12.7 shows the curve, together with the other four methods.
+
+# %% label="size_and_coverage" tags=["hide-input"] mystnb={"image": {"alt": "Coverage against mean set size at severity 5. A curve shows the SGD network as its temperature rises. ENS lies above the curve, MFV slightly above, LAPLACE on it, and SGHMC below it."}}
+ladder = [
+    sets_at_temperature(sgd_probs, T) for T in np.linspace(1, 3.75, 34)
+]
+sizes = [metrics.set_size(sets) for sets in ladder]
+covers = [100 * metrics.coverage(sets, labels) for sets in ladder]
+figure, ax = plt.subplots(figsize=(7, 4.2))
+colour = plots.COLOURS["sgd"]
+ax.plot(sizes, covers, color=colour, label="SGD, as its temperature rises")
+ax.plot(sizes[0], covers[0], "D", color=colour)
+ax.annotate(
+    "SGD (T = 1)",
+    (sizes[0], covers[0]),
+    (8, -3),
+    textcoords="offset points",
+)
+offsets = {
+    "ens": (-32, 3),
+    "mfv": (-32, 5),
+    "sghmc": (7, -10),
+    "laplace": (7, -12),
+}
+for method, offset in offsets.items():
+    x = metrics.set_size(own_sets[method])
+    y = 100 * metrics.coverage(own_sets[method], labels)
+    y_control = 100 * metrics.coverage(control_sets[method], labels)
+    ax.vlines(x, y, y_control, color=plots.COLOURS[method], linewidth=2)
+    ax.plot(x, y, "D", color=plots.COLOURS[method])
+    ax.annotate(method.upper(), (x, y), offset, textcoords="offset points")
+ax.set(
+    xlabel="Mean set size (labels)", ylabel="Coverage of credible sets (%)"
+)
+ax.legend(loc="lower right")
+plt.show()
+
+# %% [markdown]
+# **Figure 12.7.** SGHMC has the highest coverage of the five methods, but it lies below the curve
+# of a single network with a temperature. The vertical line from a marker to the curve is that
+# method's gain at equal size. The data are 2,000 CIFAR-10 images at severity 5, with
+# $\alpha = 0.05$ and one training of each method, at overnight scale.
+#
+# All the markers are near the curve. So most of the differences in coverage between the methods
+# come from the size of their sets. ENS and MFV lie above the curve, LAPLACE lies almost on it, and
+# SGHMC lies below it. But these gains are only a few points, and we measured them on 2,000 images.
+# Could they be due to chance?
+#
+# ## A paired interval
+#
+# ### An example with ten images
+#
+# A method and its control are tested on the same images, so we can compare them one image at a
+# time. Let $a_i$ be 1 if the method covers image $i$, and 0 if it misses. Let $b_i$ be the same for
+# the control. The difference for image $i$ is
+#
+# $$
+# d_i = a_i - b_i. \tag{12.2}
+# $$
+#
+# Figure 12.8 shows these numbers for ten images.
+
+# %% label="ten_images" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of ten images as ten columns. The method covers eight of them, and the control covers six. The difference is 0 for the five images that both cover and for the one that both miss. It is plus 1 for the three images that only the method covers, and minus 1 for the one that only the control covers."}}
+ten_a = np.array([1, 1, 1, 1, 1, 1, 1, 1, 0, 0])
+ten_b = np.array([1, 1, 1, 1, 1, 0, 0, 0, 1, 0])
+ax = diagrams.canvas(height=2.2)
+places = 1.5 + 0.365 * np.arange(10)
+row_titles = {
+    1.95: "Image i",
+    1.45: "Method, a",
+    0.95: "Control, b",
+    0.35: "Difference, d",
+}
+for y, title in row_titles.items():
+    ax.text(1.2, y, title, ha="right", va="center")
+centred = {"ha": "center", "va": "center_baseline"}
+for i, x in enumerate(places):
+    ax.text(x, 1.95, i + 1, color=diagrams.GREY, **centred)
+    for y, hit in (1.45, ten_a[i]), (0.95, ten_b[i]):
+        fill = diagrams.BLUE if hit else "white"
+        ax.plot(x, y, "o", ms=21, color=diagrams.BLUE, mfc=fill)
+        ax.text(x, y, hit, color="white" if hit else "black", **centred)
+    words, colour, weight = {
+        1: ("+1", diagrams.GREEN, "bold"),
+        0: ("0", diagrams.GREY, "normal"),
+        -1: ("−1", diagrams.ORANGE, "bold"),
+    }[ten_a[i] - ten_b[i]]
+    ax.text(x, 0.35, words, color=colour, weight=weight, **centred)
+ax.hlines(0.62, 0.1, 4.95, color="black", linewidth=0.7)
+plt.show()
+
+# %% [markdown]
+# **Figure 12.8.** The difference is zero whenever the method and its control agree, so only their
+# disagreements count. A filled circle means that the set covers the image.
+#
+# The method covers 8 images and the control covers 6, so the gain is $0.8 - 0.6 = 0.2$. We get the
+# same number from the last row, whose mean is $(3 - 1)/10 = 0.2$. So the gain is simply the mean of
+# $n$ numbers, one for each test image. We know how to put an interval on a mean, and it takes four
+# steps.
+#
+# **Step 1. Take the mean of the differences.** This is our estimate of the gain:
+#
+# $$
+# \bar d = \frac1n \sum_{i=1}^n d_i. \tag{12.3}
+# $$
+#
+# **Step 2. Estimate the variance of one difference.** We use the sample variance, which we call
+# $v$:
+#
+# $$
+# v = \frac{1}{n - 1} \sum_{i=1}^n (d_i - \bar d\,)^2. \tag{12.4}
+# $$
+#
+# In the example, three differences are $+1$, one is $-1$, and six are 0. With $\bar d = 0.2$, we
+# get
+#
+# $$
+# \begin{aligned}
+# v &= \frac{3\,(0.8)^2 + (-1.2)^2 + 6\,(-0.2)^2}{9} \\
+# &= \frac{3.6}{9} = 0.4.
+# \end{aligned}
+# $$
+#
+# **Step 3. Find the standard error of the mean.** If the images are independent, then the variances
+# of the $d_i$ add up:
+#
+# $$
+# \begin{aligned}
+# \operatorname{Var}(\bar d\,) &= \frac{1}{n^2} \sum_{i=1}^n \operatorname{Var}(d_i) \\
+# &\approx \frac{n v}{n^2} = \frac vn.
+# \end{aligned}
+# $$
+#
+# The standard error is the square root of this variance. In the example, it is
+# $\sqrt{0.4 / 10} = 0.2$.
+#
+# **Step 4. Go 1.96 standard errors to each side.** By the central limit theorem, the mean of many
+# differences has nearly a normal distribution. A normal variable is within 1.96 standard deviations
+# of its mean 95% of the time. This gives the 95% **paired interval**:
+#
+# $$
+# \bar d \pm 1.96 \sqrt{\frac vn}. \tag{12.5}
+# $$
+#
+# We call the term after the $\pm$ sign the **margin**. In the example, the interval is
+# $0.2 \pm 0.39$. It includes zero, so these ten images do not show that the method is better than
+# its control. (Ten images are also too few for the normal approximation to be accurate. Use the
+# formula with hundreds of images or more.)
+
+
+# %%
+def paired_interval(a, b):
+    """Return the mean and the margin of Equation (12.5).
+
+    a and b have shape (n,). They say which images two kinds of set cover.
+    """
+    d = np.asarray(a, float) - np.asarray(b, float)
+    v = d.var(ddof=1)
+    return d.mean(), 1.96 * np.sqrt(v / len(d))
+
+
+a = [1, 1, 1, 1, 1, 1, 1, 1, 0, 0]
+b = [1, 1, 1, 1, 1, 0, 0, 0, 1, 0]
+gain, margin = paired_interval(a, b)
+print(f"{gain:.2f} ± {margin:.2f}")
+
+# %% [markdown]
+# ### Why we pair
+#
+# We could instead compute one interval for each coverage, and then combine the two as if they were
+# independent. That would waste information. The variance of a difference is
+#
+# $$
+# \begin{aligned}
+# \operatorname{Var}(a_i - b_i) ={}& \operatorname{Var}(a_i) + \operatorname{Var}(b_i) \\
+# &- 2 \operatorname{Cov}(a_i, b_i).
+# \end{aligned} \tag{12.6}
+# $$
+#
+# An image that is hard for one model is usually hard for the other model too, so the covariance is
+# positive. An unpaired interval leaves out the last term of Equation (12.6), and so it is wider
+# than it needs to be. Pairing removes the variation that the two models share.
+#
+# ### The gains on CIFAR-10
+#
+# We can now put an interval on each gain in Figure 12.7. For comparison, we also print the margin
+# that we would get without pairing. All the numbers are in points.
+
+
+# %%
+def covered(sets, labels):
+    """Say which of the sets (n, K) hold their true label. Return (n,)."""
+    return sets[np.arange(len(labels)), labels]
+
+
+for method in own_sets:
+    a = covered(own_sets[method], labels)
+    b = covered(control_sets[method], labels)
+    gain, margin = paired_interval(a, b)
+    unpaired = 1.96 * np.sqrt((a.var() + b.var()) / len(labels))
+    print(
+        f"{method.upper():>7}: gain {100 * gain:+.1f} ± {100 * margin:.1f}"
+        f"  (unpaired: ± {100 * unpaired:.1f})"
+    )
+
+# %% [markdown]
+# The interval of ENS lies above zero, and the interval of SGHMC lies below zero. So the choice of
+# test images is unlikely to explain either result. The gain of MFV is about equal to its margin, so
+# that gain is uncertain. The interval of LAPLACE includes zero. Every paired margin is smaller than
+# the unpaired margin beside it.
+#
+# ### What the interval leaves out
+#
+# Equation (12.5) describes what would happen with other test images. It treats the two trained
+# models as fixed, so it says nothing about another *training*. To make a claim about a method, and
+# not about one trained model, we must repeat the training.
+#
+# The summary of our run does this. Its column `lead` holds the gain at equal size, averaged over
+# the five seeds and the 19 corruptions. Its margins include the variation between trainings. (We
+# have only one ensemble. To estimate its variation, we leave out each of its five networks in turn,
+# and see how much the result changes.) The next table gives these gains in points, on clean images
+# and at three severities.
+
+# %% tags=["hide-input"]
+gains = 100 * summary.loc[0.05, "cred"].filter(like="lead").dropna()
+margins = (gains["lead_high"] - gains["lead_low"]) / 2
+shown = gains["lead"].map("{:+.1f} ± ".format) + margins.map(
+    "{:.1f}".format
+)
+shown = shown.unstack("severity").loc[METHODS[1:], [0, 1, 3, 5]]
+shown.columns = ["Clean", "Severity 1", "Severity 3", "Severity 5"]
+shown.rename(index=str.upper).rename_axis(None)
+
+# %% [markdown]
+# Read each row from left to right.
+#
+# - **ENS** covers more than its control at every severity. But it is already about 4 points ahead
+#   on clean images, and it is only about 5 points ahead at severity 5. So most of its gain does not
+#   come from noticing the shift. ENS is the most accurate model, on clean images as well as on
+#   shifted images. It also needs five times as much training as SGD.
+# - **MFV** is about 2 points ahead on clean images. It loses this gain as the severity grows. At
+#   severity 5, the five trainings do not confirm the small gain that we saw for the first training.
+# - **SGHMC** is slightly ahead on clean images. At severity 5, it is more than 3 points *behind*
+#   its control.
+# - **LAPLACE** has no clear gain or loss. Its sets are about as good as the sets of the SGD network
+#   with a temperature.
+#
+# So the high coverage of SGHMC under shift came from the size of its sets. A single network with
+# equally large sets covers more. Izmailov et al. (2021) found that even a much more exact sampler
+# is less accurate than SGD under strong corruptions. Chapter 13 explains how that can happen.
+#
+# ## Is aps better than thr under shift?
+#
+# The same two tools can compare two scores. At severity 5, aps covers more than thr for all five
+# methods. But its sets are also larger for all five methods, so again we need a control.
+#
+# A thr set keeps the labels whose probability is high enough. We can therefore lower the required
+# probability until thr keeps as many labels in total as aps does. This control uses the
+# probabilities of the shifted images, so it is only a tool for comparison. It is not a way to
+# calibrate.
+
+
+# %%
+def thr_of_equal_size(probs, sets):
+    """Return thr sets (n, K) with as many labels in total as `sets` has."""
+    from_largest = np.sort(probs, axis=None)[::-1]
+    lowest_kept = from_largest[sets.sum() - 1]
+    return probs >= lowest_kept
+
+
+# Calibrate on the 8,000 clean images that have no copy among the 2,000.
+cal = np.setdiff1d(np.arange(10_000), saved["sgd", 5].index)
+
+three_sets = {}
+for method in METHODS:
+    cal_probs = saved[method, 0].probs[cal]
+    cal_labels = saved[method, 0].labels[cal]
+    aps = conformal.calibrate(cal_probs, cal_labels, 0.05, "aps")
+    thr = conformal.calibrate(cal_probs, cal_labels, 0.05, "thr")
+
+    probs = saved[method, 5].probs
+    aps_sets = aps.predict(probs, seed=1)
+    three_sets[method] = {
+        "aps": aps_sets,
+        "thr": thr.predict(probs),
+        "thr of equal size": thr_of_equal_size(probs, aps_sets),
+    }
+
+# %% [markdown]
+# The next table gives the mean sizes of the sets. It also gives the coverage of aps minus the
+# coverage of thr, in points, with paired intervals. The column "aps minus thr" uses thr as it was
+# calibrated, and the column "At equal size" uses the control. The images and the models are those
+# of Figure 12.7.
+
+
+# %% tags=["hide-input"]
+def aps_minus(sets, other):
+    """Write the paired interval of aps against another kind of set."""
+    both = covered(sets["aps"], labels), covered(sets[other], labels)
+    gain, margin = paired_interval(*both)
+    return f"{100 * gain:+.1f} ± {100 * margin:.1f}"
+
+
+scores_table = {
+    method.upper(): {
+        "Size of aps": f"{metrics.set_size(sets['aps']):.1f}",
+        "Size of thr": f"{metrics.set_size(sets['thr']):.1f}",
+        "aps minus thr": aps_minus(sets, "thr"),
+        "At equal size": aps_minus(sets, "thr of equal size"),
+    }
+    for method, sets in three_sets.items()
+}
+pd.DataFrame(scores_table).T
+
+# %% [markdown]
+# At equal size, the advantage of aps disappears for every method. So aps covered more because its
+# sets were larger, and not because it chose better labels. There can be other reasons to prefer
+# aps, and Chapter 14 examines them.
+#
+# ## What this experiment cannot show
+#
+# All our results come from one small network and one data set. A larger network or a longer Markov
+# chain could change which methods over-cover, and which methods have a gain.
+#
+# The corruptions are also artificial. They were designed by people and applied by a program, and
+# real shifts may behave differently. Chapter 13 studies a shift that nobody designed.
+#
+# ## Run the experiment yourself
+#
+# The next cell does nothing until you change one of its two switches.
+#
+# - If you have run the command `bayes-conformal run cifar10`, set `RUN_FOLDER` to the folder that
+#   it wrote. The cell then draws your results.
+# - On Colab, choose a GPU runtime and set `LAUNCH_ON_COLAB = True`. The cell then downloads the
+#   data, trains the paper's full-width network by all five methods, and draws the results. We
+#   estimate that this takes a few hours. Everything is saved to your Google Drive, so if Colab
+#   disconnects, run the cell again to continue.
+
+# %% mystnb={"image": {"alt": "Coverage, the effect of conformalising, and set size against severity, for each method of your own run at alpha 0.05."}}
 RUN_FOLDER = None
-# On a Colab GPU, True runs the paper's network, saved to your Drive. If
-# Colab stops, run this cell again to resume. The download can take an
-# hour. We estimate two for the run, but have not tried it on a GPU.
 LAUNCH_ON_COLAB = False
 
 if LAUNCH_ON_COLAB:
-    from google.colab import drive
+    import os
+
+    import jax
     from helpers import experiments
+
+    if jax.default_backend() != "gpu":
+        raise RuntimeError(
+            "JAX sees no GPU, and on a CPU this run would take a day or "
+            "more. In Colab, choose Runtime > Change runtime type, select "
+            "a GPU, and run the notebook again."
+        )
+
+    from google.colab import drive
 
     drive.mount("/content/drive")
     folder = "/content/drive/MyDrive/bayes-conformal"
@@ -121,581 +848,181 @@ if LAUNCH_ON_COLAB:
     RUN_FOLDER = f"{folder}/cifar10-colab"
     experiments.run(experiments.settings("cifar10", "colab"), RUN_FOLDER)
 
-ours = results.shipped("cifar10")
-run = results.load(RUN_FOLDER) if RUN_FOLDER else ours
-table = run.coverage.query("variant == 'default' and method != 'tempered'")
-means = results.summary_table(run)  # over the corruptions
-means = means[means["method"].isin(table["method"])]
-means = means.set_index(["alpha", "severity", "method", "set"]).sort_index()
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage against severity in two panels. For SGD, thr lies above cred, by 19 points at severity 5. For SGHMC it lies below, by 13 points. In both, thr starts on the target and falls."}}
-figure = plt.figure(figsize=(7.5, 3.9), layout="constrained")
-axes = figure.subplots(1, 2, sharex=True, sharey=True)
-titles = {"sgd": "Overconfident: SGD", "sghmc": "Underconfident: SGHMC"}
-for ax, (method, title) in zip(axes, titles.items(), strict=True):
-    ends, colour = [], plots.COLOURS[method]
-    for kind, c, style in ("cred", "0.45", "o-"), ("thr", colour, "s--"):
-        curve = means.loc[0.05, :, method, kind]
-        band = curve["coverage_low"], curve["coverage_high"]
-        ax.fill_between(curve.index, *band, color=c, alpha=0.15, lw=0)
-        ax.plot(curve["coverage"], style, color=c, linewidth=2)
-        ends.append(curve["coverage"][5])
-        ax.text(5.2, ends[-1], kind, color=c, va="center", weight="bold")
-    arrow = {"arrowstyle": "->"}
-    ax.annotate("", (5, ends[1]), (5, ends[0]), arrowprops=arrow)
-    gap = f"{100 * (ends[1] - ends[0]):+.0f}\npoints".replace("-", "−")
-    ax.text(5.2, np.mean(ends), gap, va="center")
-    ax.axhline(0.95, color="black", linewidth=0.7)
-    ax.set(title=title, xlabel="Severity (0 = clean)", xticks=range(6))
-axes[0].set(ylabel="Coverage, with 95% interval", xlim=(-0.2, 6.2))
-note = "Mean over the corruptions. The black line is the target: α = 0.05."
-figure.suptitle(f"{run.caption}\n{note}", fontsize=10)
-plt.show()
-
-# %% [markdown]
-# On clean images thr meets its target for both models, as it must. To get there it enlarges SGD's
-# sets and shrinks SGHMC's, and the gap that this opens widens as the damage grows. The rest of the
-# chapter shows how the figure was made, and what it does and does not prove.
-
-# %% [markdown]
-# <!-- interactive: explorer -->
-
-# %% [markdown]
-# ## The experiment
-#
-# CIFAR-10 (Krizhevsky, 2009) has ten classes of photograph, 32 pixels a side. CIFAR-10-C
-# (Hendrycks and Dietterich, 2019) damages each test image by 19 *corruptions*, at five strengths
-# called *severities*. The labels stay the same. Every model is trained and calibrated on clean
-# images alone.
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "A tiny photograph of a cat, clean and then under each of 19 corruptions at severity 4: noises, blurs, weather and digital damage."}}
-if data.is_present("cifar10"):
-    cat, source = data.load_cifar10().test.images[:1], "a CIFAR-10 image"
-else:
-    cat = resize(chelsea()[:, 75:375], (32, 32), preserve_range=True)
-    cat = cat.round().astype(np.uint8)[None]
-    source = "a sample photograph from scikit-image"
-figure, axes = plt.subplots(4, 5, figsize=(7.5, 6.9), layout="constrained")
-for ax, name in zip(axes.flat, ["clean", *data.CORRUPTIONS], strict=True):
-    image = cat if name == "clean" else data.corrupt(cat, name, 4)
-    ax.imshow(image[0])
-    ax.set_title(name.replace("_", " "), fontsize=10)
-    ax.axis("off")
-figure.suptitle(f"Regenerated corruptions at severity 4, on {source}")
-plt.show()
-
-# %% [markdown]
-# Our run is a shortened one, which the captions call *overnight scale*. A *seed* is one training,
-# from its own random start.
-#
-# | | The paper | Our run |
-# |---|---|---|
-# | Network, on 47,500 images | AlexNet, 1,488,202 weights | A quarter of its channels, 172,634 weights |
-# | SGD and ENS | 5 seeds, 100 epochs, step 8e-7 | 5 seeds, 14 epochs, step 1.13e-6 |
-# | MFV, 30 draws | 5 seeds, 100 epochs, step 4e-4 | 5 seeds, 12 epochs from SGD, step 3.3e-3 |
-# | SGHMC | 1 chain of 1,000 + 9,000 epochs, step 3e-6, 900 samples | 5 chains of 10 + 30 epochs from SGD, step 3e-4, 30 samples each |
-# | LAPLACE | Prior precision not stated | 5 seeds; precision 1, the default of the paper's library |
-# | Shifted sets | The official files, 10,000 images each | Regenerated by our code, 500 images each |
-# | Calibration on 1,000 images | 3 splits | 100 splits |
-#
-# With the paper's steps, so short a run would hardly leave the SGD network that it starts from. So
-# MFV's steps add up to the same total as the paper's, and so do those of SGHMC's burn-in. SGD's
-# step had the best validation accuracy of three. No coverage had a say in these choices.
-#
-# The methods themselves are the paper's, and differ from the package's defaults (Chapters 6 to 8).
-# MFV has one step size for its means and its standard deviations. SGHMC's masses keep adapting.
-# LAPLACE has the probit link, and a prior precision of 1 where SGD was trained with 5.
-#
-# ## First, the diagnosis
-#
-# The paper's rule needs one number from clean data: how often the *credible* sets cover. Below
-# $1 - \alpha$, the model is overconfident, and above it, underconfident. Here are the tables of its
-# Figure 2, with ours for each method's first seed. Both are measured on the calibration images.
-
-# %% tags=["hide-input"]
-printed = results.papers_table("calibration")
-printed = printed.query("experiment == 'cifar10'")
-both = {"ours": results.calibration_table(run), "paper": printed}
-both = pd.concat(both, names=["from"]).reset_index()
-both = both.pivot(index=["alpha", "method"], columns=["set", "from"])
-diagnosis = {"cred covers": both["coverage"]["cred"]}
-diagnosis |= {f"{k} size": both["size"][k] for k in ("cred", "thr", "aps")}
-diagnosis = pd.concat(diagnosis, axis=1).reindex([0.05, 0.01], level=0)
-diagnosis = diagnosis.reindex(table["method"].unique(), level=1)
-diagnosis.style.format("{:.2f}", na_rep="").format_index(str, level=0)
-
-# %% [markdown]
-# Both extremes match the paper. Asked for 95%, SGD's credible sets cover about 86%, and thr makes
-# them 70% larger. SGHMC's cover 99%, and thr shrinks them. ENS is close to the target at
-# $\alpha = 0.05$ and overconfident at 0.01, also as in the paper. Two methods differ. Our MFV is
-# only mildly underconfident, and at $\alpha = 0.01$ not at all. Our LAPLACE is close to the target,
-# where the paper's has the largest credible sets.
-#
-# ## Then, the effect
-#
-# The first column below is Chapter 11's *surplus*: the credible sets' clean coverage, minus the
-# target. The other two are what conformalising does under shift, and by the rule they should have
-# the opposite sign to the first. All are in points (hundredths). After each ± is the *margin*: half
-# the width of a 95% interval, which allows for the images, the calibration splits and the seeds.
-
-
-# %%
-def points(rows, column, zero=0):
-    """Write a column in points, with its margin."""
-    margin = (rows[f"{column}_high"] - rows[f"{column}_low"]) / 2
-    value = (100 * (rows[column] - zero)).map("{:+.1f} ± ".format)
-    return value + (100 * margin).map("{:.1f}".format)
-
-
-clean, by_thr, by_aps = (
-    means.xs(at, level=["severity", "set"])
-    for at in [(0, "cred"), (5, "thr"), (5, "aps")]
-)
-target = 1 - clean.index.get_level_values("alpha")
-rule = {
-    "cred minus target, clean": points(clean, "coverage", target),
-    "thr minus cred, severity 5": points(by_thr, "difference"),
-    "aps minus cred, severity 5": points(by_aps, "difference"),
-}
-surplus = (clean["coverage"] - target).sort_values()
-pd.DataFrame(rule).loc[surplus.index].style.format_index(str)
-
-# %% [markdown]
-# They do, wherever the first column is more than a point from zero. At $\alpha = 0.05$, thr loses
-# 5 points for MFV and 13 for SGHMC; the paper reports about 10 and 20. Nearer to zero the rule can
-# fail: for ENS at that $\alpha$, thr loses coverage and aps gains it. Nor does a small first
-# column promise a small effect: at $\alpha = 0.01$, SGHMC is under a point over target, and loses
-# 6.
-#
-# None of these sets keeps 95% at severity 5 and $\alpha = 0.05$. Fewer than 1% of them are empty
-# there, so they miss by holding the wrong labels. Accuracy has fallen from between 74% and 80% to
-# between 44% and 58%, with ENS the highest and SGHMC the lowest.
-#
-# ## Last, the sizes: two controls
-#
-# At severity 5 and $\alpha = 0.05$, SGHMC's credible sets cover most of all, 91%, although it is
-# the least accurate model. It is tempting to conclude that the posterior detects the shift. But its
-# sets are also the largest, and any model covers more with larger sets. We need a *control*: a
-# model with sets of the same size, and no posterior.
-#
-# ### Does a posterior beat a temperature?
-#
-# Divide the SGD network's logits by a temperature $T$ (Chapter 1), chosen so that its credible
-# sets on clean images are as large as the posterior's. The package has each method's first seed on
-# all 10,000 clean test images, and on 2,000 of them under one corruption each. We work the
-# comparison by hand on those, and choose $T$ on the other 8,000, which are never scored.
-#
-# Both models are scored on the same $n$ images, so we compare them image by image. Let $d_i$ be 1
-# if only the first covers image $i$, $-1$ if only the control does, and 0 otherwise. The mean of
-# $d$ is the difference in coverage. Its 95% *paired interval* reaches
-# $1.96\,\mathrm{sd}(d)/\sqrt n$ to either side.
-
-# %%
-default = (p for p in ours.predictions() if p.variant == "default")
-saved = {(p.method, p.severity): p for p in default}
-labels, sgd = saved["sgd", 5].labels, saved["sgd", 5].probs
-unscored = np.setdiff1d(np.arange(10_000), saved["sgd", 5].index)
-
-
-def cred(probs, T=1):
-    return conformal.credible_sets(softmax(np.log(probs) / T, axis=1), 0.05)
-
-
-def clean_size(method, T=1):
-    return metrics.set_size(cred(saved[method, 0].probs[unscored], T))
-
-
-def paired(sets, control):
-    """Compare two kinds of set on the same shifted images."""
-    a, b = (s[np.arange(len(labels)), labels] for s in (sets, control))
-    d = a.astype(float) - b
-    return {
-        "size": metrics.set_size(sets),
-        "control's size": metrics.set_size(control),
-        "covers": a.mean(),
-        "control covers": b.mean(),
-        "difference": d.mean(),
-        "margin": 1.96 * d.std(ddof=1) / np.sqrt(len(d)),
-    }
-
-
-def against_a_temperature(method):
-    wanted = clean_size(method)
-    T = brentq(lambda T: clean_size("sgd", T) - wanted, 1, 10, xtol=1e-3)
-    return {"T": T} | paired(cred(saved[method, 5].probs), cred(sgd, T))
-
-
-posteriors = ["ens", "mfv", "sghmc", "laplace"]
-tempered = pd.DataFrame(map(against_a_temperature, posteriors), posteriors)
-tempered
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage against mean set size at severity 5. A curve shows the SGD network as its temperature rises. ENS lies above the curve, MFV slightly above, LAPLACE on it, and SGHMC below it."}}
-dial = [cred(sgd, T) for T in np.linspace(1, 3.75, 12)]
-sizes = [metrics.set_size(sets) for sets in dial]
-covers = [metrics.coverage(sets, labels) for sets in dial]
-figure, ax = plt.subplots(figsize=(7.5, 4.2), layout="constrained")
-colour = plots.COLOURS["sgd"]
-ax.plot(sizes, covers, color=colour, label="SGD, from T = 1 to 3.75")
-controls = tempered["control's size"], tempered["control covers"]
-ax.plot(*controls, "o", color=colour, mfc="white", label="The controls")
-for method, row in tempered.iterrows():
-    point, colour = (row["size"], row["covers"]), plots.COLOURS[method]
-    control = row["control's size"], row["control covers"]
-    ax.plot(*np.transpose([point, control]), ":", color=colour)
-    ax.plot(*point, "D", color=colour)
-    offset = (-30, 5) if row["difference"] > 0 else (6, -12)
-    ax.annotate(method.upper(), point, offset, textcoords="offset points")
-ax.set(xlabel="Mean set size (labels)", ylabel="Coverage of credible sets")
-ax.legend(frameon=False, loc="lower right")
-ax.set_title(
-    "CIFAR-10, overnight scale, first seed, α = 0.05.\n"
-    "2,000 images, each under one regenerated corruption at severity 5.",
-    fontsize=10,
-)
-plt.show()
-
-# %% [markdown]
-# A posterior beats a temperature if it is clearly above the curve. SGHMC lies below it. At
-# $T = 3.2$ the SGD network's shifted sets are as large as SGHMC's, and cover 1.8 ± 1.2 points
-# more. So the size of SGHMC's sets is enough to explain their coverage. LAPLACE trails its control
-# only because its sets grow less: it lies on the curve. MFV's lead is about equal to its margin.
-# Only ENS, the most accurate model, is clearly ahead, by 3 points with smaller sets.
-#
-# This is **one seed** of each method. Its intervals allow for the choice of images, and not for
-# another training. So the run repeats the comparison with all five seeds, on 500 images under all
-# 19 corruptions. A method's *lead* is its height above the curve: its coverage, minus that of SGD
-# tempered to the same size on the same shifted images. Here it is in points, at each severity.
-
-# %%
-leads = results.summary_table(ours).query("alpha == 0.05 and severity > 0")
-leads = leads.dropna(subset="lead").set_index(["method", "severity"])
-points(leads, "lead").unstack().loc[posteriors]
-
-# %% [markdown]
-# Five seeds bear the first one out. ENS leads by 4 to 5 points at every severity, and LAPLACE by
-# nothing. MFV has a small lead under mild damage, and loses it. SGHMC falls further behind as the
-# damage grows, to 3.6 ± 1.5 points at severity 5. Izmailov et al. (2021) found that even a far
-# more exact sampler does worse than SGD under these corruptions. Chapter 13 gives their
-# explanation, and makes the same comparison on other data.
-#
-# ### Is aps better than thr under shift?
-#
-# At severity 5 and $\alpha = 0.05$, aps covers more than thr for all five methods, and its sets are
-# larger for all five. So the control is thr with its cut-off lowered until it holds as many labels
-# as aps. That uses the shifted images, though not their labels: it is a comparison, and not a way
-# to calibrate.
-
-
-# %%
-def against_thr(method):
-    p, probs = saved[method, 0], saved[method, 5].probs
-    calibration = p.probs[unscored], p.labels[unscored]
-    aps = conformal.calibrate(*calibration, 0.05, "aps")
-    sets = aps.predict(probs, seed=1)
-    cut_off = np.sort(probs, axis=None)[-sets.sum()]
-    return paired(sets, probs >= cut_off)
-
-
-methods = ["sgd", *posteriors]
-equal_size = pd.DataFrame(map(against_thr, methods), methods)
-equal_size
-
-# %% [markdown]
-# At equal size thr covers as much or more, for every method, in the first seed. So the lead of aps
-# came from its larger sets, and not from a better choice of labels.
-#
-# ## Settings that change the answer
-#
-# "Underconfident" describes one fitted model, with all of its settings, and never a method. The
-# paper does not give LAPLACE's prior precision, so we ran three: 1, the 5 that the network was
-# trained with, and the one with the best validation likelihood. Here is coverage at
-# $\alpha = 0.05$, as a mean of five seeds.
-
-# %% tags=["hide-input"]
-history = pd.read_csv(ours.folder / "history.csv")
-fits = history.query("method == 'laplace'").groupby("variant")
-fits = fits[["prior_precision"]].mean()
-laplace = ours.coverage.query("method == 'laplace' and alpha == 0.05")
-laplace = laplace.pivot_table("coverage", "variant", ["severity", "set"])
-by_precision = laplace[5][["cred", "thr", "aps"]].add_suffix(", severity 5")
-by_precision.insert(0, "cred, clean", laplace[0, "cred"])
-by_precision.loc[fits.index].set_index(fits["prior_precision"]).sort_index()
-
-# %% [markdown]
-# One network and one formula give an overconfident model or an underconfident one. At precision 5,
-# thr gains 12 points under shift; at the tuned value, a little below 1, it loses. The conformal
-# columns move by less than two points, because calibration undoes most of what the setting did.
-#
-# So why do our LAPLACE's credible sets cover 95%, where the paper's cover 99%? Chapter 8's probit
-# formula gives every logit a variance of at least $\lVert\phi\rVert^2 / (K \delta)$, where $\phi$
-# is the last layer's input, $K$ the number of classes and $\delta$ the precision. The paper's
-# network is wider and trained for longer, and either might enlarge $\phi$. We trained four more
-# networks, with one seed each, changing one thing at a time.
-
-# %% tags=["hide-input"]
-study = pd.read_csv(ours.folder / "laplace.csv")
-index = ["width", "epochs", "squared_norm"]
-study = study.pivot(index=index, columns="prior_precision")["coverage"]
-study = study[[0.2, 0.5, 1, 5, np.inf]].reset_index()
-names = ["width", "epochs", "mean ‖φ‖²", "δ = 0.2", "0.5", "1", "5", "SGD"]
-shown = study.set_axis(names, axis=1).style.hide().format(precision=3)
-shown = shown.format(precision=0, subset="mean ‖φ‖²")
-shown.set_caption("Coverage of cred on 10,000 clean test images, α = 0.05")
-
-# %% [markdown]
-# Both do. From our settings (width 0.25, 14 epochs), twice the width raises coverage at
-# $\delta = 1$ by over a point, and the paper's 100 epochs by two. Neither alone reaches 99%. (The
-# narrowest network has a small $\phi$, but its SGD is far less overconfident to begin with.) The
-# prior alone does: at $\delta = 0.2$ all four cover over 99%. So the paper needs no unusual prior
-# if width and training add up, as is plausible. We have not run its network, with four times our
-# width and 100 epochs, so we can't tell those two explanations apart.
-#
-# For SGHMC, the settings to question are the chain's length and its number of samples.
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Left: SGHMC's root-mean-square weight rises to the prior's standard deviation within the burn-in, and goes on rising, alike in five chains. Middle: the kinetic temperature is mostly between 1.1 and 1.3 at first, with spikes, and falls to 1. Right: the coverage of its credible sets on clean images rises with the first samples, and levels off above the target."}}
-chains = history.query("method == 'sghmc'")
-chains = chains.pivot(index="epoch", columns="seed")
-samples = pd.read_csv(ours.folder / "samples.csv").query("alpha == 0.05")
-drawn = samples.query("method == 'sghmc' and set == 'cred'")
-drawn = drawn.query("severity == 0").set_index("samples")
-panels = {
-    "RMS weight (line: the prior's)": (chains["weight_rms"], 5**-0.5),
-    "Kinetic temperature": (chains["kinetic_temperature"], 1),
-    "Clean coverage of cred": (drawn["coverage"], 0.95),
-}
-figure, axes = plt.subplots(1, 3, figsize=(7.5, 3), layout="constrained")
-for ax, (name, (curve, line)) in zip(axes, panels.items(), strict=True):
-    ax.plot(curve, color=plots.COLOURS["sghmc"], linewidth=1)
-    ax.axhline(line, color="black", linewidth=0.7)
-    ax.set(xlabel=curve.index.name.capitalize(), ylabel=name)
-for ax in axes[:2]:
-    ax.axvspan(0, 10, color="0.92", zorder=0)
-figure.suptitle(
-    "SGHMC on CIFAR-10, overnight scale; burn-in is shaded.\n"
-    "Five chains, and on the right the first.",
-    fontsize=10,
-)
-plt.show()
-
-# %% [markdown]
-# The weights' root mean square (RMS) reaches the prior's by the end of the burn-in, as it should
-# when the data constrain only a few directions. It then rises by a further fifth, so the chains
-# have not settled, although all five agree. The kinetic temperature (Chapter 7) measures the
-# momentum's variance, and would be 1 for an exact sampler. Ours is typically near 1.2 while the
-# steps are long, and falls to 1 as they shorten. So these chains probably spread wider than the
-# posterior. One sample's credible sets cover about 95%: it is averaging that makes the model
-# underconfident. From 20 samples to 30, coverage moves by less than a point. So 30 are enough for
-# this chain, which does not show that the chain is long enough.
-#
-# ### One healthy chain proves little
-#
-# The paper's step size falls and then jumps back up, in cycles (Chapter 7). Ours falls just once.
-# To see why, here is the validation accuracy of each sample, for three seeds and both schedules.
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Validation accuracy of SGHMC's samples against the epoch, for three seeds. Left, with a restart every six epochs: all dip at each restart, and two fall to 10% and stay there. Right, with one long cycle: all three rise slowly, to about 70%."}}
-cycles = pd.read_csv(ours.folder / "cycles.csv").dropna()
-cycles = cycles.pivot(index="epoch", columns=["cycle_epochs", "seed"])
-accuracy = cycles["validation_accuracy"]
-figure = plt.figure(figsize=(7.5, 3.3), layout="constrained")
-axes = figure.subplots(1, 2, sharey=True)
-titles = {6: "Five cycles", 30: "One cycle (our run)"}
-for ax, (length, title) in zip(axes, titles.items(), strict=True):
-    for restart in range(11 + length, 41, length):
-        ax.axvline(restart, color="0.85")
-    for seed, style in (1, "-"), (2, "--"), (3, ":"):
-        curve, colour = accuracy[length, seed], plots.COLOURS["sghmc"]
-        ax.plot(curve, style, color=colour, label=f"Seed {seed}")
-    ax.set(title=title, xlabel="Epoch", ylim=(0, 0.8))
-axes[0].set_ylabel("Accuracy of each sample")
-axes[1].legend(frameon=False, loc="lower right")
-figure.suptitle(
-    "SGHMC on CIFAR-10 at a quarter width, on 2,500 validation images.\n"
-    "A grey line is the first epoch after a restart.",
-    fontsize=10,
-)
-plt.show()
-
-# %% [markdown]
-# Each restart costs accuracy, and after the second, seeds 2 and 3 *collapse*: they end at 10%, the
-# accuracy of a guess. Nothing becomes NaN, and the kinetic temperature still averages under 1.2.
-# Such samples give every label about the same probability, so averaging them in makes credible
-# sets large, and the model looks underconfident. Seed 1 alone would have hidden the fault.
-#
-# Our step is 100 times the paper's, which is too long to jump back to. With the same burn-in and
-# then one long cycle, none of the three collapses. Nor does any of our run's five chains, which
-# were trained afterwards. So run several chains, and look at each one's accuracy. The package
-# does that as a chain runs, and stops with an error if it collapses.
-#
-# ## Corruption by corruption
-#
-# An average over 19 corruptions hides a wide range. This is thr at severity 5 and $\alpha = 0.05$.
-
-# %% tags=["hide-input"]
-each = table.query("severity == 5 and alpha == 0.05")
-each = each.pivot_table("coverage", "method", ["set", "dataset"])
-spread = {
-    "lowest coverage": each["thr"].min(axis=1),
-    "under": each["thr"].idxmin(axis=1),
-    "highest": each["thr"].max(axis=1),
-    "times above cred, of 19": (each["thr"] > each["cred"]).sum(axis=1),
-}
-pd.DataFrame(spread).loc[table["method"].unique()]
-
-# %% [markdown]
-# Every method keeps over 92% under some corruption, and under low contrast thr can fall below a
-# half. But the *direction* of the effect holds throughout: thr covers more than cred under all 19
-# for SGD, and under none for MFV or SGHMC.
-#
-# For reference, here are our versions of the paper's Figures 2 to 4 and 12 to 21, with every
-# method and corruption. On the website they are folded. In the last three, try 0.01 for 0.05.
-
-# %% tags=["hide-output"] mystnb={"image": {"alt": "Accuracy against severity for five methods. All fall steadily."}}
-plots.accuracy_under_shift(table, caption=run.caption)
-plt.show()
-
-# %% tags=["hide-output"] mystnb={"image": {"alt": "Coverage, its difference from cred, and set size against severity, for five methods at alpha 0.05. The conformal sets cover more than cred for SGD, and less for MFV and SGHMC."}}
-plots.coverage_under_shift(table, 0.05, caption=run.caption)
-plt.show()
-
-# %% tags=["hide-output"] mystnb={"image": {"alt": "The same grid at alpha 0.01. The conformal sets cover more than cred for SGD and ENS, and less for SGHMC."}}
-plots.coverage_under_shift(table, 0.01, caption=run.caption)
-plt.show()
-
-# %% tags=["hide-output"] mystnb={"image": {"alt": "Box plots of coverage and set size over the 19 corruptions, at alpha 0.05. The boxes widen as the severity grows."}}
-plots.spread_over_shifts(table, 0.05, caption=run.caption)
-plt.show()
-
-# %% tags=["hide-output"] mystnb={"image": {"alt": "Coverage against severity at alpha 0.05, with a row for each of 19 corruptions and a column for each method."}}
-plots.each_shift(table, 0.05, caption=run.caption)
-plt.show()
-
-# %% tags=["hide-output"] mystnb={"image": {"alt": "The same rows and columns, for set size."}}
-plots.each_shift(table, 0.05, show="size", caption=run.caption)
-plt.show()
+if RUN_FOLDER:
+    own_run = results.load(RUN_FOLDER)
+    plots.coverage_under_shift(
+        own_run.coverage, 0.05, caption=own_run.caption
+    )
+    plt.show()
 
 # %% [markdown]
 # ## What to remember
 #
-# - The paper's finding survives a short run: conformalising raises a clearly overconfident model's
-#   coverage under shift, and lowers a clearly underconfident one's.
-# - The diagnosis belongs to a fitted model and an $\alpha$. Measure it on clean data.
-# - Compare coverage at equal set size. There, a temperature beat SGHMC, ENS beat a temperature,
-#   and aps had no lead over thr.
-# - A paired interval over images says nothing about another training run. With restarts, two of
-#   three SGHMC chains collapsed, at settings that the first had survived.
+# - In a test under shift, the shifted images take no part in training or calibration. Repeat the
+#   training, the calibration split and the shift, and report every case.
+# - On corrupted CIFAR-10, the paper's rule gives the right sign whenever the excess coverage is
+#   more than 1 point from zero.
+# - Larger sets cover more, so compare methods at equal set size. The temperature control is a
+#   single network whose sets are as large as the method's sets.
+# - When two kinds of set are tested on the same images, take the difference for each image. The
+#   paired interval is the usual interval for the mean of these differences.
+# - A paired interval over images says nothing about another training.
+# - At equal size and at severity 5, only the ensemble covered clearly more than its control. It had
+#   most of that gain on clean images too.
 #
 # ## Check yourself
 #
-# **Q1.** A new posterior's credible sets cover 93% under shift with 6 labels. SGD's cover 70% with
-# 2. What should you do before you credit the posterior?
+# **Q1.** Under shift, the credible sets of a new method cover 93% with 6 labels on average. The
+# credible sets of SGD cover 70% with 2 labels. What should you do before you conclude that the new
+# method is better?
 #
 # <details><summary>A. Repeat the comparison on more shifted images</summary>
 #
-# **No.** That narrows the interval, but still compares 6 labels with 2.
+# **No.** More images give a narrower interval, but you would still be comparing 6 labels with 2
+# labels.
 #
 # </details>
-# <details><summary>B. Choose the temperature that gives SGD its best shifted coverage</summary>
+# <details><summary>B. Choose the temperature that gives SGD its highest coverage under shift</summary>
 #
-# **No.** That tunes on the test data, and the winner would be a set of every label.
-#
-# </details>
-# <details><summary>C. Temper SGD to the same clean set size, and compare again</summary>
-#
-# **Right.** If it covers as much, with shifted sets no larger, size alone explains the 93%.
+# **No.** The highest coverage comes from sets that hold every label, so this comparison is not fair
+# either.
 #
 # </details>
+# <details><summary>C. Raise the temperature of SGD until its sets hold 6 labels, and compare again</summary>
 #
-# **Q2.** On 2,000 images, two models differ on 200: each alone covers 100 of them. What is the
-# margin of the paired interval for their difference in coverage?
+# **Right.** This is the temperature control. If it also covers 93%, then the size of the sets
+# explains the whole difference.
+#
+# </details>
+#
+# **Q2.** You test two models on the same 2,000 images. Only the first model covers 100 of the
+# images, and only the second model covers another 100. What is the margin of the paired interval
+# for their difference in coverage?
 #
 # <details><summary>A. About 1.4 points</summary>
 #
-# **Right.** $d$ has mean 0 and variance $200 / 2000$, and $1.96\sqrt{0.1 / 2000} = 0.014$.
+# **Right.** The differences have mean 0 and a variance of about $200 / 2000 = 0.1$. So the margin
+# is $1.96\sqrt{0.1 / 2000} = 0.014$.
 #
 # </details>
-# <details><summary>B. Zero, since their coverages are equal</summary>
+# <details><summary>B. Zero, because the two coverages are equal</summary>
 #
-# **No.** The *mean* of $d$ is zero. On other images the 200 might not split evenly.
-#
-# </details>
-# <details><summary>C. It depends on how many images both of them cover</summary>
-#
-# **No.** $d$ is 0 whether both cover an image or both miss it. That is why pairing helps.
+# **No.** The *mean* of the differences is zero, but their variance is not. On other images, the
+# disagreements might not divide equally.
 #
 # </details>
+# <details><summary>C. It depends on how many images both models cover</summary>
 #
-# **Q3.** You raise LAPLACE's prior precision from 1 to 5, and calibrate thr again. What happens to
-# coverage under shift?
-#
-# <details><summary>A. It falls sharply for both cred and thr</summary>
-#
-# **No.** thr's threshold is chosen afresh, and makes up for the sharper probabilities.
+# **No.** The difference is 0 when both models cover an image, and it is also 0 when both miss it.
+# So it does not matter how the other 1,800 images divide between those two cases.
 #
 # </details>
-# <details><summary>B. It falls for cred, and hardly moves for thr</summary>
 #
-# **Right.** The logits' variance shrinks, and the credible sets with it. Calibration undoes that.
+# **Q3.** A method's gain at equal size is 4 points on clean images, and 4 points on shifted images.
+# Both margins are small. What does this show?
+#
+# <details><summary>A. The method notices the shift better than its control does</summary>
+#
+# **No.** The whole gain was there before the shift, so we do not need the shift to explain it.
 #
 # </details>
-# <details><summary>C. It rises for cred, and hardly moves for thr</summary>
+# <details><summary>B. The method gives better sets, and it keeps that advantage under this shift</summary>
 #
-# **No.** A higher precision means a *narrower* posterior, and so smaller credible sets.
+# **Right.** The gain is real in both cases. But these results do not show a special ability to
+# handle shifts.
+#
+# </details>
+# <details><summary>C. The method only has larger sets than its control</summary>
+#
+# **No.** The control's temperature was chosen to make the sizes equal.
+#
+# </details>
+#
+# **Q4.** You train two methods once each, and test them on a million images. The paired interval
+# for their difference in coverage is 0.5 ± 0.05 points. Have you shown that the first method is
+# better?
+#
+# <details><summary>A. Yes, because the interval is far from zero</summary>
+#
+# **No.** The interval shows that this *trained model* is better. It does not include the variation
+# between trainings.
+#
+# </details>
+# <details><summary>B. Not yet, because another training could change the result</summary>
+#
+# **Right.** More test images cannot reduce the variation between trainings. You need several seeds,
+# and you also need to compare the set sizes.
+#
+# </details>
+# <details><summary>C. Not yet, because you should use an unpaired interval</summary>
+#
+# **No.** Pairing is correct when both models see the same images. An unpaired interval would also
+# leave out the variation between trainings.
 #
 # </details>
 #
 # ## Exercises
 #
-# **1.** The paper averaged three calibration splits, and its library takes each threshold halfway
-# between two scores. Does that protocol change our result?
+# **1.** You expect two kinds of set to have nearly equal coverage, and to disagree on 10% of the
+# images. How many test images do you need for a paired margin of 1 point? How many would you need
+# without pairing, if both coverages are near 80%?
 #
 # <details><summary>Hint</summary>
 #
-# `ours.coverage` has those rows already, as the variant `3-splits-midpoint`.
+# When the mean difference is near zero, $v$ is about the mean of $d_i^2$. A variable that is 1 with
+# probability $c$, and 0 otherwise, has variance $c\,(1 - c)$.
+#
+# </details>
+# <details><summary>Solution</summary>
+#
+# The square $d_i^2$ is 1 when the sets disagree, and 0 when they agree, so $v \approx 0.1$. Setting
+# the margin of Equation (12.5) to 0.01 gives
+#
+# $$
+# n = \frac{1.96^2 \times 0.1}{0.01^2} \approx 3{,}800.
+# $$
+#
+# Without pairing, we would use $0.8 \times 0.2 + 0.8 \times 0.2 = 0.32$ in place of $v$. We would
+# need about 12,300 images, which is more than three times as many.
+#
+# </details>
+#
+# **2.** We matched the sizes on the shifted images. In real use, you could choose a temperature
+# only on clean images. Match the size of LAPLACE's credible sets on the clean calibration images,
+# and then compare the two models at severity 5. Why is the result different from the gain at equal
+# size?
+#
+# <details><summary>Hint</summary>
+#
+# `temperature_control` returns the temperature as its second result. Print the sizes under shift as
+# well as the coverages.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# rows = ours.coverage.query("severity == 5 and alpha == 0.05")
-# rows = rows.pivot_table("coverage", ["variant", "method"], "set")
-# print(rows.eval("thr - cred")[["default", "3-splits-midpoint"]].unstack())
+# clean_sets = conformal.credible_sets(saved["laplace", 0].probs[cal], 0.05)
+# clean_size = metrics.set_size(clean_sets)
+# _, T = temperature_control(saved["sgd", 0].probs[cal], clean_size)
+#
+# rivals = {"LAPLACE": own_sets["laplace"], "SGD": sets_at_temperature(sgd_probs, T)}
+# for name, sets in rivals.items():
+#     print(name, metrics.coverage(sets, labels), metrics.set_size(sets))
 # ```
 #
-# No: SGD still gains, and MFV and SGHMC still lose. Three splits just leave more noise.
-#
-# </details>
-#
-# **2.** In use, you can match sizes only on clean images. Give thr the same *clean* size as aps,
-# and compare them under shift again. What does aps offer?
-#
-# <details><summary>Hint</summary>
-#
-# Change `against_thr` to find its cut-off on the unscored clean rows.
-#
-# </details>
-# <details><summary>Solution</summary>
-#
-# ```python
-# for method in methods:
-#     p, probs = saved[method, 0], saved[method, 5].probs
-#     known = p.probs[unscored]
-#     aps = conformal.calibrate(known, p.labels[unscored], 0.05, "aps")
-#     cut_off = np.sort(known, axis=None)[-aps.predict(known, seed=1).sum()]
-#     found = paired(aps.predict(probs, seed=1), probs >= cut_off)
-#     print(method, pd.Series(found).round(3).to_dict())
-# ```
-#
-# Little, here. Its sets grow a little more under shift than thr's do, by up to about 0.2 labels,
-# but no difference in coverage is larger than its margin.
+# SGD now covers about 3 points more than LAPLACE, but its shifted sets are larger. The two models
+# start with the same size on clean images, and the sets of SGD grow more under shift. So this
+# comparison mixes two things: how much the sets grow, and how well their labels are chosen. The
+# gain at equal size measures only the second.
 #
 # </details>
 #
 # ## References
 #
-# - Scemama and Kapusta (2024). [On the out-of-distribution coverage of combining split conformal
-#   prediction and Bayesian deep learning](https://arxiv.org/abs/2311.12688). *TMLR*.
-# - Krizhevsky (2009). Learning multiple layers of features from tiny images. *Technical report*.
 # - Hendrycks and Dietterich (2019). [Benchmarking neural network robustness to common corruptions
 #   and perturbations](https://openreview.net/forum?id=HJz6tiCqYm). *ICLR*.
 # - Izmailov, Vikram, Hoffman and Wilson (2021). [What are Bayesian neural network posteriors really
 #   like?](https://arxiv.org/abs/2104.14421) *ICML*.
+# - Krizhevsky (2009). Learning multiple layers of features from tiny images. *Technical report*.
+# - Scemama and Kapusta (2024). [On the out-of-distribution coverage of combining split conformal
+#   prediction and Bayesian deep learning](https://arxiv.org/abs/2311.12688). *TMLR*.

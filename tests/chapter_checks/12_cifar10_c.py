@@ -1,155 +1,123 @@
-# %% after="# over the corruptions"
-# The prose describes our run, so the checks that read `run` stand aside for a reader's own.
-if not RUN_FOLDER:
-    at = means.loc[0.05]
-    cover, size = at["coverage"].unstack(), at["size"].unstack()
-    gap = cover.eval("thr - cred").unstack()
-    assert (100 * gap.loc[5, ["sgd", "mfv", "sghmc"]]).round().tolist() == [19, -5, -13]
-    assert gap["sgd"].is_monotonic_increasing
-    assert gap["sghmc"].is_monotonic_decreasing
-    assert np.allclose(cover.loc[0]["thr"], 0.95, atol=0.005)
-    assert (cover.loc[5] < 0.95).all(axis=None)
-    assert at.loc[5]["empty_rate"].max() < 0.01
-    assert cover.loc[5].stack().idxmax() == size.loc[5].stack().idxmax() == ("sghmc", "cred")
-    assert round(cover.loc[5].max(axis=None), 2) == 0.91
-    assert cover.loc[5].eval("aps > thr").all()
-    assert size.loc[5].eval("aps > thr").all()
-    accuracy = at["accuracy"].xs("cred", level="set").unstack()
-    assert accuracy.loc[0].round(2).between(0.74, 0.8).all()
-    assert accuracy.loc[5].round(2).between(0.44, 0.58).all()
-    assert (accuracy.idxmax(axis=1) == "ens").all()
-    assert accuracy.loc[5].idxmin() == "sghmc"
-    seeds = at.loc[5]["train_seeds"].xs("cred", level="set")
-    assert (seeds.drop("ens") == 5).all()
+# %% after="summary = results.summary_table(run)"
+assert (run.manifest["data"]["n_train"], run.manifest["settings"]["n_cal"]) == (47_500, 1000)
+images = {each["dataset"]: each["n"] for each in run.manifest["datasets"]}
+assert (images["clean"], images["fog"], len(data.CORRUPTIONS)) == (10_000, 500, 19)
+assert run.manifest["settings"]["splits"][0]["count"] == 100
+at = summary.loc[0.05].query("method != 'tempered'")
+assert (at.loc["cred", 5]["train_seeds"].drop("ens") == 5).all()
 
-# %% after="target = 1 - clean.index"
-if not RUN_FOLDER:
-    thr, aps = (rows["difference"][surplus.index] for rows in (by_thr, by_aps))
-    measured = diagnosis.xs("ours", axis=1, level=1)
-    assert round(surplus[0.05, "sgd"], 2) == -0.1
-    assert measured["cred covers"][0.05][["sgd", "sghmc"]].round(2).tolist() == [0.86, 0.99]
-    assert (abs(measured["cred covers"] - clean["coverage"]) < 0.02).all()
-    growth = measured.eval("`thr size` / `cred size`")[0.05]
-    assert round(growth["sgd"], 1) == 1.7
-    assert growth["sghmc"] < 1
-    assert surplus[0.05, "sghmc"] > 0.03 > surplus[0.05, "mfv"] > 0.01
-    assert abs(surplus[0.05, "ens"]) < 0.01 < -surplus[0.01, "ens"]
-    assert abs(surplus[0.01, "mfv"]) < 0.002
-    assert (surplus.xs("laplace", level="method").abs().round(3) <= 0.005).all()
-    assert diagnosis["cred size", "paper"].unstack().idxmax(axis=1).eq("laplace").all()
-    assert thr[0.05, "ens"] < 0 < aps[0.05, "ens"]
-    is_clear = surplus.abs() > 0.01
-    for change in thr, aps:
-        assert ((change * surplus)[is_clear] < 0).all()
-    assert round(surplus[0.01, "sghmc"], 3) == 0.009
-    assert round(thr[0.01, "sghmc"], 2) == -0.06
+cover, size = (at[column].unstack("set") for column in ("coverage", "size"))
+clean = cover.loc[0]["cred"]
+assert (clean.idxmin(), clean.idxmax()) == ("sgd", "sghmc")
+assert clean["sgd"] < 0.9 < 0.98 < clean["sghmc"]
+effect = cover.eval("thr - cred").unstack()
+assert (100 * effect.loc[5, ["sgd", "sghmc"]]).round().tolist() == [19, -13]
+assert effect["sgd"].is_monotonic_increasing
+assert effect["sghmc"].is_monotonic_decreasing
+assert np.allclose(cover.loc[0]["thr"], 0.95, atol=0.005)
+assert (cover.loc[5] < 0.95).all(axis=None)
+assert cover.loc[5].eval("aps > thr").all()
+assert size.loc[5].eval("aps > thr").all()
+assert (at.loc["cred"]["accuracy"].unstack().idxmax(axis=1) == "ens").all()
 
-# %% after="def against_a_temperature"
-assert all(p.variant == "default" for p in saved.values())
-assert (len(unscored), len(labels), len(saved["sgd", 0].labels)) == (8000, 2000, 10_000)
-for name, T in tempered["T"].items():
+# %% after="shapes = {"
+rows = summary.query("method != 'tempered'")
+excess = rows.xs(("cred", 0), level=["set", "severity"])["coverage"]
+excess = excess - (1 - excess.index.get_level_values("alpha"))
+effect = rows.xs(5, level="severity")["difference"].unstack("set")[["thr", "aps"]]
+is_broken = effect.mul(excess, axis=0) > 0
+assert not is_broken[excess.abs() > 0.01].any(axis=None)
+assert is_broken.to_numpy().sum() == 1
+assert is_broken["aps"][0.05, "ens"]
+assert 0 < excess[0.05, "ens"] < 0.01
+assert 0 < excess[0.01, "sghmc"] < 0.01
+assert round(effect["thr"][0.01, "sghmc"], 2) == -0.06
+
+# %% after="row_names = "
+assert (each["sgd", "thr"] > each["sgd", "cred"]).sum() == 19
+assert (each["sghmc", "thr"] < each["sghmc", "cred"]).sum() == 19
+assert each["sghmc", "thr"]["brightness"] > 90
+assert 45 < each["sghmc", "thr"]["contrast"] == each["sghmc", "thr"].min() < 55
+
+# %% after="strongest = "
+assert strongest["accuracy"].idxmin() == "sghmc"
+assert (strongest[["coverage", "size"]].idxmax() == "sghmc").all()
+
+# %% after="sketch_rows = "
+assert [conformal.credible_sets([p], 0.05).sum() for p, _ in sketch_rows.values()] == [2, 4, 4]
+
+# %% after="def temperature_control("
+assert (len(labels), len(saved["sgd", 0].labels)) == (2000, 10_000)
+for name, sets in own_sets.items():
+    size = metrics.set_size(sets)
     assert np.array_equal(saved[name, 5].index, saved["sgd", 5].index)
-    assert abs(clean_size("sgd", T) - clean_size(name)) < 0.01
-lead = 100 * tempered[["difference", "margin"]]
-assert lead.loc["sghmc"].round(1).tolist() == [-1.8, 1.2]
-assert round(lead["difference"]["ens"]) == 3
-assert round(tempered["T"]["sghmc"], 1) == 3.2
-assert lead.loc["ens", "difference"] > 1.5 * lead.loc["ens", "margin"]
-assert lead.loc["mfv"].round(1).nunique() == 1
-assert lead.eval("difference < -margin").tolist() == [False, False, True, True]
-extra = tempered["control's size"] - tempered["size"]
-assert abs(extra["sghmc"]) < 0.05
-assert extra["laplace"] > 0.3
-assert extra["ens"] > 0
+    assert abs(metrics.set_size(control_sets[name]) - size) < 0.01
+    packaged = results.control.matching_temperature(sgd_probs, size, 0.05)
+    assert abs(temperature_control(sgd_probs, size)[1] - packaged) < 0.01
 
-# %% after="dial = [cred(sgd, T)"
-above = tempered["covers"] - np.interp(tempered["size"], sizes, covers)
-assert above["ens"] > 0.03
-assert 0 < above["mfv"] < 0.02
-assert abs(above["laplace"]) < 0.01
-assert round(above["sghmc"], 2) == -0.02
+# %% after="ladder = ["
+own = pd.Series({name: 100 * metrics.coverage(sets, labels) for name, sets in own_sets.items()})
+above = own - np.interp([metrics.set_size(sets) for sets in own_sets.values()], sizes, covers)
+assert own.idxmax() == "sghmc"
+assert 3 < above["ens"] < 5
+assert 0 < above["mfv"] < 2
+assert abs(above["laplace"]) < 1
+assert round(above["sghmc"]) == -2
 
-# %% after="leads = leads.dropna("
-lead, low, high = (100 * leads[c].unstack() for c in ("lead", "lead_low", "lead_high"))
-assert not leads["one_seed"].any()
-assert lead.loc["ens"].between(4, 5).all()
+# %% after="def paired_interval("
+from scipy import stats
+
+assert (a, b) == (ten_a.tolist(), ten_b.tolist())
+assert (sum(a), sum(b)) == (8, 6)
+assert np.allclose([gain, margin], [0.2, 1.96 * 0.2])
+assert np.isclose(margin, 1.96 * stats.sem(ten_a - ten_b))
+assert np.isclose((3 * 0.8**2 + 1.2**2 + 6 * 0.2**2) / 9, 0.4)
+
+# Question 2, and Exercise 1.
+first, second = np.repeat([[1, 0, 1], [0, 1, 1]], [100, 100, 1800], axis=1)
+assert np.round(paired_interval(first, second), 3).tolist() == [0, 0.014]
+assert [round(1.96**2 * v / 0.01**2, -2) for v in (0.1, 0.32)] == [3800, 12_300]
+
+# %% after="def covered("
+ratio = {}
+for name, sets in own_sets.items():
+    a, b = covered(sets, labels), covered(control_sets[name], labels)
+    gain, margin = paired_interval(a, b)
+    assert a.mean() == metrics.coverage(sets, labels)
+    assert margin < 1.96 * np.sqrt((a.var() + b.var()) / len(a))
+    ratio[name] = gain / margin
+assert ratio["ens"] > 1.5
+assert ratio["sghmc"] < -1.5
+assert 0.8 < ratio["mfv"] < 1.2
+assert abs(ratio["laplace"]) < 1
+
+# %% after="margins = (gains"
+gain, low, high = (gains[c].unstack("severity") for c in ("lead", "lead_low", "lead_high"))
+assert not summary["one_seed"].any()
 assert (low.loc["ens"] > 0).all()
-assert (low.loc["mfv"] > 0).tolist() == [True, True, False, False, False]
-assert lead.loc["mfv"].is_monotonic_decreasing
-assert lead.loc["sghmc"].is_monotonic_decreasing
-assert (high.loc["sghmc"] < 0).tolist() == [False, True, True, True, True]
-assert [round(x, 1) for x in (lead[5]["sghmc"], (high - lead)[5]["sghmc"])] == [-3.6, 1.5]
-assert (lead.loc["laplace"].abs() < 0.3).all()
+assert gain.loc["ens", [0, 5]].round().tolist() == [4, 5]
+assert gain.loc["ens", 0] > 0.75 * gain.loc["ens", 5]
+assert round(gain.loc["mfv", 0]) == 2
+assert (low.loc["mfv"] > 0).tolist() == [True, True, True, False, False, False]
+assert gain.loc["mfv"].is_monotonic_decreasing
+assert 0 < low.loc["sghmc", 0] < high.loc["sghmc", 0] < 1
+assert gain.loc["sghmc", 5] < -3
+assert high.loc["sghmc", 5] < 0
+assert (low.loc["laplace"] * high.loc["laplace"] < 0).all()
+assert (low[5] > 0).sum() == 1
 
-# %% after="def against_thr"
-assert np.allclose(equal_size["size"], equal_size["control's size"], atol=0.001)
-assert (equal_size["difference"] <= 0).all()
+# %% after="def thr_of_equal_size("
+assert len(cal) == 8000
+for sets in three_sets.values():
+    size = {kind: metrics.set_size(s) for kind, s in sets.items()}
+    covers = {kind: metrics.coverage(s, labels) for kind, s in sets.items()}
+    assert size["aps"] > size["thr"]
+    assert abs(size["aps"] - size["thr of equal size"]) < 0.001
+    assert covers["thr"] < covers["aps"] <= covers["thr of equal size"]
 
-# %% after="by_precision.insert("
-at_5 = laplace[5].loc[fits.index]
-gain = at_5.eval("thr - cred")
-assert gain["tuned"] < 0
-assert round(gain["precision=5"], 2) == 0.12
-assert 0.5 < fits["prior_precision"]["tuned"] < 1
-assert laplace[0, "cred"]["precision=5"] < 0.95 < laplace[0, "cred"]["tuned"]
-assert at_5["cred"]["precision=5"] < at_5["cred"]["default"] - 0.05
-assert np.ptp(at_5[["thr", "aps"]].to_numpy(), axis=0).max() < 0.02
-
-# %% after="study = pd.read_csv("
-by_network = study.set_index(["width", "epochs"])
-base = by_network.loc[0.25, 14]
-# The study trained its own network, so it agrees with the run only as one seed does with five.
-assert abs(base[1] - laplace[0, "cred"]["default"]) < 0.01
-assert printed.query("method == 'laplace' and alpha == 0.05")["coverage"].max() == 0.99
-wider, longer, narrower = (
-    by_network.loc[at] - base for at in [(0.5, 14), (0.25, 100), (0.125, 14)]
-)
-assert narrower["squared_norm"] < 0 < min(wider["squared_norm"], longer["squared_norm"])
-assert 0.01 < wider[1] < 0.015 < longer[1] < 0.025
-assert narrower[np.inf] > 0.04
-assert by_network[1].max() < 0.98 < 0.99 < by_network[0.2].min()
-
-# %% after="drawn = samples.query"
-rms, heat = chains["weight_rms"] / 5**-0.5, chains["kinetic_temperature"]
-assert rms.shape == (40, 5)
-assert np.allclose(rms.loc[10], 1, atol=0.04)
-assert rms.loc[40].round(2).between(1.18, 1.2).all()
-assert round(heat.loc[:20].stack().median(), 1) == 1.2
-assert np.allclose(heat.loc[38:], 1, atol=0.03)
-by_samples = samples.set_index(["set", "severity", "method", "samples"])["coverage"].unstack()
-assert drawn["coverage"][[1, 30]].round(2).tolist() == [0.95, 0.99]
-assert (by_samples[30] - by_samples[20]).abs().max() < 0.01
-
-# %% after="cycles = pd.read_csv("
-run_accuracy = chains["validation_accuracy"].dropna()
-assert run_accuracy.shape == (30, 5)
-assert (run_accuracy > 0.53).all(axis=None)
-assert (accuracy[6].diff().loc[[17, 23]] < 0).all(axis=None)
-assert (accuracy[6, 1].diff().loc[[29, 35]] < 0).all()
-assert (accuracy[6].loc[:22] > 0.55).all(axis=None)
-assert (accuracy[6].loc[23:, [2, 3]] < 0.3).all(axis=None)
-assert np.allclose(accuracy[6].loc[40, [2, 3]], 0.1, atol=0.02)
-assert np.allclose(cycles["validation_nll"][6].loc[40, [2, 3]], np.log(10), atol=0.1)
-assert (cycles["kinetic_temperature"][6].loc[23:].mean() < 1.2).all()
-assert (accuracy[30] > 0.58).all(axis=None)
-assert np.allclose(accuracy[30].loc[40], 0.7, atol=0.03)
-
-# %% after="spread = {"
-if not RUN_FOLDER:
-    assert spread["times above cred, of 19"][["sgd", "mfv", "sghmc"]].tolist() == [19, 0, 0]
-    assert (spread["highest"] > 0.92).all()
-    assert each["thr", "contrast"].min() < 0.5
-
-# %% after="plots.spread_over_shifts("
-# What the solutions say.
-rows = ours.coverage.query("severity == 5 and alpha == 0.05 and variant == '3-splits-midpoint'")
-gain = rows.pivot_table("coverage", "method", "set").eval("thr - cred")
-assert np.sign(gain[["sgd", "mfv", "sghmc"]]).tolist() == [1, -1, -1]
-for name in methods:
-    p, probs = saved[name, 0], saved[name, 5].probs
-    known = p.probs[unscored]
-    aps = conformal.calibrate(known, p.labels[unscored], 0.05, "aps")
-    cut_off = np.sort(known, axis=None)[-aps.predict(known, seed=1).sum()]
-    found = paired(aps.predict(probs, seed=1), probs >= cut_off)
-    assert 0 < found["size"] - found["control's size"] < 0.22
-    assert abs(found["difference"]) < found["margin"]
+# Exercise 2.
+wanted = metrics.set_size(conformal.credible_sets(saved["laplace", 0].probs[cal], 0.05))
+rival = sets_at_temperature(sgd_probs, temperature_control(saved["sgd", 0].probs[cal], wanted)[1])
+ahead = metrics.coverage(rival, labels) - metrics.coverage(own_sets["laplace"], labels)
+assert round(ahead, 2) == 0.03
+assert metrics.set_size(rival) > metrics.set_size(own_sets["laplace"]) + 0.3
