@@ -11,22 +11,25 @@
 # %% [markdown]
 # # A natural shift: medical images
 #
-# The shifts of Chapter 12 were made by a program. Here is one that nobody designed: a network
-# learns to name organs in CT scans, and then meets the scans of other patients. **Does
-# conformalising help or hurt when the shift is real?** It hurts. All five of our methods are
-# underconfident at $\alpha = 0.05$, and on the other scans their credible sets still cover 94% or
-# more. Conformal thr sets cover 84% to 86%, a loss of 9 to 14 points, mostly through empty sets.
-# At equal set size, ENS and SGHMC cover 1 to 2 points more there than a tempered SGD network. Under
-# corruptions, only ENS keeps its lead.
+# In Chapter 12, a program made the shift by adding noise or blur to clean images. In real use,
+# nobody makes the shift. A network learns from the scans of one group of patients, and then it
+# meets the scans of another group. The new images may look normal, and we may never learn what has
+# changed.
+#
+# **What does conformalising do under a shift that nobody designed, and how can we find out where
+# the coverage went?** We study a network that names the organs in medical scans. The study raises
+# three problems that the photographs of Chapter 12 did not have. Many prediction sets are empty,
+# the proportions of the classes change, and the images are not independent.
 #
 # *You will be able to*
 #
-# - keep training, checkpoints, calibration and testing apart on real medical data;
-# - trace a loss of coverage to empty sets, and rule out a change in the classes' shares;
-# - judge a posterior against a temperature, at equal set size and over several seeds.
+# - explain why an accurate model gives empty sets, and calculate how much coverage you recover by
+#   filling them;
+# - test whether a change in the proportions of the classes explains a loss of coverage;
+# - explain why several images from one patient give less information than independent images.
 #
-# *You need* Chapters 11 and 12. *It runs* in about 15 seconds, with no download and no training: our
-# run comes with the package.
+# *You need* Chapters 11 and 12. *It runs* in about 15 seconds, with no download and no training,
+# because our results come with the book's package.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -87,82 +90,120 @@ def set_up():
 set_up()
 
 # %% tags=["hide-input"]
-import os
-import sys
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from helpers import conformal, data, experiments, plots, results
+from helpers import conformal, diagrams, metrics, plots, results
+from scipy import stats
 
-pd.set_option("display.float_format", "{:.3f}".format)
-plt.rcParams["figure.dpi"] = 140
-plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
+plots.use_book_style()
 
 # %% [markdown]
-# ## Eleven organs, and other scans
+# ## Synthetic and natural shifts
 #
-# OrganAMNIST (Yang et al., 2023) cuts 11 organs out of CT scans, in *axial* slices, which run
-# across the body. Each picture is shrunk to 28 pixels a side. They are for research and teaching,
-# and not for clinical use.
+# A **synthetic shift** is made by changing clean images with a program. A **natural shift** appears
+# when data are collected in another place, at another time, or from other people. Figure 13.1
+# contrasts the two.
 
-# %%
-run = results.shipped("organamnist")
-ORGANS = "bladder,left femur,right femur,heart,left kidney,right kidney"
-ORGANS = f"{ORGANS},liver,left lung,right lung,pancreas,spleen".split(",")
+# %% label="two_shifts" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of two kinds of shift. In a synthetic shift, a known program turns the clean images into corrupted copies with the same labels. In a natural shift, one group of patients gives the clean images, and another group gives the shifted images. No arrow leads from the clean images to the shifted images."}}
+ax = diagrams.canvas(height=3.7)
+ax.text(0.1, 3.45, "Synthetic shift", weight="bold")
+source_box = diagrams.box(ax, 1.0, 2.85, "Clean\nimages")
+copy_box = diagrams.box(ax, 4.0, 2.85, "Corrupted\ncopies", diagrams.ORANGE)
+diagrams.arrow(ax, source_box, copy_box)
+ax.text(2.45, 2.95, "a known program", ha="center")
+ax.hlines(2.3, 0.1, 4.9, color="0.8")
+ax.text(0.1, 1.95, "Natural shift", weight="bold")
+for x, who, what, colour in [
+    (1.0, "Some patients", "Clean\nimages", diagrams.BLUE),
+    (4.0, "Other patients", "Shifted\nimages", diagrams.ORANGE),
+]:
+    people_box = diagrams.box(ax, x, 1.5, who, diagrams.GREY)
+    diagrams.arrow(ax, people_box, diagrams.box(ax, x, 0.45, what, colour))
+words = "What differs?\nThe scanner?\nThe diseases?"
+ax.text(2.5, 0.6, words, ha="center", va="center", style="italic")
+plt.show()
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Small grey CT pictures of 11 organs, three of each from the clean set and three from other scans. The two groups look much alike."}}
-pictures = np.load(run.folder / "pictures.npz")
-titles = {"clean": "Clean: for calibration", "other_scans": "Other scans"}
-figure = plt.figure(figsize=(7.5, 5.6), layout="constrained")
+# %% [markdown]
+# **Figure 13.1.** Under a synthetic shift, each shifted image is a copy of a clean image. Under a
+# natural shift, the two sets of images have separate sources, and many things can differ at once.
+#
+# This difference has practical consequences.
+#
+# | | Synthetic shift | Natural shift |
+# |---|---|---|
+# | What changed? | We know, because we chose it. | We usually do not know. |
+# | How strong is the shift? | We set its severity. | We can only measure its results. |
+# | Do the proportions of the classes change? | No, because the labels are copied. | They can change. |
+#
+# ## Organs in CT scans
+#
+# A computed tomography (CT) scan is a three-dimensional X-ray picture of a patient. It is stored as
+# a stack of flat pictures, called **slices**. The data set OrganAMNIST (Yang et al., 2023) is part
+# of the MedMNIST collection. Each of its images shows one organ in one slice, reduced to 28 × 28
+# pixels. The task is to say which of 11 organs the image shows. The images are meant for research
+# and teaching, and not for clinical use.
+#
+# The makers of the data set divided the scans into three parts, and we give each part its own job.
+#
+# | Official part | Scans | Images | Our use |
+# |---|--:|--:|---|
+# | Training | 115 | 34,561 | We train and tune the models. |
+# | Validation | 16 | 6,491 | These are our **clean** images. We calibrate on 500 of them, and test on the rest. |
+# | Test | 70 | 17,778 | These are our shifted images. We call them the **other scans**. |
+#
+# The makers took the scans from an earlier benchmark. The first two parts both come from the
+# training set of that benchmark, so we treat them as one distribution. The other scans come from
+# its test set. We changed none of the images. Figure 13.2 shows some clean images, and some images
+# from the other scans.
+
+# %% label="organs" tags=["hide-input"] mystnb={"image": {"alt": "Small grey CT pictures of 11 organs, three of each from the clean images and three from the other scans. The two groups look much alike."}}
+ORGANS = ["bladder", "left femur", "right femur", "heart", "left kidney"]
+ORGANS += [
+    "right kidney",
+    "liver",
+    "left lung",
+    "right lung",
+    "pancreas",
+    "spleen",
+]
+pictures = np.load(results.shipped("organamnist").folder / "pictures.npz")
+titles = {"clean": "Clean images", "other_scans": "Other scans"}
+figure = plt.figure(figsize=(7.5, 5.4))
 for part, name in zip(figure.subfigures(2), titles, strict=True):
-    part.suptitle(titles[name], weight="bold", fontsize=10)
+    part.suptitle(titles[name], weight="bold")
     axes = part.subplots(3, 11)
     for ax, image in zip(axes.T.flat, pictures[name], strict=True):
         ax.imshow(image, cmap="gray", vmin=0, vmax=255)
         ax.axis("off")
     for ax, organ in zip(axes[0], ORGANS, strict=True):
         ax.set_title(organ.replace(" ", "\n"), fontsize=9)
-credit = "OrganAMNIST (Yang et al., 2023; CC BY 4.0)"
-figure.suptitle(f"{credit}: the first three of each organ", fontsize=10)
 plt.show()
 
 # %% [markdown]
-# The two groups look alike, though a few of the lower pictures show little of their organ. The data
-# set's makers split it by scan, and that is all that we use to make a shift:
+# **Figure 13.2.** The shift is hard to see by eye. These are the first three images of each organ
+# in each group. They come from OrganAMNIST (Yang et al., 2023), under the licence CC BY 4.0.
 #
-# | The official split | Scans | Images | We use it to |
-# |---|--:|--:|---|
-# | Training | 115 | 32,061 | train |
-# | The rest of it | the same | 2,500 | choose checkpoints and temperatures |
-# | Validation | 16 | 6,491 | calibrate on 500, and test on the rest: the *clean* set |
-# | Test | 70 | 17,778 | test under shift: the *other scans* |
+# We train a small residual network by the five methods of Chapter 12. SGD is one network, and ENS
+# is an ensemble of five networks. MFV (mean-field variational inference), SGHMC (a sampler) and
+# LAPLACE approximate the posterior. We train SGD five times. We train MFV, SGHMC and LAPLACE three
+# times each. The captions call the size of this run *laptop scale*, and the replication report
+# gives its settings.
 #
-# No choice is made on the clean set, so the conformal guarantee holds there. For comparison we
-# also give 500 clean images the corruptions of Chapter 12. The network is the paper's ResNet18 with
-# a quarter of its channels, trained for as many epochs as in Chapter 12. SGD has five seeds, which
-# also make ENS. MFV, SGHMC and LAPLACE have three each. This command repeats the run:
+# ## Predict, and then measure
 #
-# ```text
-# bayes-conformal run organamnist --scale laptop --out runs/organs
-# ```
-#
-# Two limits apply to all that follows. **This is not the shift of Scemama and Kapusta (2024)**, who
-# trained on one view of the body and tested on another; we come to theirs at the end. And **slices
-# of one scan are not independent**. Our intervals treat them as if they were, because the file does
-# not say which scan an image is from. So they are too narrow as statements about new patients: the
-# clean set holds just 16 scans.
-#
-# ## Diagnosis, effect, size
-#
-# We read the run in the order of Chapter 12. `summary_table` averages over the seeds, 100
-# calibration splits and, for the corruptions, all 19. Its 95% intervals allow for all three of
-# images, splits and seeds. ENS is a single ensemble, so its error of training comes from a
-# *jackknife*: how much its figure moves when each member is left out in turn.
+# We follow the steps of Chapter 11. First we find the *excess coverage*, which is the clean
+# coverage of the credible sets minus the target. The next table gives it at $\alpha = 0.05$, in
+# percentage points. It also gives the accuracy on both groups of images. As in Chapter 12, the
+# numbers are averages over the trainings, and over 100 random splits.
 
 # %%
+run = results.shipped("organamnist")
 summary = results.summary_table(run)
+
+# %% tags=["hide-input"]
 METHODS = ["sgd", "ens", "mfv", "sghmc", "laplace"]
+NAMES = [method.upper() for method in METHODS]
 
 
 def at(dataset, kind, alpha=0.05):
@@ -172,385 +213,749 @@ def at(dataset, kind, alpha=0.05):
     return rows.groupby("method").last().loc[METHODS]
 
 
-clean, other = at("clean", "cred"), at("other_scans", "cred")
-diagnosis = {
-    "accuracy, clean": clean["accuracy"],
-    "other scans": other["accuracy"],
-    "cred covers, clean": clean["coverage"],
-    "from": clean["coverage_low"],
-    "to": clean["coverage_high"],
+before = {
+    "Accuracy, clean": at("clean", "cred")["accuracy"],
+    "Accuracy, other scans": at("other_scans", "cred")["accuracy"],
+    "Excess coverage (points)": 100
+    * (at("clean", "cred")["coverage"] - 0.95),
 }
-pd.DataFrame(diagnosis)
+before = pd.DataFrame(before).set_axis(NAMES)
+before.style.format("{:.1%}").format("{:+.1f}", "Excess coverage (points)")
 
 # %% [markdown]
-# The shift is real: accuracy falls from about 97% to about 90%. And the diagnosis is clear. Asked
-# for 95%, every method's credible sets cover over 98% of the clean images. Even SGD is
-# underconfident, and it could not be otherwise: a credible set always holds the top label, so it
-# covers at least as often as the model is right. The paper's rule therefore predicts that
-# conformalising will lower every method's coverage under shift.
+# The other scans are harder: the accuracy falls from about 97% to about 90%. The data set does not
+# tell us why.
+#
+# Every method over-covers. This had to happen, because a credible set always holds the top label,
+# and the top label alone covers more than 95% of the clean images. So the paper's rule (Scemama and
+# Kapusta, 2024) predicts that conformalising will lower the coverage of every method under shift.
+# Figure 13.3 compares the credible sets, *cred*, with the two kinds of conformal set, *thr* and
+# *aps*.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage and set size on OrganAMNIST at alpha 0.05: clean, on other scans, and under corruptions. On other scans thr covers about 85% for every method, aps 91% to 95%, and cred 94% or more. Under corruptions all are lower, in the same order. LAPLACE's credible sets hold five or six labels, and most others one or two."}}
-shown = summary[summary["method"].isin(METHODS)]
-shown = shown.replace({"other_scans": "other scans"})
-shown = shown.replace({"mean of 19 shifts": "corruptions"})
-figure = plots.in_and_out(shown, 0.05, caption=run.caption)
-figure.set_size_inches(8.5, 6)
-for ax in figure.axes:
-    ax.tick_params(axis="x", labelrotation=40)
+# %% label="natural_coverage" tags=["hide-input"] mystnb={"image": {"alt": "Coverage of cred, thr and aps for five methods, on clean images and on the other scans. On clean images thr and aps are on the target, and cred is above it. On the other scans cred covers 94% or more, aps covers 91% to 95%, and thr covers about 85% for every method."}}
+figure, axes = plt.subplots(1, 2, figsize=(7.5, 3.9), sharey=True)
+markers = {"cred": ("o", -0.2), "thr": ("s", 0), "aps": ("^", 0.2)}
+for ax, dataset in zip(axes, titles, strict=True):
+    for kind, (marker, offset) in markers.items():
+        for x, (method, row) in enumerate(at(dataset, kind).iterrows()):
+            colour = "0.45" if kind == "cred" else plots.COLOURS[method]
+            fill = "white" if kind == "aps" else colour
+            y, low, high = 100 * row.filter(like="coverage")
+            ax.vlines(x + offset, low, high, color=colour)
+            ax.plot(x + offset, y, marker, color=colour, mfc=fill)
+    ax.axhline(95, color="black", linewidth=0.7, zorder=0)
+    ax.set_xticks(range(5), NAMES, fontsize=10)
+    ax.set_title(titles[dataset])
+axes[0].plot([], "o", color="0.45", label="cred")
+axes[0].plot([], "s", color="black", label="thr")
+axes[0].plot([], "^", color="black", mfc="white", label="aps")
+axes[0].plot([], color="black", linewidth=0.7, label="target")
+axes[0].legend(loc="lower left")
+axes[0].set_ylabel("Coverage (%)")
 plt.show()
 
 # %% [markdown]
-# It does. Here is the effect on the other scans, in points, with its paired interval, and the share
-# of the conformal sets that are empty.
+# **Figure 13.3.** On the other scans, conformalising lowers the coverage of all five methods, as
+# the rule predicts. The vertical lines are 95% intervals. The data are OrganAMNIST at laptop scale,
+# with $\alpha = 0.05$.
+#
+# On the other scans, the credible sets still cover 94% or more, but thr covers only about 85%.
+# Recall that the *effect of conformalising* is the conformal sets' coverage minus the credible
+# sets' coverage. The next table gives each effect on the other scans, in points, with the margin of
+# its paired interval (Chapter 12). It also gives the mean set sizes, and the fraction of thr sets
+# that hold no label at all.
 
 
-# %%
-def effect(kind, alpha=0.05):
-    rows = at("other_scans", kind, alpha)
-    columns = ["difference", "difference_low", "difference_high"]
-    found = 100 * rows[[*columns, "empty_rate"]].round(3)
-    return found.set_axis(["minus cred", "from", "to", "% empty"], axis=1)
+# %% tags=["hide-input"]
+def with_margin(rows, column):
+    """Write a column in points, with the margin of its interval."""
+    margin = 100 * (rows[f"{column}_high"] - rows[f"{column}_low"]) / 2
+    value = (100 * rows[column]).map("{:+.1f} ± ".format)
+    return value + margin.map("{:.1f}".format)
 
 
-effects = pd.concat({k: effect(k) for k in ("thr", "aps")}, axis=1)
-effects.style.format("{:.1f}")
+by_thr = at("other_scans", "thr")
+by_aps = at("other_scans", "aps")
+effects = {
+    "Effect of aps": with_margin(by_aps, "difference"),
+    "Effect of thr": with_margin(by_thr, "difference"),
+    "Size of cred": at("other_scans", "cred")["size"].map("{:.1f}".format),
+    "Size of thr": by_thr["size"].map("{:.1f}".format),
+    "Empty thr sets": by_thr["empty_rate"].map("{:.0%}".format),
+}
+pd.DataFrame(effects).set_axis(NAMES)
 
 # %% [markdown]
-# All ten intervals are below zero. The last column of thr says how. A model that is right 97% of
-# the time can cover as little as 95% only by giving some images *no* label. So thr keeps a label
-# only if its probability is high. On the other scans more predictions fall short of that, and 8% to
-# 14% of the sets are empty: half or more of thr's misses. An empty set is at least a visible
-# failure, which could be sent to a person. `allow_empty=False` would fill it with the top label.
+# All ten intervals lie below zero. The loss with thr is 9 to 14 points, which is much more than the
+# loss with aps. The credible sets of LAPLACE cover the most, but they hold about half of the 11
+# labels.
 #
-# aps loses less, 3 to 6 points, with larger sets. At $\alpha = 0.01$ the target is above the
-# accuracy, and almost no thr set is empty. SGD is then on target, and thr makes no clear change.
-# The other four are still underconfident, and still lose, by 2 to 3 points. No model here is
-# clearly overconfident, so this run tests only half of the rule.
+# The thr sets hold less than one label on average, because many of them are empty. So we begin our
+# search for the lost coverage with the empty sets.
 #
-# ### Is it only a change in the organs' shares?
+# ## Empty sets
 #
-# The other scans have more kidneys and fewer lungs. If a hard class becomes more common, coverage
-# falls even when no image looks new. To check, take each organ's *clean* coverage, and weight it by
-# its share of the *other* scans. The package has the first seed's probabilities on all the clean
-# images, and on 4,000 of the others.
+# ### Why an accurate model gives empty sets
+#
+# Suppose that a model's top label is right for 97% of the clean images. If every set held the top
+# label, the coverage would be at least 97%. But conformal prediction aims at exactly 95%. The only
+# way to get there is to remove the top label from some sets.
+#
+# The score thr keeps a label only if its probability is high enough. So if it removes the top
+# label, it removes all the other labels too, and the set is **empty**. For such a model, the
+# required probability is high, such as 0.9. Each thr set then holds either the top label alone, or
+# nothing.
+#
+# An obvious remedy is to **fill** each empty set with the top label. Does that remove the loss?
+# Figure 13.4 shows the four kinds of image that we need to consider.
+
+# %% label="four_images" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of four kinds of image, each as three bars of probability with a dashed line at 0.9. A is confident and right: cred, thr and the filled thr set all cover it. B is unsure and right: the thr set is empty, and filling it covers the image. C is unsure and wrong: only the credible set covers it, because the true label is second. D is confident and wrong: no set covers it."}}
+kinds_of_image = {
+    "A: confident, right": ([0.97, 0.02, 0.01], 0),
+    "B: unsure, right": ([0.7, 0.27, 0.03], 0),
+    "C: unsure, wrong": ([0.7, 0.27, 0.03], 1),
+    "D: confident, wrong": ([0.97, 0.02, 0.01], 1),
+}
+ax = diagrams.canvas(height=3.9)
+corners = [(0.1, 2.2), (2.6, 2.2), (0.1, 0.3), (2.6, 0.3)]
+for (left, base), (title, (heights, truth)) in zip(
+    corners, kinds_of_image.items(), strict=True
+):
+    fills = [diagrams.GREEN if k == truth else "0.7" for k in range(3)]
+    places = left + 0.15 + 0.3 * np.arange(3)
+    ax.bar(places, 1.15 * np.array(heights), 0.25, bottom=base, color=fills)
+    ax.hlines(
+        base + 1.15 * 0.9, left, left + 0.6, "black", "--", linewidth=1
+    )
+    ax.text(left + 0.63, base + 1.15 * 0.9, "0.9", va="center", size=10)
+    ax.text(
+        places[truth],
+        base - 0.18,
+        "true",
+        ha="center",
+        size=10,
+        color=diagrams.GREEN,
+    )
+    ax.text(left, base + 1.3, title, weight="bold")
+    outcomes = {
+        "cred": conformal.credible_sets([heights], 0.05)[0, truth],
+        "thr": heights[truth] >= 0.9,
+        "filled": truth == 0,
+    }
+    for y, (kind, hit) in zip(
+        (0.7, 0.42, 0.14), outcomes.items(), strict=True
+    ):
+        verdict = "covers" if hit else "misses"
+        if kind == "thr" and heights[0] < 0.9:
+            verdict = "is empty"
+        colour = diagrams.BLUE if hit else diagrams.ORANGE
+        ax.text(left + 1.05, base + y, f"{kind} {verdict}", color=colour)
+plt.show()
+
+# %% [markdown]
+# **Figure 13.4.** Filling an empty set recovers an image of kind B, but not an image of kind C. The
+# bars are the probabilities of three labels. The thr set keeps a label only if its bar reaches the
+# dashed line. The word "filled" means the thr set after filling.
+#
+# The images of kinds B and C both get empty thr sets, and the credible sets cover both kinds. For
+# kind B, the top label is right, so filling the set recovers the image. For kind C, the true label
+# is second. Filling the set only replaces an empty set with a wrong answer.
+#
+# Here is an example with 100 clean images and 100 shifted images. The shift makes the model unsure
+# more often, and wrong more often.
+#
+# | Kind of image | A | B | C | D |
+# |---|--:|--:|--:|--:|
+# | Clean images | 95 | 2 | 1 | 2 |
+# | Shifted images | 85 | 4 | 5 | 6 |
+#
+# The thr sets cover only kind A, which is 95% of the clean images, as required. On the shifted
+# images, thr covers 85%, and the credible sets cover $85 + 4 + 5 = 94\%$. So conformalising loses 9
+# points. All nine of the lost images have empty sets. But filling those sets gives a coverage of
+# only $85 + 4 = 89\%$, so it recovers 4 of the 9 points.
+#
+# ### How much filling recovers
+#
+# In general, suppose that no thr set holds more than one label. After filling, every set holds
+# exactly the top label, so the coverage equals the accuracy. We write $c_\text{cred}$ and
+# $c_\text{thr}$ for the coverages of the two kinds of set. Subtracting and adding the accuracy
+# divides the loss into two parts:
+#
+# $$
+# \begin{aligned}
+# c_\text{cred} - c_\text{thr} ={}& \underbrace{(\text{accuracy} - c_\text{thr})}_{\text{filling recovers this}} \\
+# &+ \underbrace{(c_\text{cred} - \text{accuracy})}_{\text{this stays lost}}.
+# \end{aligned} \tag{13.1}
+# $$
+#
+# The first part is the images of kind B. The second part is the images of kind C, whose true label
+# was in the credible set but was not the top label.
+#
+# Let us check this on real predictions. The package includes the probabilities from the first
+# training of SGD, for all the clean images and for 4,000 images of the other scans. The option
+# `allow_empty=False` fills the empty sets.
 
 # %%
 saved = {p.dataset: p for p in run.predictions("sgd")}
-p, y = saved["clean"].probs, saved["clean"].labels
-rows, rest = conformal.calibration_split(len(y), 500, seed=1)
-thr = conformal.calibrate(p[rows], y[rows], 0.05, "thr")
+clean = saved["clean"]
+other = saved["other_scans"]
 
-
-def by_organ(probs, labels):
-    covered = thr.predict(probs)[np.arange(len(labels)), labels]
-    counts = np.bincount(labels)
-    return counts / len(labels), np.bincount(labels, covered) / counts
-
-
-shares, before = by_organ(p[rest], y[rest])
-shifted = saved["other_scans"]
-new_shares, after = by_organ(shifted.probs, shifted.labels)
-print(f"SGD's thr, clean: {shares @ before:.1%}")
-print(f"With only the shares changed: {new_shares @ before:.1%}")
-print(f"On the other scans: {new_shares @ after:.1%}")
-print("The largest fall:", ORGANS[np.argmax(before - after)])
-
-# %% [markdown]
-# The shares explain none of the loss. It is the pictures of each organ that have changed, and
-# Chapter 15's sets for a *label shift* would not mend that.
-#
-# ## Does any posterior beat a temperature?
-#
-# LAPLACE's credible sets cover most, but they hold half of the labels. The paper leaves this
-# question open: at equal set size, does a posterior cover more under shift than one network with a
-# temperature?
-#
-# Every run has such a control, the method `tempered`. It is SGD, at the temperature that gives it
-# SGHMC's set size on the held-out training images. `difference_table` compares the two.
-
-# %%
-gaps = results.difference_table(run, against="tempered")
-gaps = gaps.query("method == 'sghmc' and set == 'cred' and alpha == 0.05")
-gaps = gaps.groupby("dataset", sort=False).last()
-gaps[["coverage", "coverage_low", "coverage_high", "size"]]
-
-# %% [markdown]
-# SGHMC never covers more than this control, but its sets are smaller. The match did not carry over,
-# because the held-out images come from the training scans, and are easier than any others. So we
-# match again, on each set of test images. That needs no labels. A method's *lead* is its credible
-# sets' coverage, minus that of the SGD networks that it was built from, tempered to the same mean
-# size on the same images.
-
-# %%
-runs = {"OrganAMNIST": run, "CIFAR-10": results.shipped("cifar10")}
-runs |= {"Digits": results.shipped("digits")}
-runs |= {"Fashion-MNIST": results.shipped("fashion")}
-leads = pd.concat(map(results.summary_table, runs.values()), keys=runs)
-leads = leads.query("alpha == 0.05 and set == 'cred' and severity > 0")
-leads = leads.rename_axis(["run", None]).dropna(subset="lead")
-leads = leads.groupby(["run", "dataset", "method"], sort=False).last()
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Each posterior's coverage minus that of tempered SGD with sets of the same size, in five panels. On the organs' other scans ENS and SGHMC are 1 to 2 points ahead. Under corruptions, of the organs or of CIFAR-10, ENS is ahead and SGHMC behind. On rotated images one SGHMC chain is 5 points behind on digits, and another 7 ahead on Fashion-MNIST; the other intervals include zero."}}
-names = {"other_scans": "other scans", "rotation": "rotated by 75°"}
-figure = plt.figure(figsize=(7.5, 4.8), layout="constrained")
-axes = figure.subplots(2, 3, sharey=True)
-axes[1, 2].remove()
-panels = leads.groupby(["run", "dataset"], sort=False)
-for ax, ((name, dataset), own) in zip(figure.axes, panels, strict=True):
-    for y_place, method in enumerate(METHODS[1:]):
-        row, colour = own.loc[name, dataset, method], plots.COLOURS[method]
-        ends = 100 * row["lead_low"], 100 * row["lead_high"]
-        ax.hlines(y_place, *ends, color=colour)
-        fill = "white" if row["one_seed"] else colour
-        ax.plot(100 * row["lead"], y_place, "o", color=colour, mfc=fill)
-    reach = 12 if dataset == "rotation" else 7
-    ax.axvline(0, color="black", linewidth=0.7)
-    shift = names.get(dataset, "corruptions, severity 5")
-    ax.set_title(f"{name}:\n{shift}", fontsize=10)
-    ax.set(xlim=(-reach, reach), ylim=(3.6, -0.6))
-    ax.set_yticks(range(4), [method.upper() for method in METHODS[1:]])
-figure.supxlabel("Lead over tempered SGD (points of coverage)", fontsize=10)
-figure.suptitle(
-    "Credible sets of equal size, α = 0.05, 95% intervals. An open marker is one seed, and its\n"
-    "interval leaves out the training. CIFAR-10 is at overnight scale, and the rest at laptop.",
-    fontsize=10,
-)
-plt.show()
-
-# %% [markdown]
-# **An ensemble usually does, and the others seldom.** On the organs ENS leads by under 2 points,
-# under both shifts, and on CIFAR-10 by 5. SGHMC leads by 1.3 ± 0.3 on the other scans. Under
-# corruptions it trails: by 1.0 ± 0.9 on the organs, and by more on CIFAR-10. MFV and LAPLACE have
-# no clear lead in any panel. Compare that with the 4 points by which SGHMC's credible sets beat
-# plain SGD's on the other scans: most of it was size.
-#
-# The two lower panels, from the runs of Chapter 19, warn against a single seed. One SGHMC chain is
-# 5 points behind, and another is 7 ahead, while two seeds of MFV show how wide an honest interval
-# can be. Nor does a lead show that *sampling* helped. ENS had five times SGD's training and SGHMC
-# nearly four times, and on the other scans both are simply more accurate.
-#
-# Other work points the same way. Dabah and Tirer (2025) and Xi et al. (2025) show that a
-# temperature alone changes the size of adaptive conformal sets such as aps, and that the one which
-# calibrates a network tends to enlarge them. So a method that flattens the probabilities must be
-# compared with one that does nothing else.
-#
-# Izmailov et al. (2021) give a reason why a sampler can fall behind under corruptions. Some
-# combinations of weights make no difference on any training image. SGD shrinks them to zero, but a
-# posterior leaves them as spread out as the prior, and on corrupted images they do make a
-# difference. Our results fit that account, but we have not tested it.
-#
-# ## The paper's shift: another view
-#
-# A CT scan is a solid block of measurements, with three natural ways to slice it. The paper trained
-# on 13,000 *coronal* slices, and tested on *sagittal* slices of the same organs.
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "A schematic figure of a person, drawn three times with a plane through it. The coronal plane parts front from back, the sagittal plane left from right, and the axial plane top from bottom."}}
-u, v = np.mgrid[0 : 2 * np.pi : 21j, 0 : np.pi : 13j]
-ball = np.dstack([np.cos(u) * np.sin(v), np.sin(u) * np.sin(v), np.cos(v)])
-body = [((0, 0, 0), (0.4, 0.25, 0.7)), ((0, 0, 0.92), (0.22, 0.22, 0.24))]
-for side in -1, 1:
-    body.append(((0.52 * side, 0, 0), (0.1, 0.1, 0.55)))
-    body.append(((0.2 * side, 0, -1.1), (0.14, 0.14, 0.6)))
-a, b = np.mgrid[-0.9:0.9:2j, -0.9:0.9:2j]
-planes = {
-    "Coronal: OrganC\nthe paper trains here": (a, 0 * a, 1.5 * b - 0.2),
-    "Sagittal: OrganS\nand tests here": (0 * a, a, 1.5 * b - 0.2),
-    "Axial: OrganA\nour run": (a, b, 0 * a),
-}
-figure = plt.figure(figsize=(7.5, 3.4))
-for i, (title, plane) in enumerate(planes.items(), start=1):
-    ax = figure.add_subplot(1, 3, i, projection="3d", computed_zorder=False)
-    for centre, radii in body:
-        ax.plot_surface(*(centre + radii * ball).T, color="0.85", lw=0)
-    ax.plot_surface(*plane, color=plots.COLOURS["mfv"], alpha=0.35)
-    ax.set_title(title, fontsize=10)
-    ax.set(xlim=(-1, 1), ylim=(-1, 1), zlim=(-1.8, 1.4))
-    ax.set_box_aspect((1, 1, 1.6), zoom=1.3)
-    ax.view_init(elev=18, azim=-55)
-    ax.set_axis_off()
-plt.show()
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "The paper's coverage and set size on coronal and on sagittal images at alpha 0.05. On coronal images all conformal sets are near 95%. On sagittal images thr falls to between 65% and 70% for every method, while the credible sets of MFV and SGHMC keep 92% and 86%."}}
-theirs = results.papers_table("organs")
-drawn = theirs.assign(variant="default", accuracy=np.nan)
-drawn["coverage_low"] = drawn["coverage_high"] = drawn["coverage"]
-drawn = drawn.replace({"organsmnist": "sagittal"})
-caption = "The paper's numbers, from its Tables 6 and 7. Clean is coronal."
-plots.in_and_out(drawn, 0.05, caption=caption)
-plt.show()
-
-# %% [markdown]
-# These numbers are the paper's. Its shift is far stronger than ours, but the pattern is the same:
-# thr covers about as much *whichever method it is given*, here 65% to 70%, and aps lies above it.
-# It costs MFV 26 points, and SGHMC 22. ENS was only a point over target on the calibration images,
-# and still loses 12, so a mild diagnosis does not mean a mild effect. And one marker breaks the
-# paper's own rule: aps *raises* that underconfident ENS's coverage, by more than 3 points.
-#
-# We have not run this experiment, but it is one command:
-#
-# ```text
-# bayes-conformal run medmnist --scale laptop --out runs/views
-# ```
-#
-# Or set `DOWNLOAD = True` below, which fetches the two views, trains all five methods and draws the
-# result. On a CPU it uses *quick* scale, which is too short to count as a reproduction. On a GPU it
-# uses the paper's network, which we have not tried. On Colab everything is saved to your Drive, and
-# running the cell again resumes.
-
-# %%
-DOWNLOAD = False
-RUN_FOLDER = None  # or the folder of your `bayes-conformal run medmnist`
-
-views, sagittal = ["organcmnist", "sagittalmnist"], None
-if RUN_FOLDER:
-    sagittal = results.load(RUN_FOLDER)
-elif DOWNLOAD or all(map(data.is_present, views)):
-    import jax
-
-    folder = "runs"
-    if "google.colab" in sys.modules:
-        from google.colab import drive
-
-        drive.mount("/content/drive")
-        folder = "/content/drive/MyDrive/bayes-conformal"
-        if DOWNLOAD:  # otherwise the images are already here
-            os.environ["BAYES_CONFORMAL_DATA"] = f"{folder}/data"
-    scale = "quick" if jax.default_backend() == "cpu" else "colab"
-    settings = experiments.settings("medmnist", scale)
-    sagittal = experiments.run(settings, f"{folder}/organs-{scale}")
-elif "medmnist" in results.SHIPPED_RUNS:
-    sagittal = results.shipped("medmnist")
+cal, test = conformal.calibration_split(len(clean.labels), 500, seed=1)
+thr = conformal.calibrate(clean.probs[cal], clean.labels[cal], 0.05, "thr")
 print(
-    sagittal.caption if sagittal else "These views have not been run here."
+    f"thr keeps a label if its probability is {1 - thr.threshold:.2f} or more."
 )
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage and set size on coronal and on sagittal images at alpha 0.05, for each method and kind of set, from your run."}}
-if sagittal:
-    plots.in_and_out(sagittal.coverage, 0.05, caption=sagittal.caption)
-    plt.show()
+other_sets = {
+    "cred": conformal.credible_sets(other.probs, 0.05),
+    "thr": thr.predict(other.probs),
+    "thr, filled": thr.predict(other.probs, allow_empty=False),
+}
+for name, sets in other_sets.items():
+    print(f"Coverage of {name}: {metrics.coverage(sets, other.labels):.1%}")
+print(f"Accuracy: {metrics.accuracy(other.probs, other.labels):.1%}")
 
 # %% [markdown]
+# The coverage of the filled sets equals the accuracy, as we expected. In our whole run, more than
+# 99% of the thr sets on the other scans hold at most one label. So we can apply Equation (13.1) to
+# every method, and Figure 13.5 shows the result.
+
+# %% label="filling" tags=["hide-input"] mystnb={"image": {"alt": "A bar for each method shows the coverage that thr loses on the other scans, from 9 to 14 points. Each bar is divided into the part that filling the empty sets recovers, and the part that stays lost. The recovered part is about a quarter for LAPLACE, and about a half for ENS."}}
+loss = -100 * by_thr["difference"]
+recovered = 100 * (by_thr["accuracy"] - by_thr["coverage"])
+figure, ax = plt.subplots(figsize=(7, 3.1))
+first_part = ax.barh(
+    NAMES, recovered, color="0.3", label="Filling recovers this"
+)
+ax.barh(
+    NAMES,
+    loss - recovered,
+    left=recovered,
+    color="0.8",
+    label="This stays lost",
+)
+shares = (recovered / loss).map("{:.0%} of the loss".format)
+ax.bar_label(
+    first_part, shares, label_type="center", color="white", fontsize=10
+)
+ax.invert_yaxis()
+ax.set_xlabel("Coverage of cred minus coverage of thr (points)")
+figure.legend(loc="outside upper center", ncols=2)
+plt.show()
+
+# %% [markdown]
+# **Figure 13.5.** Filling the empty sets recovers only a quarter to about a half of the coverage
+# that thr loses. Each bar shows the two parts of Equation (13.1), on the other scans. The data are
+# those of Figure 13.3.
+#
+# So filling does not cure the loss. The filled sets cover about 90% of the other scans, which is
+# still far below the target. To reach 95%, many sets would need a second label, and the clean
+# images gave calibration no reason to keep one.
+#
+# Filling also hides a warning. An empty set tells us that the model is unsure, so we can send the
+# image to a person. We can count the empty sets without any labels, and a rise in their number is a
+# sign that the data have changed. So always report the fraction of empty sets together with the
+# coverage.
+#
+# ## Did only the class proportions change?
+#
+# A natural shift can change how common each class is. That alone can lower the coverage, because
+# the conformal guarantee is an average over the classes, and some classes are covered less often
+# than others.
+#
+# Suppose that the sets cover 99% of the livers and 79% of the kidneys. If 80% of the images are
+# livers and 20% are kidneys, then the coverage is $0.8 \times 0.99 + 0.2 \times 0.79 = 0.95$. Now
+# suppose that a new hospital sends us equal numbers of livers and kidneys. The coverage falls to
+# $0.5 \times 0.99 + 0.5 \times 0.79 = 0.89$, although no image looks different.
+#
+# A shift that changes only the proportions of the classes is called a **label shift**. It is worth
+# testing for, because Chapter 15 has a remedy for it. Let $\pi_k$ be the proportion of class $k$,
+# and let $c_k$ be the coverage among the images of that class. By the law of total probability,
+#
+# $$
+# \text{coverage} = \sum_k \pi_k \, c_k. \tag{13.2}
+# $$
+#
+# Under a label shift, the proportions $\pi_k$ change, but each $c_k$ stays the same. This gives us
+# a test. We put the *shifted* proportions and the *clean* coverages into Equation (13.2). If the
+# shift is a label shift, the result will be close to the coverage that we measured on the shifted
+# images.
+
+
+# %%
+def by_class(sets, labels):
+    """Return each class's proportion (K,) and its coverage (K,)."""
+    is_covered = sets[np.arange(len(labels)), labels]
+    counts = np.bincount(labels)
+    covered_counts = np.bincount(labels, weights=is_covered)
+    return counts / len(labels), covered_counts / counts
+
+
+clean_sets = thr.predict(clean.probs[test])
+pi_clean, c_clean = by_class(clean_sets, clean.labels[test])
+pi_other, c_other = by_class(other_sets["thr"], other.labels)
+
+print(f"Measured on the clean images: {pi_clean @ c_clean:.1%}")
+print(f"Predicted by a label shift:   {pi_other @ c_clean:.1%}")
+print(f"Measured on the other scans:  {pi_other @ c_other:.1%}")
+
+# %% [markdown]
+# A label shift predicts no loss at all, but we measured a loss of more than 10 points. So the
+# change in the proportions does not explain the loss. Figure 13.6 shows both factors of
+# Equation (13.2), for each organ.
+
+# %% label="by_organ" tags=["hide-input"] mystnb={"image": {"alt": "For each of 11 organs, its proportion of the images and its coverage, on clean images and on the other scans. The other scans have more kidneys and fewer lungs. Coverage falls for most organs, and most for the left kidney."}}
+order = np.argsort(c_other)
+row_names = np.array(ORGANS)[order]
+figure, axes = plt.subplots(1, 2, figsize=(7.5, 4), sharey=True)
+colour = plots.COLOURS["sgd"]
+for ax, (old, new) in zip(
+    axes, [(pi_clean, pi_other), (c_clean, c_other)], strict=True
+):
+    ax.hlines(row_names, 100 * old[order], 100 * new[order], "0.8")
+    ax.plot(
+        100 * old[order], row_names, "o", color="0.45", label="Clean images"
+    )
+    ax.plot(
+        100 * new[order], row_names, "s", color=colour, label="Other scans"
+    )
+axes[0].set(xlabel="Proportion of the images (%)", xlim=(0, 20))
+axes[1].set_xlabel("Coverage of thr (%)")
+axes[1].legend(
+    loc="upper left", fontsize=10, handletextpad=0.2, frameon=True
+)
+plt.show()
+
+# %% [markdown]
+# **Figure 13.6.** The proportions of the organs do change, but the coverage also falls within most
+# organs. The sets are thr sets at $\alpha = 0.05$, for one training of SGD and one calibration
+# split, at laptop scale.
+#
+# The other scans have more kidneys and fewer lungs. But the important change is in the right panel.
+# The coverage of the left kidney, for example, falls from more than 95% to less than 70%. So the
+# images of each organ have themselves become harder for the network, and a remedy for label shift
+# would not fix that.
+#
+# ## Images that come in groups
+#
+# Our 6,491 clean images come from only 16 scans, so a scan gives about 400 images on average. Two
+# images from one scan show the same patient in the same scanner, and neighbouring slices can be
+# almost identical. Such data are called **grouped data**. Frames from one video and sentences from
+# one document are grouped in the same way. Grouping matters for two reasons.
+#
+# ### The guarantee may not apply to a new patient
+#
+# Figure 13.7 shows two ways to divide grouped data into calibration images and test images.
+
+# %% label="groups" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of four scans, each a stack of six slices, divided in two ways. On the left the slices are split at random, so every scan gives both calibration and test slices. On the right whole scans are split, so the test slices come from patients that calibration has not seen."}}
+ax = diagrams.canvas(height=3.1)
+splits = {
+    "Split by slice": np.random.default_rng(3).permuted(
+        np.tile([0, 1], (4, 3)), axis=1
+    ),
+    "Split by scan": np.repeat([[0], [0], [1], [1]], 6, axis=1),
+}
+lessons = ["Tests new slices of\nthe same patients", "Tests new\npatients"]
+roles = [("cal", diagrams.BLUE), ("test", diagrams.ORANGE)]
+for left, (title, is_test), lesson in zip(
+    (0.15, 2.75), splits.items(), lessons, strict=True
+):
+    ax.text(left + 1.05, 2.85, title, ha="center", weight="bold")
+    for (scan, level), role in np.ndenumerate(is_test):
+        word, colour = roles[role]
+        x = left + 0.24 + 0.54 * scan
+        y = 1.15 + 0.27 * level
+        ax.barh(y, 0.46, 0.23, left=x - 0.23, color=colour)
+        ax.text(
+            x, y, word, ha="center", va="center", color="white", size=10
+        )
+    for scan in range(4):
+        ax.text(
+            left + 0.24 + 0.54 * scan,
+            0.82,
+            f"scan {scan + 1}",
+            ha="center",
+            size=10,
+        )
+    ax.text(
+        left + 1.05, 0.35, lesson, ha="center", va="center", style="italic"
+    )
+plt.show()
+
+# %% [markdown]
+# **Figure 13.7.** The way in which we split grouped data decides what the test measures. Each
+# column is one scan, and each box is a slice that is used for calibration ("cal") or for testing.
+#
+# The files of OrganAMNIST do not say which scan an image came from. So we had to split the clean
+# images by slice, as on the left. The calibration slices and the test slices are then exchangeable,
+# and the conformal guarantee holds. But it is a guarantee for further slices of *the same 16
+# scans*. A slice from a new patient is not exchangeable with our calibration slices.
+#
+# This gives another possible reason why the other scans are harder. Our 16 clean scans may simply
+# be easier than most scans, by chance. When you know the groups in your own data, split by group,
+# as on the right, and use as many groups as you can. Your test then shows how the sets behave for
+# new patients.
+#
+# ### The intervals are too narrow
+#
+# The intervals of Chapter 12 assumed that the images are independent. To see what grouping changes,
+# take an extreme case. Suppose that we have 10 scans, and that the 50 slices of each scan are
+# identical. We seem to have 500 images, but we really have 10. The true standard error is
+# $\sqrt{50} \approx 7$ times as large as the usual formula says.
+#
+# In general, suppose that we have $G$ independent groups of $r$ images each, so that $n = G r$. Let
+# $a_i$ be 1 if image $i$ is covered, and 0 if it is missed. Let $v$ be the variance of $a_i$. Let
+# $\rho$ be the correlation between $a_i$ and $a_j$ for two images of the same group, so that their
+# covariance is $\rho v$.
+#
+# The variance of a sum is the sum of the variances, plus the covariance of every ordered pair. One
+# group has $r$ images and $r(r - 1)$ ordered pairs, so
+#
+# $$
+# \operatorname{Var}(\text{one group's sum}) = r v + r (r - 1) \rho v.
+# $$
+#
+# The measured coverage $\bar a$ is the total of the $G$ sums, divided by $n$. The groups are
+# independent, so their variances add up:
+#
+# $$
+# \begin{aligned}
+# \operatorname{Var}(\bar a) &= \frac{G}{n^2} \big( r v + r (r - 1) \rho v \big) \\
+# &= \frac{v}{n} \big( 1 + (r - 1) \rho \big).
+# \end{aligned} \tag{13.3}
+# $$
+#
+# The second line uses $G r = n$. The factor $v / n$ is the usual variance for independent images.
+# The factor $1 + (r - 1)\rho$ is called the **design effect** (Kish, 1965). To correct a margin, we
+# multiply it by the square root of the design effect. The next cell calculates this multiplier for
+# scans of 400 images each.
+
+
+# %%
+def design_effect(r, rho):
+    """Return the last factor of Equation (13.3), for groups of r images."""
+    return 1 + (r - 1) * rho
+
+
+for rho in [0, 0.005, 0.02, 0.1]:
+    wider = np.sqrt(design_effect(400, rho))
+    print(f"Correlation {rho:.3f}: multiply the margin by {wider:.1f}")
+
+# %% [markdown]
+# When the groups are large, even a weak correlation matters. A correlation of 0.02 makes the true
+# margin three times as large.
+#
+# We cannot measure $\rho$ here, because we do not know the groups. So all the intervals in this
+# chapter treat the images as independent. They describe these particular scans, and they are too
+# narrow to describe new patients. The loss with thr is large compared with its margin, but the
+# differences of one or two points in the next section need more caution.
+#
+# ## Does a posterior do better than a temperature?
+#
+# In Figure 13.3, look at the credible sets on the other scans. The coverage of SGHMC is about 4
+# points above the coverage of SGD. Chapter 12 taught us to ask whether the sets of SGHMC are simply
+# larger.
+#
+# So we compare each method with its *temperature control*. This is the SGD network, with a
+# temperature that makes its credible sets as large as the method's credible sets. The *gain at
+# equal size* is the coverage of the method minus the coverage of this control.
+#
+# Figure 13.8 shows the gains on the clean images and on the other scans. Its third panel uses a
+# synthetic shift, for comparison: 500 clean images under each of the 19 corruptions of Chapter 12.
+
+# %% label="gains" tags=["hide-input"] mystnb={"image": {"alt": "The gain at equal size of four methods, in three panels. On clean images all gains are below 1 point. On the other scans ENS and SGHMC gain 1 to 2 points. Under corruptions ENS keeps its gain, and SGHMC is about 1 point behind its control. MFV and LAPLACE have no clear gain in any panel."}}
+panels = titles | {"mean of 19 shifts": "Corruptions, severity 5"}
+gains = {
+    dataset: 100 * at(dataset, "cred").filter(like="lead").drop("sgd")
+    for dataset in panels
+}
+figure, axes = plt.subplots(
+    1, 3, figsize=(7.5, 2.8), sharex=True, sharey=True
+)
+for ax, dataset in zip(axes, panels, strict=True):
+    for y, (method, row) in enumerate(gains[dataset].iterrows()):
+        colour = plots.COLOURS[method]
+        ax.hlines(
+            y, row["lead_low"], row["lead_high"], color=colour, linewidth=2
+        )
+        ax.plot(row["lead"], y, "o", color=colour)
+    ax.axvline(0, color="black", linewidth=0.7)
+    ax.set(title=panels[dataset], ylim=(3.6, -0.6), xticks=range(-2, 3))
+axes[0].set_yticks(range(4), NAMES[1:])
+figure.supxlabel("Gain at equal size (points)", fontsize=11)
+plt.show()
+
+# %% [markdown]
+# **Figure 13.8.** Only ENS covers clearly more than its temperature control under both kinds of
+# shift. The horizontal lines are 95% intervals, which include the variation between trainings. The
+# data are OrganAMNIST at laptop scale, with $\alpha = 0.05$.
+#
+# On the other scans, SGHMC gains a little more than 1 point. So most of its 4-point advantage over
+# SGD came from larger sets. ENS gains a little less than 2 points. Both methods are more accurate
+# than SGD on these scans, and both had several times as much training. MFV and LAPLACE have no
+# clear gain in any panel.
+#
+# Now compare the last two panels. SGHMC is ahead of its control under the natural shift, but it is
+# behind its control under the corruptions. It was also behind on the corrupted photographs of
+# Chapter 12. So a result on a synthetic shift need not hold on a natural shift.
+#
+# ### Why a sampler can be worse under corruption
+#
+# It is surprising that sampling from the posterior can be worse than using one network. Izmailov et
+# al. (2021) give an explanation, which is easiest to see with a single pixel.
+#
+# Suppose that one pixel has the value $x = 0$ in every training image, like a pixel in the corner
+# of an MNIST digit. The network multiplies this pixel by a weight $w$. The product $w x$ is always
+# zero, so the training data say nothing about $w$. The posterior of $w$ is therefore the same as
+# its prior, which is a Gaussian centred on zero.
+#
+# SGD, with the prior as its weight decay, looks for the peak of the posterior. So it moves $w$
+# towards zero. A sampler visits the whole posterior, so each of its networks has a different random
+# value of $w$. Figure 13.9 shows what happens when a corruption changes the pixel.
+
+# %% label="unused_pixel" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the product of a weight and a pixel, against the pixel's value. The line for SGD stays at zero. The lines for twelve sampled weights fan out from the origin. They all agree at zero, where the training images are, and they differ widely at the value that the pixel has in a corrupted image."}}
+sampled_weights = stats.norm.ppf((np.arange(12) + 0.5) / 12)
+pixel = np.array([0, 1])
+figure, ax = plt.subplots(figsize=(diagrams.WIDTH, 3.3))
+green, red = plots.COLOURS["sghmc"], plots.COLOURS["sgd"]
+ax.plot(pixel, np.outer(pixel, sampled_weights), color=green, linewidth=1)
+ax.plot(np.full(12, 0.8), 0.8 * sampled_weights, "o", color=green, ms=4)
+ax.plot(pixel, 0 * pixel, color=red, linewidth=3)
+ax.plot([0, 0.8], [0, 0], "o", color=red)
+ax.text(1.03, 0, "SGD:\nw = 0", color=red, va="center", weight="bold")
+ax.text(
+    -0.03,
+    1.15,
+    "Samples of w\nfrom the posterior",
+    color=green,
+    weight="bold",
+)
+ax.set_xticks(
+    [0, 0.8], ["0 in every\ntraining image", "0.8 in a\ncorrupted image"]
+)
+ax.set(xlim=(-0.1, 1.25), ylim=(-1.9, 1.9), yticks=[-1, 0, 1])
+ax.set(xlabel="Value x of the pixel", ylabel="The product w x")
+plt.show()
+
+# %% [markdown]
+# **Figure 13.9.** A weight that has no effect on the training images can have a large effect on a
+# corrupted image. Each green line is one value of the weight. The twelve values are evenly spaced
+# quantiles of a standard normal prior.
+#
+# On clean images, the pixel is zero, and all the networks agree. On a corrupted image, the SGD
+# network still ignores the pixel. But every sampled network now receives a random input $w x$,
+# which disturbs its hidden units. Averaging the predictions does not simply cancel these
+# disturbances, because a network is not a linear function.
+#
+# Real images have few pixels that are exactly constant. But they have many *combinations* of pixels
+# that are nearly constant, such as the difference between two neighbouring pixels in a smooth
+# region. Noise changes such combinations a lot. Real scans of other patients may change them much
+# less. This explanation agrees with Figure 13.8, although our experiment does not prove that it is
+# the cause.
+#
+# ## What this experiment cannot show
+#
+# We have studied one natural shift, and another hospital could give a different result. All our
+# models over-cover at $\alpha = 0.05$, so this chapter does not test the rule's prediction for a
+# model that under-covers.
+#
+# The paper also studied these organs, but with a much stronger shift. It trained on slices that
+# were cut in one direction through the body, and tested on slices that were cut in another
+# direction. The replication report describes that experiment, and shows how to run it.
+#
 # ## What to remember
 #
-# - On other scans of the same organs, thr lowered every method's coverage by 9 to 14 points, as the
-#   paper's rule predicts for underconfident models.
-# - When the accuracy is above $1 - \alpha$, thr must leave some sets empty, and a shift empties
-#   more. Report that share beside the coverage.
-# - At equal set size, a posterior's lead over a temperature was a point or two at most on the
-#   organs. Only ENS had one under both shifts.
-# - Slices of one scan are not independent, so intervals that count slices are too narrow.
+# - Under a natural shift, we do not know what has changed. The paper's rule still applies, because
+#   it needs only clean data. On the other scans, it correctly predicted a loss for all five
+#   methods.
+# - If the accuracy is above $1 - \alpha$, thr must leave some sets empty. Filling them raises the
+#   coverage only to about the accuracy. On the other scans, this recovered a quarter to about a
+#   half of the loss.
+# - To test for a label shift, combine the shifted proportions of the classes with their clean
+#   coverages. Here a label shift explained none of the loss.
+# - Images from one patient are not independent. A split by image gives no guarantee for a new
+#   patient, and it gives intervals that are too narrow.
+# - At equal set size, no method gained more than 2 points over a single network with a temperature.
+#   Only the ensemble gained under both the natural shift and the corruptions.
 #
 # ## Check yourself
 #
-# **Q1.** A model is right on 98% of clean images. You calibrate thr at $\alpha = 0.05$. About how
-# many of its clean sets will be empty?
+# **Q1.** A model's top label is right for 98% of the clean images. You calibrate thr at
+# $\alpha = 0.05$. About how many of its sets on clean images will be empty?
 #
-# <details><summary>A. None, since the model is accurate</summary>
+# <details><summary>A. None, because the model is accurate</summary>
 #
-# **No.** If every set held the top label, they would cover at least 98%, and thr aims at 95%.
-#
-# </details>
-# <details><summary>B. At least 3%</summary>
-#
-# **Right.** Sets that are not empty miss at most the 2% of images whose top label is wrong.
+# **No.** If every set held the top label, the sets would cover at least 98%. But thr aims at 95%.
 #
 # </details>
-# <details><summary>C. At least 5%</summary>
+# <details><summary>B. Between 3% and 5%</summary>
 #
-# **No.** 5% are misses, but some of those can be sets that hold one wrong label.
-#
-# </details>
-#
-# **Q2.** Under shift, a posterior's credible sets cover as much as a tempered network's, with 1.7
-# labels against 2.3. What can you conclude?
-#
-# <details><summary>A. The posterior adds nothing, since the coverage is the same</summary>
-#
-# **No.** The sizes differ. Cooled to 1.7 labels, the network would cover less.
+# **Right.** The sets miss 5% of the images, and every empty set is a miss. A set that is not empty
+# holds the top label, so such sets can account for at most 2 of those 5 points.
 #
 # </details>
-# <details><summary>B. The temperature was fitted wrongly, so nothing can be said</summary>
+# <details><summary>C. More than 5%</summary>
 #
-# **No.** Sizes that match on some images need not match on others, and can be matched again.
-#
-# </details>
-# <details><summary>C. The posterior is probably ahead at equal size</summary>
-#
-# **Right.** This is SGHMC on the other scans. Match the sizes, and pair the interval, to be sure.
+# **No.** Every empty set misses its image, and only 5% of the images are missed.
 #
 # </details>
 #
-# **Q3.** Your 500 calibration slices come from 10 patients. For 500 independent images, a
-# coverage near 95% has a margin of 2 points. How good is that margin here?
+# **Q2.** On shifted images, a model has an accuracy of 88%. Its credible sets cover 96%. Its thr
+# sets cover 82%, and each of them holds one label or none. What is the coverage of thr after you
+# fill the empty sets?
 #
-# <details><summary>A. Still right, since it depends only on the 500</summary>
+# <details><summary>A. 96%, because filling recovers the whole loss</summary>
 #
-# **No.** The formula counts 500 *independent* images.
-#
-# </details>
-# <details><summary>B. Too narrow, since one patient's slices fail together</summary>
-#
-# **Right.** If each patient's slices were identical, you would have 10 examples.
+# **No.** The credible sets also cover some images whose true label is second or lower. A filled set
+# holds only the top label.
 #
 # </details>
-# <details><summary>C. Too wide, since similar slices vary less</summary>
+# <details><summary>B. 95%, because that is the conformal guarantee</summary>
 #
-# **No.** They vary less within a patient, so each one adds less about the next patient.
+# **No.** The guarantee does not hold on shifted images.
+#
+# </details>
+# <details><summary>C. 88%, because every set then holds exactly the top label</summary>
+#
+# **Right.** The coverage equals the accuracy. Filling recovers 6 of the 14 points that were lost.
+#
+# </details>
+#
+# **Q3.** You measure a coverage near 95% on 500 slices from 10 patients. For 500 independent
+# images, the margin would be 2 points. Does that margin describe the coverage for new patients?
+#
+# <details><summary>A. Yes, because the margin depends only on the number of images</summary>
+#
+# **No.** The usual formula assumes that the 500 images are independent.
+#
+# </details>
+# <details><summary>B. No, it is too small, because one patient's slices tend to be missed together</summary>
+#
+# **Right.** The design effect is greater than 1. If the slices of each patient were identical, you
+# would really have only 10 examples.
+#
+# </details>
+# <details><summary>C. No, it is too large, because similar slices vary less</summary>
+#
+# **No.** The slices of one patient vary less, so each further slice tells you less about the next
+# patient. That makes the true margin larger.
+#
+# </details>
+#
+# **Q4.** In a new hospital, the coverage of your sets falls from 95% to 89%. The coverage within
+# each class is the same as before. What has happened?
+#
+# <details><summary>A. The classes with low coverage have become more common</summary>
+#
+# **Right.** The overall coverage is the sum of each class's proportion times its coverage. The
+# coverages are the same, so the proportions must have changed.
+#
+# </details>
+# <details><summary>B. The images of each class have become harder</summary>
+#
+# **No.** Harder images would lower the coverage within the classes.
+#
+# </details>
+# <details><summary>C. There is a mistake, because this is impossible</summary>
+#
+# **No.** The classes can have different coverages, so their weighted average changes when the
+# weights change.
 #
 # </details>
 #
 # ## Exercises
 #
-# **1.** How many calibration images would you need to tell a coverage of 94% from a target of 95%?
+# **1.** At $\alpha = 0.01$, the target is above the accuracy of all five methods. Predict what
+# happens to the empty sets. Then find the excess coverage of each method, and check the paper's
+# rule for thr on the other scans.
 #
 # <details><summary>Hint</summary>
 #
-# Ask for the 95% margin of a proportion to be below one point.
-#
-# </details>
-# <details><summary>Solution</summary>
-#
-# We need $1.96\sqrt{0.95 \times 0.05 / n} < 0.01$, so $n > 1{,}824$. Even then a true 94% would be
-# noticed only about half of the time. The paper's diagnosis of SGD rests on 500.
-#
-# </details>
-#
-# **2.** `results.shipped("retinamnist")` grades photographs of the eye, in five classes. Under the
-# corruptions its conformal sets keep almost all their coverage. Is that good news?
-#
-# <details><summary>Hint</summary>
-#
-# Look at the sizes. How many grades would a model need that never sees the image? It can take the
-# commonest until their shares add up to 95%, the last of them part of the time.
+# `summary` also has rows for $\alpha = 0.01$. Its column `difference` is the effect of
+# conformalising.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# retina = results.shipped("retinamnist")
-# sets = results.summary_table(retina).query("alpha == 0.05 and set == 'thr'")
-# print(sets.pivot(index="method", columns="severity")[["coverage", "size"]])
-# grades = next(retina.predictions()).labels
-# commonest = np.sort(np.bincount(grades))[::-1] / len(grades)
-# print(np.interp(0.95, np.cumsum(commonest), np.arange(1, 6)))
+# strict = summary[(summary["alpha"] == 0.01) & (summary["method"] != "tempered")]
+# rows = strict[(strict["dataset"] == "clean") & (strict["set"] == "cred")]
+# print(rows[["method", "coverage"]])
+#
+# rows = strict[(strict["dataset"] == "other_scans") & (strict["set"] == "thr")]
+# print(rows[["method", "empty_rate", "difference", "difference_low", "difference_high"]])
 # ```
 #
-# No. Ignoring the image takes 4 of the 5 grades, and no corruption can hurt that. With 1,080
-# training images, the networks save less than half a grade over it. Coverage that survives a shift
-# is no achievement unless the sets are small.
+# The top label alone is not enough for 99%, so thr has no need to remove it, and almost no set is
+# empty. The credible sets of SGD are on target, and thr makes no clear difference to its coverage.
+# The other four methods over-cover, and thr lowers their coverage by about 2 to 3 points.
+#
+# </details>
+#
+# **2.** A hospital sends every image with an empty thr set to a doctor. What fraction of the images
+# does the doctor see? What is the coverage among the remaining images? Answer for SGD, on the clean
+# images and on the other scans.
+#
+# <details><summary>Hint</summary>
+#
+# `sets.any(axis=1)` says which sets are not empty.
+#
+# </details>
+# <details><summary>Solution</summary>
+#
+# ```python
+# cases = {
+#     "Clean": (clean_sets, clean.labels[test]),
+#     "Other scans": (other_sets["thr"], other.labels),
+# }
+# for name, (sets, labels) in cases.items():
+#     is_answered = sets.any(axis=1)
+#     coverage = metrics.coverage(sets[is_answered], labels[is_answered])
+#     print(f"{name}: {1 - is_answered.mean():.0%} sent, {coverage:.0%} covered")
+# ```
+#
+# The doctor sees about 3% of the clean images, and about 12% of the other scans. Among the
+# remaining images, the coverage falls from about 98% to about 95%. So the empty sets catch many of
+# the hard images. But nothing guarantees the figure of 95%, and a stronger shift could make the
+# model confidently wrong more often.
+#
+# </details>
+#
+# **3.** The **effective sample size** is the number of independent images that would give the same
+# variance as our grouped images. Find it for 16 scans with 400 images each, when $\rho = 0.02$. Is
+# it better to double the number of images per scan, or to double the number of scans?
+#
+# <details><summary>Hint</summary>
+#
+# Set Equation (13.3) equal to $v / n_\text{eff}$, and solve for $n_\text{eff}$.
+#
+# </details>
+# <details><summary>Solution</summary>
+#
+# The effective sample size is $n$ divided by the design effect:
+#
+# $$
+# n_\text{eff} = \frac{G r}{1 + (r - 1) \rho}.
+# $$
+#
+# ```python
+# for G, r in [(16, 400), (16, 800), (32, 400)]:
+#     print(G, r, round(G * r / design_effect(r, 0.02)))
+# ```
+#
+# The 6,400 images are worth about 710 independent images. Doubling the images per scan raises this
+# only to about 750, and no number of images per scan can raise it above $G / \rho = 800$. Doubling
+# the number of scans doubles the effective sample size.
 #
 # </details>
 #
 # ## References
 #
+# - Izmailov, Nicholson, Lotfi and Wilson (2021). [Dangers of Bayesian model averaging under
+#   covariate shift](https://arxiv.org/abs/2106.11905). *NeurIPS*.
+# - Kish (1965). Survey sampling. *Wiley*.
 # - Scemama and Kapusta (2024). [On the out-of-distribution coverage of combining split conformal
 #   prediction and Bayesian deep learning](https://arxiv.org/abs/2311.12688). *TMLR*.
 # - Yang, Shi, Wei, Liu, Zhao, Ke, Pfister and Ni (2023). [MedMNIST v2: a large-scale lightweight
 #   benchmark for 2D and 3D biomedical image
 #   classification](https://www.nature.com/articles/s41597-022-01721-8). *Scientific Data*.
-# - Dabah and Tirer (2025). [On temperature scaling and conformal prediction of deep
-#   classifiers](https://proceedings.mlr.press/v267/dabah25a.html). *ICML*.
-# - Xi, Huang, Liu, Feng and Wei (2025). [Does confidence calibration improve conformal
-#   prediction?](https://arxiv.org/abs/2402.04344) *TMLR*.
-# - Izmailov, Nicholson, Lotfi and Wilson (2021). [Dangers of Bayesian model averaging under
-#   covariate shift](https://arxiv.org/abs/2106.11905). *NeurIPS*.

@@ -1,7 +1,9 @@
-# %% after="summary = results.summary_table(run)"
+# %% after="def at(dataset"
 sizes = {each["dataset"]: each["n"] for each in run.manifest["datasets"]}
 assert [sizes[name] for name in ("clean", "other_scans", "fog")] == [6491, 17_778, 500]
-assert [run.manifest["data"][n] for n in ("n_train", "n_validation")] == [32_061, 2500]
+assert sum(run.manifest["data"][n] for n in ("n_train", "n_validation")) == 34_561
+assert run.manifest["settings"]["n_cal"] == 500
+clean, other = at("clean", "cred"), at("other_scans", "cred")
 assert clean["train_seeds"].tolist() == [5, 1, 3, 3, 3]
 assert not summary["one_seed"].any()
 assert np.allclose(clean["accuracy"], 0.97, atol=0.01)
@@ -10,78 +12,104 @@ assert (clean["coverage"] > 0.98).all()
 assert (clean["coverage_low"] > 0.95).all()
 assert (other["coverage"] > 0.94).all()
 assert at("other_scans", "thr")["coverage"].round(2).between(0.84, 0.86).all()
-assert round(other["size"]["laplace"] / 11, 1) == 0.5
-assert other["coverage"].idxmax() == "laplace"
+assert at("other_scans", "aps")["coverage"].between(0.91, 0.95).all()
 assert round(other["coverage"]["sghmc"] - other["coverage"]["sgd"], 2) == 0.04
 assert (other["accuracy"][["ens", "sghmc"]] > other["accuracy"]["sgd"] + 0.01).all()
 epochs = {fit["method"]: fit["settings"].get("epochs") for fit in run.manifest["settings"]["fits"]}
-assert (epochs["sgd"], epochs["mfv"], epochs["sghmc"]) == (14, 12, 40)
+assert (epochs["sgd"], epochs["sghmc"]) == (14, 40)
 
-# %% after="def effect(kind"
-assert (effects.xs("to", axis=1, level=1) < 0).all(axis=None)
-assert effects["thr", "minus cred"].round().agg(["min", "max"]).tolist() == [-14, -9]
-assert effects["aps", "minus cred"].round().agg(["min", "max"]).tolist() == [-6, -3]
-assert effects["thr", "% empty"].round().agg(["min", "max"]).tolist() == [8, 14]
-lax = at("other_scans", "thr")
-assert (lax["empty_rate"] > (1 - lax["coverage"]) / 2).all()
-assert (at("other_scans", "aps")["size"] > lax["size"]).all()
-strict, before_shift = effect("thr", 0.01), at("clean", "cred", 0.01)
-assert (strict["% empty"] < 0.2).all()
-assert strict["from"]["sgd"] < 0 < strict["to"]["sgd"]
-assert before_shift["coverage_low"]["sgd"] < 0.99 < before_shift["coverage_high"]["sgd"]
-assert (before_shift["coverage_low"].drop("sgd") > 0.99).all()
-assert (strict["to"].drop("sgd") < 0).all()
-assert strict["minus cred"].drop("sgd").round().between(-3, -2).all()
+# %% after="def with_margin("
+for rows in by_thr, by_aps:
+    assert (rows["difference_high"] < 0).all()
+assert (100 * by_thr["difference"]).round().agg(["min", "max"]).tolist() == [-14, -9]
+assert (by_thr["difference"] < 2 * by_aps["difference"]).all()
+assert (by_thr["difference"] < 3 * (by_thr["difference_low"] - by_thr["difference"])).all()
+assert (by_thr["size"] < 1).all()
+other = at("other_scans", "cred")
+assert other["coverage"].idxmax() == "laplace"
+assert round(other["size"]["laplace"] / 11, 1) == 0.5
 
-# %% after="def by_organ("
-assert len(shifted.labels) == 4000
-assert new_shares[[4, 5]].sum() > shares[[4, 5]].sum()
-assert new_shares[[7, 8]].sum() < shares[[7, 8]].sum()
-assert new_shares @ before >= shares @ before > new_shares @ after + 0.1
+# Exercise 1.
+strict, clean = at("other_scans", "thr", 0.01), at("clean", "cred", 0.01)
+assert (clean["accuracy"] < 0.99).all()
+assert (strict["empty_rate"] < 0.002).all()
+assert strict["difference_low"]["sgd"] < 0 < strict["difference_high"]["sgd"]
+assert clean["coverage_low"]["sgd"] < 0.99 < clean["coverage_high"]["sgd"]
+assert (clean["coverage_low"].drop("sgd") > 0.99).all()
+assert (strict["difference_high"].drop("sgd") < 0).all()
+assert (100 * strict["difference"].drop("sgd")).round().between(-3, -2).all()
 
-# %% after="gaps = results.difference_table("
-assert (gaps[["coverage", "size_high"]] < 0).all(axis=None)
-history = pd.read_csv(run.folder / "history.csv").query("method == 'sgd'")
-assert history.groupby("seed")["validation_accuracy"].max().min() > 0.99
-tempered = summary.query("method == 'tempered' and dataset == 'other_scans'")
-assert tempered.query("set == 'cred' and alpha == 0.05")["size"].round(1).item() == 2.3
-assert round(other["size"]["sghmc"], 1) == 1.7
+# %% after="kinds_of_image = "
+# The example with 100 clean and 100 shifted images, through the package.
+p, y = (np.array(part) for part in zip(*kinds_of_image.values(), strict=True))
+for counts, wanted in ([95, 2, 1, 2], [0.98, 0.95, 0.97]), ([85, 4, 5, 6], [0.94, 0.85, 0.89]):
+    probs, labels = np.repeat(p, counts, axis=0), np.repeat(y, counts)
+    kept = probs >= 0.9
+    filled = kept | (probs == probs.max(axis=1, keepdims=True))
+    found = conformal.credible_sets(probs, 0.05), kept, filled
+    assert np.allclose([metrics.coverage(sets, labels) for sets in found], wanted)
 
-# %% after="leads = pd.concat("
-points = 100 * leads[["lead", "lead_low", "lead_high"]]
-points["margin"] = points.eval("(lead_high - lead_low) / 2")
-on_organs = points.loc["OrganAMNIST"]
-assert (on_organs["lead"].abs() < 2).all()
-assert (on_organs.xs("ens", level="method")["lead_low"] > 0).all()
-chains = on_organs.xs("sghmc", level="method")[["lead", "margin"]]
-assert chains.round(1).to_numpy().tolist() == [[1.3, 0.3], [-1.0, 0.9]]
-on_cifar = points.loc["CIFAR-10"].droplevel("dataset")
-assert round(on_cifar["lead"]["ens"]) == 5
-assert on_cifar["lead_high"]["sghmc"] < 0 < on_cifar["lead_low"]["ens"]
-assert on_cifar["lead"]["sghmc"] < chains["lead"].min()
-assert on_cifar.abs().max(axis=None) < 7  # inside the axes
-for method in "mfv", "laplace":
-    assert (points.xs(method, level="method")["lead_low"] < 0).all()
-rotated = leads.xs(("rotation", "sghmc"), level=["dataset", "method"])
-assert rotated["lead"].round(2).tolist() == [-0.05, 0.07]
-assert rotated["one_seed"].all()
-assert leads["train_seeds"]["Digits", "rotation", "mfv"] == 2
+# %% after="other_sets = {"
+assert len(other.labels) == 4000
+assert 0.85 < 1 - thr.threshold < 0.95
+filled = metrics.coverage(other_sets["thr, filled"], other.labels)
+assert filled == metrics.accuracy(other.probs, other.labels)
 
-# %% after="drawn = theirs.assign("
-printed = results.papers_table("calibration").query("experiment == 'medmnist' and alpha == 0.05")
-assert printed.query("method == 'ens' and set == 'cred'")["coverage"].item() == 0.96
-out = 100 * theirs.pivot(index=["alpha", "severity", "method"], columns="set")["coverage"]
-out = out.loc[0.05, 1]
-assert out["thr"].round().between(65, 70).all()
-assert out.eval("cred - thr")[["mfv", "sghmc", "ens"]].round().tolist() == [26, 22, 12]
-assert out.eval("aps > thr").all()
-assert out.eval("aps - cred")["ens"] > 3
+# %% after="recovered = "
+# The mean number of labels beyond the first bounds the fraction of sets that have two or more.
+assert (by_thr["size"] - (1 - by_thr["empty_rate"]) < 0.01).all()
+share = recovered / loss
+assert (share.idxmin(), share.idxmax()) == ("laplace", "ens")
+assert round(share.min(), 2) == 0.25
+assert 0.5 < share.max() < 0.55
+
+# Really filling the sets gives the accuracy, for the first training of every method.
+kept = [p for p in run.predictions() if p.dataset in ("clean", "other_scans")]
+table = results.coverage_table(kept, n_cal=500, alphas=[0.05], scores=["thr"], allow_empty=False)
+table = table.query("set == 'thr'")
+assert np.allclose(table["coverage"], table["accuracy"], atol=0.001)
+
+# %% after="def by_class("
+assert np.allclose(np.array([[0.8, 0.2], [0.5, 0.5]]) @ [0.99, 0.79], [0.95, 0.89])
+assert np.isclose(pi_other @ c_other, metrics.coverage(other_sets["thr"], other.labels))
+assert pi_other @ c_clean >= pi_clean @ c_clean > pi_other @ c_other + 0.1
+assert (pi_other > pi_clean)[[4, 5]].all()
+assert (pi_other < pi_clean)[[7, 8]].all()
+assert (c_other < c_clean).sum() >= 9
+assert ORGANS[np.argmax(c_clean - c_other)] == ORGANS[4] == "left kidney"
+assert c_other[4] < 0.7 < 0.95 < c_clean[4]
 
 # Exercise 2.
-retina = results.shipped("retinamnist")
-sets = results.summary_table(retina).query("alpha == 0.05 and set != 'cred'")
-assert retina.manifest["data"]["n_train"] == 1080
-assert (sets["coverage"] > 0.93).all()
-commonest = np.sort(np.bincount(next(retina.predictions()).labels))[::-1] / 400
-assert np.isclose(np.interp(0.95, np.cumsum(commonest), np.arange(1, 6)), 4)
-assert 3.5 < sets["size"].min() < 4
+for sets, labels, wanted in (
+    (clean_sets, clean.labels[test], [0.03, 0.98]),
+    (other_sets["thr"], other.labels, [0.12, 0.95]),
+):
+    answered = sets.any(axis=1)
+    found = 1 - answered.mean(), metrics.coverage(sets[answered], labels[answered])
+    assert np.round(found, 2).tolist() == wanted
+
+# %% after="def design_effect("
+assert round(6491 / 16, -2) == 400
+assert design_effect(50, 1) == 50
+assert round(np.sqrt(design_effect(400, 0.02)), 1) == 3
+assert [round(16 * r / design_effect(r, 0.02), -1) for r in (400, 800)] == [710, 750]
+
+# Equation (13.3), by simulation. Coverages drawn from Beta(a, b) give rho = 1 / (a + b + 1).
+rng = np.random.default_rng(0)
+measured = rng.binomial(400, rng.beta(0.9 * 49, 0.1 * 49, (20_000, 16))).sum(axis=1) / 6400
+assert np.isclose(measured.var(), 0.09 / 6400 * design_effect(400, 0.02), rtol=0.05)
+
+# %% after="panels = titles"
+gain, low, high = (
+    pd.DataFrame({dataset: rows[column] for dataset, rows in gains.items()})
+    for column in ("lead", "lead_low", "lead_high")
+)
+corrupted = "mean of 19 shifts"
+assert (at(corrupted, "cred")["severity"] == 5).all()
+assert (gain.abs() < 2).all(axis=None)
+assert (gain["clean"] < 1).all()
+assert (low.loc["ens"] > 0).all()
+assert 1 < gain["other_scans"]["sghmc"] < 1.5 < gain["other_scans"]["ens"]
+assert high[corrupted]["sghmc"] < 0 < low["other_scans"]["sghmc"]
+assert round(gain[corrupted]["sghmc"]) == -1
+assert (low.loc[["mfv", "laplace"]] < 0).all(axis=None)
