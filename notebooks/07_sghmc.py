@@ -11,19 +11,28 @@
 # %% [markdown]
 # # Stochastic-gradient Hamiltonian Monte Carlo
 #
-# NUTS samples the true posterior, but each draw takes dozens of gradients of the whole data set.
-# Training is fast because it makes do with a minibatch. **Can a sampler make do with minibatches
-# too, and how would we know whether it had worked?**
+# To predict with a Bayesian network, we average the predictions of many weight vectors that are
+# drawn from the posterior. In Chapter 4, the No-U-Turn Sampler (NUTS) gave us those samples, and we
+# did not look inside it. NUTS is too slow for a large network, because each sample needs dozens of
+# passes through the whole training set. Training by stochastic gradient descent (SGD) is fast,
+# because each step reads only a small minibatch. **Can a sampler use minibatches too, and how can
+# we tell whether it has worked?**
+#
+# We build such a sampler in three stages. First we see why a sequence of random steps can sample a
+# distribution at all. Then we use the gradient to take much longer steps. Finally we replace the
+# exact gradient with a minibatch gradient. The resulting sampler is SGD with momentum, plus one
+# extra term.
 #
 # *You will be able to*
 #
+# - explain why Markov chain Monte Carlo works, and derive the Metropolis rule;
 # - write Hamiltonian Monte Carlo, and say why it needs the leapfrog step;
 # - turn SGD with momentum into a sampler, and predict how much minibatch noise widens its samples;
-# - judge chains by $\hat R$ and the effective sample size, and say what those two miss;
+# - judge chains by $\hat R$ and the effective sample size, and say what these two numbers miss;
 # - sample the weights of your own network, on real images.
 #
-# *You need* the JAX primer, Chapter 4, and for the last section the three kinds of set from
-# Chapters 1 to 3. *It runs* in about a minute on two CPU cores, with no download.
+# *You need* the JAX primer and Chapter 4. You need no physics. *It runs* in about a minute on two
+# CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -92,554 +101,1596 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 import pandas as pd
-from helpers import data, metrics, plots, results, toy
-from helpers.posteriors import SGD, SGHMC, SGHMCKernel, fit
-from jax.flatten_util import ravel_pytree
-from numpyro.infer import MCMC
+from helpers import data, diagrams, metrics, plots, posteriors, toy
 
 with warnings.catch_warnings():  # ArviZ 0.23 announces its successor
     warnings.simplefilter("ignore", FutureWarning)
     import arviz as az
 
+plots.use_book_style()
 pd.set_option("display.float_format", "{:.3f}".format)
-plt.rcParams["figure.dpi"] = 140
 
 # %% [markdown]
+# ## Why Markov chain Monte Carlo works
+#
+# We write $\pi(w)$ for the density that we want to sample, and we call it the **target**. For us
+# the target is the posterior over the weights $w$. Chapter 4 wrote the posterior in terms of the
+# energy $E(w)$, which is the negative log posterior up to a constant:
+#
+# $$
+# \pi(w) = \frac{e^{-E(w)}}{Z}. \tag{7.1}
+# $$
+#
+# We can compute $E(w)$ for any $w$, because it is the summed training loss, with weight decay. We
+# cannot compute the constant $Z$, because it is an integral over all possible weights.
+#
+# **Markov chain Monte Carlo** (MCMC) samples the target without knowing $Z$. It starts from any
+# $w$, and takes one random step after another. The steps are designed so that the time spent in
+# each region is proportional to the probability of that region. Figure 7.1 shows the idea.
+
+
+# %% label="chain_idea" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of Markov chain Monte Carlo. On the left, the path of one weight moves up and down between two levels, and stays longer at the upper level. On the right, the histogram of the visited values matches a target density with two peaks."}}
+def draw_chain_idea():
+    def density(v):
+        upper = 0.7 * np.exp(-((v - 1.2) ** 2) / 0.5)
+        lower = 0.3 * np.exp(-((v + 1.2) ** 2) / 0.5)
+        return (upper + lower) / np.sqrt(0.5 * np.pi)
+
+    random = np.random.default_rng(2)
+    visited = [0.0]
+    for _ in range(20_000):
+        now = visited[-1]
+        new = now + random.normal(0, 0.9)
+        is_accepted = random.random() < density(new) / density(now)
+        visited.append(new if is_accepted else now)
+    size = (diagrams.WIDTH, 2.7)
+    _, (left, right) = plt.subplots(
+        1, 2, figsize=size, sharey=True, width_ratios=[1.7, 1]
+    )
+    left.plot(visited[:300], color=diagrams.BLUE, linewidth=0.9)
+    left.set(xlabel="Step", ylabel="Weight $w$", title="The chain's path")
+    right.hist(
+        visited, 40, density=True, orientation="horizontal",
+        color=diagrams.BLUE, alpha=0.4,
+    )  # fmt: skip
+    values = np.linspace(-3, 3, 200)
+    right.plot(density(values), values, color="black")
+    right.text(0.17, 2.3, r"target $\pi$")
+    right.set(xticks=[], ylim=(-3, 3), title="Time spent")
+
+
+draw_chain_idea()
+plt.show()
+
+# %% [markdown]
+# **Figure 7.1.** A well-designed chain spends time in each region in proportion to the target
+# density. The left panel shows the first 300 steps of a chain with one weight. The right panel
+# shows the histogram of 20,000 steps, under the target's curve.
+#
+# How can we design such steps? The reasoning is easiest to see when $w$ has only three values.
+#
+# ### A chain on three states
+#
+# A **Markov chain** is a random sequence of states, in which the next state depends only on the
+# current state. It is defined by its **transition probabilities**. We write $\Pr(w \to w')$ for the
+# probability that the next state is $w'$, when the current state is $w$.
+#
+# Figure 7.2 shows a chain on three states, A, B and C. Our target gives these states the
+# probabilities $\pi = (0.2, 0.5, 0.3)$.
+
+
+# %% label="three_states" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a Markov chain on three states in a row, A, B and C, whose target probabilities are 0.2, 0.5 and 0.3. A moves to B with probability 0.5. B moves to A with probability 0.2, and to C with probability 0.3. C moves to B with probability 0.5. Each state stays where it is with probability 0.5."}}
+def draw_three_states():
+    ax = diagrams.canvas(height=2.1)
+    curved = {"arrowstyle": "-|>", "color": diagrams.GREY, "lw": 1.4}
+
+    def bend(start, end, amount):
+        style = curved | {"connectionstyle": f"arc3,rad={amount}"}
+        ax.annotate("", end, start, arrowprops=style)
+
+    for at, name, share in (
+        (0.7, "A", 0.2),
+        (2.5, "B", 0.5),
+        (4.3, "C", 0.3),
+    ):
+        colours = {"fc": "#E0EEF6", "ec": diagrams.BLUE}
+        ax.add_patch(plt.Circle((at, 0.9), 0.32, **colours))
+        ax.text(at, 0.9, name, ha="center", va="center", size=15)
+        label = rf"$\pi = {share}$"
+        ax.text(at, 0.15, label, ha="center", color=diagrams.BLUE)
+        bend((at - 0.17, 1.17), (at + 0.17, 1.17), -2.4)
+        ax.text(at, 1.72, "0.5", ha="center")
+    for at, there, back in (1.6, 0.5, 0.2), (3.4, 0.3, 0.5):
+        bend((at - 0.6, 1.0), (at + 0.6, 1.0), -0.2)
+        bend((at + 0.6, 0.8), (at - 0.6, 0.8), -0.2)
+        ax.text(at, 1.2, there, ha="center")
+        ax.text(at, 0.48, back, ha="center")
+
+
+draw_three_states()
+plt.show()
+
+# %% [markdown]
+# **Figure 7.2.** A Markov chain is defined by the probability of each move. The number on each
+# arrow is a transition probability, and the arrows that leave a state add up to 1. The target
+# probability of each state is written under it.
+#
+# Let $p_t(w)$ be the probability that the chain is in state $w$ after $t$ steps. To be in $w'$
+# after the next step, the chain must be in some state $w$ now, and must then move from $w$ to $w'$.
+# So
+#
+# $$
+# p_{t+1}(w') = \sum_w p_t(w) \Pr(w \to w'). \tag{7.2}
+# $$
+#
+# Suppose that we start in A, so that $p_0 = (1, 0, 0)$. After one step the chain is in A or in B,
+# and $p_1 = (0.5, 0.5, 0)$. After two steps, the probability of A is
+# $0.5 \times 0.5 + 0.5 \times 0.2 = 0.35$. Equation (7.2) is a product of a vector and a matrix, so
+# we can let the computer continue.
+
+# %%
+transition = np.array(
+    [
+        [0.5, 0.5, 0.0],  # from A, to A, B and C
+        [0.2, 0.5, 0.3],  # from B
+        [0.0, 0.5, 0.5],  # from C
+    ]
+)
+p = np.array([1.0, 0.0, 0.0])
+for t in range(1, 9):
+    p = p @ transition
+    print(f"After step {t}: {p.round(3)}")
+
+# %% [markdown]
+# The probabilities approach the target, $(0.2, 0.5, 0.3)$. If they ever equal the target, they stop
+# changing. For example, the next probability of A is then $0.2 \times 0.5 + 0.5 \times 0.2 = 0.2$
+# again. A distribution that Equation (7.2) leaves unchanged is called a **stationary distribution**
+# of the chain. The chain itself keeps moving. Only the probabilities are stationary.
+#
+# ### Why averages converge
+#
+# In practice we run one chain for $S$ steps, and we average some function $f$ over the states
+# $w_1, \dots, w_S$ that it visits. We hope that this average converges to the mean of $f$ under the
+# target:
+#
+# $$
+# \frac1S \sum_{s=1}^S f(w_s) \;\longrightarrow\; \sum_w \pi(w)\, f(w). \tag{7.3}
+# $$
+#
+# The law of large numbers does not apply directly, because each state depends on the state before
+# it. But look at what happens whenever the chain arrives in B. Its future then depends only on
+# being in B, and not on how it got there. So the visits to B cut the path into pieces that are
+# independent of each other, and that all have the same distribution.
+#
+# The law of large numbers does apply to these pieces. Therefore the share of the time spent in each
+# state converges to a limit. The starting state affects only the first piece, so it does not affect
+# the limit. In the long run the chain must enter each state as often as it leaves that state, which
+# means that the limit is a stationary distribution. Our chain has only one stationary distribution,
+# the target. Figure 7.3 shows the convergence in one run.
+
+# %% label="averages" tags=["hide-input"] mystnb={"image": {"alt": "The share of the steps spent in each of three states, against the number of steps on a log scale. The three curves vary widely at first, and then settle at 0.2, 0.5 and 0.3."}}
+rng = np.random.default_rng(0)
+states = [0]
+for _ in range(9_999):
+    states.append(rng.choice(3, p=transition[states[-1]]))
+counts = np.arange(1, 10_001)
+shares = np.eye(3)[states].cumsum(axis=0) / counts[:, None]
+figure, ax = plt.subplots(figsize=(6, 3))
+for k, colour in enumerate(
+    [diagrams.ORANGE, diagrams.BLUE, diagrams.GREEN]
+):
+    ax.semilogx(counts, shares[:, k], color=colour)
+    ax.axhline([0.2, 0.5, 0.3][k], color=colour, linestyle=":")
+    ax.text(11_000, shares[-1, k] + 0.015, "ABC"[k], color=colour)
+ax.set(xlabel="Number of steps $S$", ylabel="Share of the steps")
+plt.show()
+
+# %% [markdown]
+# **Figure 7.3.** The share of the time that one chain spends in each state converges to the target.
+# The dotted lines mark the target probabilities. The chain is that of Figure 7.2, started in A.
+#
+# The general result is called the **ergodic theorem**. It says that Equation (7.3) holds under two
+# conditions. First, the target must be a stationary distribution of the chain. Second, the chain
+# must be able to get from every state to every other state, in some number of steps. A similar
+# theorem holds for continuous weights, with integrals in place of the sums.
+#
+# The early states still depend on where the chain started, so we usually discard them. This first
+# part of the run is called the **burn-in**.
+#
+# ### Detailed balance
+#
+# We now need a way to make a given target stationary. Imagine 1,000 copies of the chain, which are
+# spread over the states as the target requires: 200 in A, 500 in B and 300 in C. In one step, we
+# expect $200 \times 0.5 = 100$ copies to move from A to B. We also expect $500 \times 0.2 = 100$
+# copies to move from B to A. The two flows cancel. The flows between B and C cancel too, with 150
+# copies in each direction.
+#
+# A chain satisfies **detailed balance** if the flows cancel for every pair of states:
+#
+# $$
+# \pi(w) \Pr(w \to w') = \pi(w') \Pr(w' \to w). \tag{7.4}
+# $$
+#
+# Detailed balance makes the target stationary. To prove this, put $p_t = \pi$ into Equation (7.2):
+#
+# $$
+# \begin{aligned}
+# p_{t+1}(w') &= \sum_w \pi(w) \Pr(w \to w') \\
+# &= \sum_w \pi(w') \Pr(w' \to w) \\
+# &= \pi(w').
+# \end{aligned}
+# $$
+#
+# The second line uses detailed balance. The third line holds because the probabilities of all the
+# moves from $w'$ add up to 1. Detailed balance is useful because it concerns only two states at a
+# time. We never have to sum over all the states.
+#
+# ### The Metropolis rule
+#
+# Metropolis et al. (1953) found a way to obtain detailed balance for any target. They split each
+# step into two parts. First we **propose** a new state $w'$ at random. Then we **accept** the
+# proposal with some probability $a(w \to w')$. If we reject the proposal, the chain stays at $w$,
+# and $w$ is counted again.
+#
+# The proposal must be *symmetric*: proposing $w'$ from $w$ must be as likely as proposing $w$ from
+# $w'$. Call this common probability $c$. On three states, we can propose the left or the right
+# neighbour with $c = 0.5$ each, and reject any proposal that goes past an end of the row.
+# Figure 7.4 shows what the acceptance probability has to do.
+
+
+# %% label="detailed_balance" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the flows between state A, with 200 copies of the chain, and state B, with 500. Above, 100 copies propose to move from A to B and 250 propose to move from B to A. Below, all 100 moves from A are accepted but only 40% of the 250 moves from B, so 100 copies move in each direction."}}
+def draw_detailed_balance():
+    ax = diagrams.canvas(height=3.3)
+    rows = [
+        (2.35, "Proposed moves: unbalanced", "100", "250", 250),
+        (
+            0.65,
+            "Accepted moves: balanced",
+            "all 100",
+            "40% of 250 = 100",
+            100,
+        ),
+    ]
+    for at, title, there, back, flow in rows:
+        ax.text(2.5, at + 0.72, title, ha="center", weight="bold")
+        diagrams.box(ax, 0.7, at, "A\n200 copies")
+        diagrams.box(ax, 4.3, at, "B\n500 copies")
+        for start, rise, length, count, colour in (
+            (1.35, 0.14, 2.3, 100, diagrams.GREEN),
+            (3.65, -0.14, -2.3, flow, diagrams.ORANGE),
+        ):
+            ax.arrow(
+                start, at + rise, length, 0, width=count / 1800, lw=0,
+                head_width=count / 1800 + 0.12, head_length=0.18,
+                length_includes_head=True, color=colour,
+            )  # fmt: skip
+        ax.text(2.5, at + 0.27, there, ha="center", color=diagrams.GREEN)
+        ax.text(2.5, at - 0.43, back, ha="center", color=diagrams.ORANGE)
+
+
+draw_detailed_balance()
+plt.show()
+
+# %% [markdown]
+# **Figure 7.4.** The Metropolis rule rejects just enough moves to balance the flows. Half of the
+# copies in each state propose to move to the other state. State B holds more copies, so it proposes
+# more moves. If we accept only $0.2 / 0.5 = 40\%$ of the moves from B to A, the two flows are
+# equal.
+#
+# Now we derive the general rule. A move happens when it is proposed and then accepted, so
+# $\Pr(w \to w') = c\, a(w \to w')$. Put this into Equation (7.4), and cancel $c$:
+#
+# $$
+# \begin{aligned}
+# \pi(w)\, a(w \to w') &= \pi(w')\, a(w' \to w), \\
+# \frac{a(w \to w')}{a(w' \to w)} &= \frac{\pi(w')}{\pi(w)}.
+# \end{aligned}
+# $$
+#
+# Detailed balance fixes only the ratio of the two acceptance probabilities. Rejections waste time,
+# so we make the larger of the two equal to 1. This gives the **Metropolis rule**:
+#
+# $$
+# \begin{aligned}
+# a(w \to w') &= \min\left(1, \frac{\pi(w')}{\pi(w)}\right) \\
+# &= \min\left(1, e^{E(w) - E(w')}\right).
+# \end{aligned}
+# \tag{7.5}
+# $$
+#
+# The second line uses Equation (7.1). The unknown constant $Z$ cancels in the ratio, which is why
+# MCMC does not need it. In words, we always accept a move to a lower energy, and we sometimes
+# accept a move to a higher energy.
+#
+# The chain of Figure 7.2 was made by this rule. For example, the move from B to A is proposed with
+# probability 0.5 and accepted with probability 0.4, so its transition probability is 0.2.
+#
+# For continuous weights, the simplest symmetric proposal adds Gaussian noise with a standard
+# deviation $\sigma$. This sampler is called **random-walk Metropolis**. We test it on the energy
+# $E(w) = w^2 / 2$. The target is then the standard normal distribution, so the samples should have
+# variance 1. We will use the same test for every sampler in this chapter.
+
+
+# %%
+def normal_energy(w):
+    """Return the energy of the standard normal distribution."""
+    return w**2 / 2
+
+
+def random_walk(energy, w, sigma, steps, rng):
+    """Return the states (steps,) of a chain that starts at the number w."""
+    states = []
+    for _ in range(steps):
+        proposal = w + sigma * rng.standard_normal()
+        if rng.random() < np.exp(energy(w) - energy(proposal)):
+            w = proposal
+        states.append(w)
+    return np.array(states)
+
+
+rng = np.random.default_rng(0)
+walk = random_walk(normal_energy, 0.0, sigma=2.0, steps=100_000, rng=rng)
+print(f"Variance of the samples: {walk.var():.2f}")
+
+# %% [markdown]
+# ### Why a random walk is slow
+#
+# The variance is 1, as it should be. But the random walk becomes very slow on the posterior of a
+# network, which is narrow in some directions and wide in others.
+#
+# Suppose that the posterior has width 0.1 in its narrowest direction, and width 1 in its widest.
+# The proposal's $\sigma$ must be about 0.1. A much longer step would almost always land where the
+# energy is high, and would be rejected.
+#
+# These short steps have no memory of their direction, so they often undo each other. The variances
+# of independent steps add, so $t$ steps travel a distance of only about $\sigma \sqrt t$. To travel
+# a distance $L$, we therefore need
+#
+# $$
+# t \approx \left( \frac L\sigma \right)^2 \tag{7.6}
+# $$
+#
+# steps. In our example that is 100 steps. If the two widths differ by a factor of 1,000, it is a
+# million steps. A sampler that kept moving in one direction would need only $L / \sigma$ steps.
+#
 # ## Hamiltonian Monte Carlo
 #
-# Think of the energy $E(w)$, minus the log posterior, as a landscape, and of $w$ as the position of
-# a puck with momentum $m$. The force $g(w) = -\nabla E(w)$ changes the momentum, and the momentum
-# moves the puck. Its *total energy*, $E(w) + \frac12 \lVert m \rVert^2$, stays the same.
+# **Hamiltonian Monte Carlo** (HMC) keeps moving in one direction, because it gives the weights a
+# momentum (Neal, 2011). It also uses the gradient of the energy, to turn away from regions of low
+# probability. Figure 7.5 compares HMC with a random walk on the posterior that we just described.
+
+
+# %% label="trajectory" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a long, narrow Gaussian posterior over two weights, drawn twice. On the left, 30 steps of a random walk stay close to their start at one end. On the right, one HMC trajectory of 30 steps waves from side to side along the posterior and reaches its other end."}}
+def draw_trajectory():
+    axes_of_target = np.array([[1, -1], [1, 1]]) / np.sqrt(2)
+    precision = axes_of_target @ np.diag([1, 100]) @ axes_of_target.T
+    start = np.array([-1.1, -1.1])
+    random = np.random.default_rng(0)
+    walked = [start]
+    for _ in range(30):
+        now = walked[-1]
+        new = now + random.normal(0, 0.1, 2)
+        rise = (new @ precision @ new - now @ precision @ now) / 2
+        walked.append(new if random.random() < np.exp(-rise) else now)
+    followed = [start]
+    momentum = axes_of_target @ [0.6, 1.3]
+    for _ in range(30):
+        momentum = momentum - 0.04 * precision @ followed[-1]
+        followed.append(followed[-1] + 0.08 * momentum)
+        momentum = momentum - 0.04 * precision @ followed[-1]
+
+    mesh = np.stack(np.meshgrid(*2 * [np.linspace(-2, 2, 200)]), axis=-1)
+    heights = np.sqrt(((mesh @ precision) * mesh).sum(axis=-1))
+    _, axes = plt.subplots(1, 2, figsize=(diagrams.WIDTH, 2.9), sharey=True)
+    panels = [
+        ("Random walk", walked, diagrams.ORANGE),
+        ("HMC trajectory", followed, diagrams.GREEN),
+    ]
+    for ax, (title, path, colour) in zip(axes, panels, strict=True):
+        ax.contourf(*mesh.T, heights, [0, 1.2, 2.4], colors=["0.8", "0.92"])
+        ax.plot(*np.transpose(path), ".-", color=colour, ms=3, lw=1)
+        line = {"arrowstyle": "-", "color": "0.3"}
+        for name, at, offset in (
+            ("start", start, (22, -16)),
+            ("end", path[-1], (-22, 26)),
+        ):
+            ax.plot(*at, "ko", ms=4)
+            ax.annotate(
+                name, at, offset, textcoords="offset points",
+                ha="center", arrowprops=line,
+            )  # fmt: skip
+        ax.set(title=title, xlabel="$w_1$", xticks=[], yticks=[])
+        ax.set_aspect("equal")
+    axes[0].set_ylabel("$w_2$")
+
+
+draw_trajectory()
+plt.show()
+
+# %% [markdown]
+# **Figure 7.5.** One HMC trajectory crosses the posterior, while a random walk with the same number
+# of steps stays near its start. The grey region is a Gaussian posterior that is ten times longer
+# than it is wide. Each path has 30 steps. HMC uses the end of its trajectory as a single proposal.
 #
-# Now give $w$ and $m$ the joint density $e^{-\text{total energy}}$. That is a product: the
-# posterior for $w$, and an independent standard normal for $m$. Sliding changes neither the total
-# energy nor the volume of a cloud of pucks, so it leaves this density as it is. So does drawing a
-# fresh momentum. **Hamiltonian Monte Carlo** (HMC) alternates the two moves (Neal, 2011).
+# ### Position, momentum and energy
 #
-# A computer slides in steps of length $h$. The simple step is $m \leftarrow m + h\, g(w)$, and then
-# $w \leftarrow w + h m$. The **leapfrog** step splits the push in two halves, round the move:
+# HMC takes its terms from mechanics. We treat the weights $w$ as the **position** of a particle,
+# and $E(w)$ as its **potential energy**. You can picture a ball that moves without friction on a
+# surface of height $E(w)$.
+#
+# We add a new vector $m$, called the **momentum**, with one entry for each weight. The particle's
+# **kinetic energy** is $\frac12 \lVert m \rVert^2$. The sum of the two energies is the **total
+# energy**, which is also called the **Hamiltonian**:
+#
+# $$
+# \mathcal H(w, m) = E(w) + \tfrac12 \lVert m \rVert^2. \tag{7.7}
+# $$
+#
+# HMC samples the position and the momentum together. Their joint target is
+#
+# $$
+# \begin{aligned}
+# \pi(w, m) &\propto e^{-\mathcal H(w, m)} \\
+# &= e^{-E(w)} \cdot e^{-\lVert m \rVert^2 / 2}.
+# \end{aligned}
+# \tag{7.8}
+# $$
+#
+# This density is a product, so $w$ and $m$ are independent. The first factor is the posterior, and
+# the second factor is a standard normal density. If we sample pairs $(w, m)$ and discard $m$, we
+# are left with samples from the posterior.
+#
+# The **force** on the particle is the negative gradient of its potential energy,
+# $g(w) = -\nabla E(w)$. As time $t$ passes, the momentum changes the position, and the force
+# changes the momentum:
+#
+# $$
+# \frac{dw}{dt} = m, \qquad \frac{dm}{dt} = g(w). \tag{7.9}
+# $$
+#
+# These equations are called **Hamiltonian dynamics**, and a path that follows them is a
+# **trajectory**. They have three properties that we need.
+#
+# **The total energy is conserved.** By the chain rule and Equation (7.9),
+#
+# $$
+# \begin{aligned}
+# \frac{d \mathcal H}{dt} &= \nabla E(w)^\top \frac{dw}{dt} + m^\top \frac{dm}{dt} \\
+# &= -g^\top m + m^\top g \\
+# &= 0.
+# \end{aligned}
+# $$
+#
+# When the particle goes downhill, it gains exactly as much kinetic energy as it loses potential
+# energy. So the end of a trajectory has the same joint density as its start, however far away it
+# is.
+#
+# **Volume is conserved.** Take a region of starting points $(w, m)$, and let every point follow its
+# trajectory. The region changes its shape, but it keeps its volume. Volume matters because the
+# probability of a small region is its density times its volume. The next section explains why
+# volume is conserved.
+#
+# **The dynamics are reversible.** At the end of a trajectory, replace $m$ by $-m$, and continue for
+# the same time. The particle then goes back along its path, and arrives at its starting position.
+#
+# Figure 7.6 shows the first two properties, for one weight.
+
+
+# %% label="phase_space" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the plane of position and momentum, with closed curves of constant total energy. A square of starting points is shown at three later times. It moves clockwise between the same two curves and becomes more slanted, and its area stays at 0.25."}}
+def draw_phase_space():
+    def height(position, momentum):
+        return position**2 / 2 + position**4 / 12 + momentum**2 / 2
+
+    side = np.linspace(0, 0.5, 60)
+    fixed = np.zeros(60)
+    position = np.r_[side, fixed + 0.5, side[::-1], fixed] - 0.25
+    momentum = np.r_[fixed, side, fixed + 0.5, side[::-1]] + 1.2
+    _, ax = plt.subplots(figsize=(diagrams.WIDTH, 3.7))
+    mesh = np.meshgrid(*2 * [np.linspace(-2.2, 2.2, 200)])
+    own = height(position, momentum)
+    levels = [0.2, own.min(), own.max()]
+    ax.contour(*mesh, height(*mesh), levels, colors="0.65", linewidths=0.9)
+    places = [(0, 1.85), (2.3, -0.2), (0, -2.3), (-2.3, -0.2)]
+    for moment, place in enumerate(places):
+        ax.fill(
+            position, momentum, color=diagrams.GREEN, alpha=0.6, zorder=2
+        )
+        twice = position @ np.roll(momentum, -1)
+        twice -= momentum @ np.roll(position, -1)
+        label = f"time {1.35 * moment:g}\narea {abs(twice) / 2:.2f}"
+        ax.text(*place, label, ha="center")
+        for _ in range(135):
+            momentum = momentum - 0.005 * (position + position**3 / 3)
+            position = position + 0.01 * momentum
+            momentum = momentum - 0.005 * (position + position**3 / 3)
+    style = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=-0.2"}
+    ax.annotate("", (1.2, 0.65), (0.5, 1.38), arrowprops=style)
+    ax.set(xlabel="Position $w$", ylabel="Momentum $m$", aspect="equal")
+    ax.set(xlim=(-3.1, 3.1), ylim=(-2.5, 2.5))
+
+
+draw_phase_space()
+plt.show()
+
+# %% [markdown]
+# **Figure 7.6.** Hamiltonian dynamics conserve both energy and volume. Each grey curve joins points
+# of equal total energy. A green square of starting points moves clockwise, and is shown at four
+# times. It stays between the same two curves, and its area does not change.
+#
+# The region keeps its density and its volume, so it keeps its probability. Therefore Hamiltonian
+# dynamics leave the joint target stationary.
+#
+# The dynamics alone are not enough, because the particle would stay on one grey curve for ever.
+# That would break the second condition of the ergodic theorem. So before each trajectory, HMC draws
+# a new momentum from the standard normal distribution. This changes the total energy. It also
+# leaves the target stationary, because under Equation (7.8) the momentum is a standard normal that
+# is independent of $w$.
+#
+# ### The leapfrog step
+#
+# A computer must simulate Equation (7.9) in small steps of time, of length $h$. The most obvious
+# method is a momentum update followed by a position update. We call it the **simple step**:
+#
+# $$
+# \begin{aligned}
+# m &\leftarrow m + h\, g(w), \\
+# w &\leftarrow w + h\, m.
+# \end{aligned}
+# \tag{7.10}
+# $$
+#
+# HMC uses the **leapfrog step** instead. It makes half of the momentum update before the position
+# update, and the other half afterwards:
 #
 # $$
 # \begin{aligned}
 # m &\leftarrow m + \tfrac h2\, g(w), \\
-# w &\leftarrow w + h m, \\
+# w &\leftarrow w + h\, m, \\
 # m &\leftarrow m + \tfrac h2\, g(w).
 # \end{aligned}
+# \tag{7.11}
 # $$
 #
-# Neither conserves the total energy exactly. So HMC ends each slide with a **Metropolis test**: if
-# the total energy rose by $\Delta$, it accepts the new position with probability
-# $\min(1, e^{-\Delta})$, and otherwise repeats the old one. Here is the whole sampler. We try both
-# steps on $E(w) = w^2 / 2$, a standard normal, so the draws should have variance 1.
+# Let us take one leapfrog step by hand on the standard normal, whose force is $g(w) = -w$. We start
+# at $w = 1$ and $m = 0$, with a long step of $h = 1$. The first line gives $m = -0.5$. The second
+# line gives $w = 0.5$. The third line uses the force at this new position, and gives $m = -0.75$.
+# Figure 7.7 draws these three updates.
 
 
-# %%
-def simple(force, w, m, h):
-    m = m + h * force(w)
-    return w + h * m, m
+# %% label="leapfrog" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of leapfrog steps in the plane of position and momentum. The exact trajectory is a circle. The first step goes down by half a momentum update, left by a position update, and down by another half momentum update. Five more steps go around the circle and stay close to it."}}
+def draw_leapfrog():
+    corners = [(1.0, 0.0)]
+    for _ in range(6):
+        position, momentum = corners[-1]
+        half = momentum - position / 2
+        moved = position + half
+        corners += [
+            (position, half),
+            (moved, half),
+            (moved, half - moved / 2),
+        ]
+    _, ax = plt.subplots(figsize=(diagrams.WIDTH, 3.2))
+    angles = np.linspace(0, 2 * np.pi, 200)
+    ax.plot(np.cos(angles), np.sin(angles), color=diagrams.BLUE, lw=1)
+    ax.text(0.72, 0.85, "exact trajectory", color=diagrams.BLUE)
+    ax.plot(*np.transpose(corners[3:]), color="0.7", lw=1)
+    ax.plot(*np.transpose(corners[::3]), "ko", ms=5)
+    colours = [diagrams.ORANGE, diagrams.GREEN, diagrams.ORANGE]
+    for i, colour in enumerate(colours):
+        style = {"arrowstyle": "-|>", "color": colour, "lw": 2}
+        style |= {"shrinkA": 0, "shrinkB": 0}
+        ax.annotate("", corners[i + 1], corners[i], arrowprops=style)
+    ax.text(1.1, 0.03, "start")
+    ax.text(1.1, -0.42, "1. half momentum\n    update", color=colours[0])
+    ax.text(0.85, -0.4, "2. position update", color=colours[1], ha="right")
+    ax.text(0.8, -1.1, "3. half momentum\n    update", color=colours[2])
+    ax.plot([0.55, 0.77], [-0.63, -0.83], color=colours[2], lw=0.7)
+    ax.set(xlabel="Position $w$", ylabel="Momentum $m$", aspect="equal")
+    ax.set(xlim=(-1.2, 2.5), ylim=(-1.2, 1.15))
+    ax.set(xticks=[-1, 0, 1], yticks=[-1, 0, 1])
 
 
-def leapfrog(force, w, m, h):
-    m = m + h / 2 * force(w)
-    w = w + h * m
-    return w, m + h / 2 * force(w)
-
-
-def hmc(energy, w, key, h, steps, draws, step=leapfrog):
-    force = jax.grad(lambda w: -energy(w))
-
-    def slide(w, key):
-        m_key, test_key = jax.random.split(key)
-        m = jax.random.normal(m_key, jnp.shape(w))
-        w_new, m_new = jax.lax.fori_loop(
-            0, steps, lambda _, state: step(force, *state, h), (w, m)
-        )
-        rise = energy(w_new) - energy(w) + (m_new**2 - m**2).sum() / 2
-        accept = jax.random.uniform(test_key) < jnp.exp(-rise)
-        w = jnp.where(accept, w_new, w)
-        return w, w
-
-    return jax.lax.scan(slide, w, jax.random.split(key, draws))[1]
-
-
-key = jax.random.key(0)
-for step in simple, leapfrog:  # h = 0.5, and one step in each slide
-    draws = hmc(lambda w: w**2 / 2, 0.0, key, 0.5, 1, 300_000, step)
-    print(f"{step.__name__:>8} step: variance {draws.var():.2f}")
+draw_leapfrog()
+plt.show()
 
 # %% [markdown]
-# With the simple step the variance is 0.52, Metropolis test and all. The test corrects only a slide
-# that preserves volume and is **reversible**: turn the momentum round at the end, slide again, and
-# you must arrive where you began. Both steps preserve volume. Leapfrog's three lines read the same
-# upwards as downwards, so it is reversible too. The simple step pushes and then moves, and to undo
-# that you would have to move and then push.
+# **Figure 7.7.** Leapfrog steps follow the exact trajectory closely, but not exactly. The three
+# arrows are the first step, from $(1, 0)$ to $(0.5, -0.75)$. The grey line shows five more steps,
+# and a black dot marks the end of each step.
 #
-# <details><summary>Derivation: why the test needs a reversible slide</summary>
+# Which of the three properties does the leapfrog step keep?
 #
-# Write $z = (w, m)$, and $\pi(z)$ for the joint density. Let $F$ slide, and then turn the momentum
-# round, which does not change $\pi$. The test accepts $z' = F(z)$ with probability
-# $\min(1, \pi(z') / \pi(z))$. So the probability that flows from a small volume $dz$ at $z$ to its
-# image at $z'$ is $\min(\pi(z), \pi(z'))\, dz$.
+# It conserves volume exactly. A momentum update moves each vertical line of Figure 7.7 up or down,
+# without stretching the line. Such a map is called a *shear*. It changes a shape but not its
+# volume, as when you make a straight stack of cards lean to one side. A position update is a shear
+# in the horizontal direction. The exact dynamics are the limit of many tiny shears, so they
+# conserve volume too.
 #
-# If the slide is reversible, then $F(z') = z$, and the flow back is $\min(\pi(z'), \pi(z))\, dz'$.
-# If it preserves volume, then $dz' = dz$. The flows cancel, and $\pi$ stays as it is. Each line of
-# either step preserves volume, since it shifts one of $w$ and $m$ by an amount that depends only on
-# the other. But with the simple step $F(z') \ne z$, so there is no matching flow back.
+# The leapfrog step is also exactly reversible. Negate the momentum at the end of our example, and
+# take another step from $(0.5, 0.75)$. The three lines give $m = 0.5$, then $w = 1$, and then
+# $m = 0$. We are back at the start. After we negate the momentum, the three updates undo the
+# earlier three, from the last to the first. This works because the sequence "half, full, half" is
+# the same in both orders.
 #
-# </details>
+# The leapfrog step does not conserve the total energy exactly. In our example, the total energy
+# falls from 0.5 to about 0.41. A shorter step makes this error smaller, and the Metropolis rule
+# removes its effect completely.
 #
-# Now the spirals, with Chapter 4's network and prior. We run four chains from random weights, and
-# drop each one's **burn-in**: the first draws, made on its way down to the posterior.
-
-# %%
-problem = toy.load()
-x, y = jnp.array(problem.x), jnp.array(problem.y)
-N, lam, grid = len(y), problem.prior_precision, problem.grid
-
-
-def network(x):
-    hidden = jnp.tanh(hk.Linear(5, name="first")(x))
-    return hk.Linear(3, name="last")(hidden)
-
-
-net = hk.without_apply_rng(hk.transform(network))
-w, unravel = ravel_pytree(net.init(key, x))
-
-
-def logits(w, x):
-    return net.apply(unravel(w), x)
-
-
-def energy(w, x=x, y=y):  # on a minibatch, an unbiased estimate
-    log_p = dist.Categorical(logits=logits(w, x)).log_prob(y)
-    return -N * log_p.mean() + lam / 2 * (w**2).sum()
-
-
-@jax.jit
-def predict(chains, x):  # (chain, draw, weight) to (S, n, K)
-    draws = chains.reshape(-1, chains.shape[-1])
-    return jax.nn.softmax(jax.vmap(logits, (0, None))(draws, x))
-
-
-starts = jax.random.normal(jax.random.key(1), (4, len(w)))
-keys = jax.random.split(jax.random.key(2), 4)
-by_hmc = jax.vmap(lambda w, key: hmc(energy, w, key, 0.04, 60, 350))
-predictions = {"Our HMC": predict(by_hmc(starts, keys)[:, 50::2], grid)}
-
-# %% [markdown]
-# ## With minibatches
+# ### The acceptance test
 #
-# We shall see those predictions shortly. Each slide took 60 steps on all the data, which is costly.
-# A minibatch of $b$ examples gives a noisy estimate of the force. Call the noise's variance $V$. We
-# also lose the Metropolis test, which needs all the data. So we never end the slide, and then
-# leapfrog's closing half push and the next opening one merge into the simple step.
-#
-# The noise averages to zero in *momentum*, but energy is a square, so on average each step adds
-# some. **SGHMC** (Chen et al., 2014) removes it by **friction**, which takes away a fraction
-# $\gamma$ of the momentum at each step. That alone would be SGD with momentum $1 - \gamma$, and the
-# puck would settle near the bottom. So it also adds random *kicks*, of a known size.
-#
-# How large? We want the momentum to have variance 1. Friction multiplies that variance by
-# $(1 - \gamma)^2 \approx 1 - 2\gamma$, so the kick must have variance $2\gamma$. The minibatch adds
-# $h^2 V$ as well. From here on we write $\epsilon = h^2$ and call it the step size: a push and a
-# move change $w$ by $h^2 g$, like a step of SGD. If the momentum has variance $T$, each step takes
-# $2\gamma T$ from that, and adds $2\gamma + \epsilon V$. The two balance at
+# We treat the end of a trajectory, $(w', m')$, as a proposal. We apply Equation (7.5) to the joint
+# target, so the total energy takes the place of $E$:
 #
 # $$
-# T \approx 1 + \frac{\epsilon V}{2 \gamma}.
+# a = \min\left(1, e^{\mathcal H(w, m) - \mathcal H(w', m')}\right). \tag{7.12}
 # $$
 #
-# This is the chain's **temperature**. It samples roughly $e^{-E / T}$, so a *hot* chain, with
-# $T > 1$, is too wide. We do not know $V$, but with a short enough step it does not matter. The
-# mean of $m^2$, called the *kinetic temperature*, measures $T$ as the chain runs. (This $T$ divides
-# the energy, where Chapter 1's divided the logits.)
+# The total energy hardly changes along a trajectory, so $a$ is usually close to 1. This is how HMC
+# can make distant proposals and still accept most of them.
 #
-# The paper that this book studies (Scemama and Kapusta, 2024) also gives each weight a *mass* $M$,
-# 1 for now. The kinetic temperature is then the mean of $m^2 / M$. With a standard normal $\xi$,
+# Recall that the Metropolis rule needs a symmetric proposal. Reversibility and conservation of
+# volume provide the symmetry. If a trajectory leads from one small region to another, then the
+# reversed trajectory leads back, and the two regions have the same volume.
+#
+# <details><summary>Derivation: detailed balance for HMC</summary>
+#
+# Write $z = (w, m)$. Define the proposal $F(z)$ in two parts: follow the leapfrog steps, and then
+# negate the momentum. Negating $m$ does not change the total energy. The code can leave this part
+# out, because it discards the momentum after each trajectory.
+#
+# Take a small region around $z$, with volume $dz$. Its probability is $\pi(z)\, dz$. The proposal
+# maps it to a region around $z' = F(z)$, with volume $dz'$. The flow of probability from the first
+# region to the second is the first region's probability times the acceptance probability:
 #
 # $$
 # \begin{aligned}
-# m &\leftarrow (1 - \gamma)\, m + \sqrt\epsilon\, g + \sqrt{2 \gamma M}\, \xi, \\
-# w &\leftarrow w + \sqrt\epsilon\, m / M.
+# &\pi(z)\, dz \cdot \min\left(1, \frac{\pi(z')}{\pi(z)}\right) \\
+# &\quad = \min\big(\pi(z), \pi(z')\big)\, dz.
 # \end{aligned}
 # $$
 #
-# That is the whole method. With $\gamma = 1$ it is stochastic-gradient Langevin dynamics (Welling
-# and Teh, 2011). In the code, `heat` multiplies the kicks' variance, so that we can turn them off.
+# Reversibility means that $F(z') = z$. So there is also a flow in the opposite direction, and by
+# the same argument it equals $\min(\pi(z'), \pi(z))\, dz'$. Conservation of volume means that
+# $dz' = dz$. So the two flows are equal, and detailed balance holds.
+#
+# </details>
+#
+# We now have the whole algorithm. To make one sample, HMC does three things:
+#
+# 1. It draws a new momentum from the standard normal distribution.
+# 2. It follows a trajectory for a fixed number of leapfrog steps.
+# 3. It accepts the end of the trajectory with the probability in Equation (7.12). If it rejects the
+#    end, it repeats the old position.
 
 
 # %%
-def sghmc(force, w, key, epsilons, gamma=0.1, heat=1.0, rmsprop=False):
+def leapfrog_step(force, w, m, h):
+    """Return w and m after one step of Equation (7.11)."""
+    m = m + h / 2 * force(w)
+    w = w + h * m
+    m = m + h / 2 * force(w)
+    return w, m
+
+
+def hmc(energy, w, key, h, steps, draws, step=leapfrog_step):
+    """Return samples (draws, *w.shape), one for each trajectory."""
+
+    def force(w):
+        return -jax.grad(energy)(w)
+
+    def total_energy(w, m):
+        return energy(w) + (m**2).sum() / 2
+
+    def advance(_, state):
+        return step(force, *state, h)
+
+    def one_sample(w, key):
+        momentum_key, test_key = jax.random.split(key)
+        m = jax.random.normal(momentum_key, jnp.shape(w))
+        w_end, m_end = jax.lax.fori_loop(0, steps, advance, (w, m))
+        a = jnp.exp(total_energy(w, m) - total_energy(w_end, m_end))
+        w = jnp.where(jax.random.uniform(test_key) < a, w_end, w)
+        return w, w  # the next state, and the sample to record
+
+    _, samples = jax.lax.scan(one_sample, w, jax.random.split(key, draws))
+    return samples
+
+
+# %% [markdown]
+# Does reversibility really matter? The simple step lets us test this. It conserves volume, because
+# it is made of two shears. But it is not reversible. It updates the momentum first and the position
+# second, and to undo it we would need the opposite order (Exercise 1). We run HMC on the standard
+# normal with each kind of step.
+
+
+# %%
+def simple_step(force, w, m, h):
+    """Return w and m after one step of Equation (7.10)."""
+    m = m + h * force(w)
+    w = w + h * m
+    return w, m
+
+
+key = jax.random.key(0)
+for step in leapfrog_step, simple_step:
+    samples = hmc(
+        normal_energy, 0.0, key, h=0.5, steps=1, draws=100_000, step=step
+    )
+    print(f"{step.__name__}: variance {samples.var():.2f}")
+
+# %% [markdown]
+# With the leapfrog step the variance is close to 1, as it should be. With the simple step it is
+# only about a half, although both samplers apply the same acceptance test. The test cannot correct
+# a proposal that is not reversible.
+#
+# NUTS, the sampler of Chapter 4, is HMC with automatic settings (Hoffman and Gelman, 2014). It
+# chooses $h$ during the burn-in, and it ends each trajectory when the trajectory begins to turn
+# back.
+#
+# ## Sampling with minibatches
+#
+# Every leapfrog step needs the gradient of the energy on all $N$ training examples. To save time,
+# we can estimate the energy from a random minibatch of $b$ examples:
+#
+# $$
+# \begin{aligned}
+# \hat E(w) = {}& -\frac Nb \sum_{i \in \text{batch}} \log p(y_i \mid x_i, w) \\
+# & + \frac\lambda2 \lVert w \rVert^2.
+# \end{aligned}
+# \tag{7.13}
+# $$
+#
+# Here $\lambda$ is the prior precision. The factor $N / b$ makes the estimate right on average. So
+# the estimated force $\hat g = -\nabla \hat E$ is the true force plus **minibatch noise**, which
+# has mean zero. We write $V$ for the variance of this noise, for one weight.
+#
+# Minibatches change HMC in two ways.
+#
+# First, we lose the acceptance test, because the test needs the exact energy. With no test, we have
+# no reason to stop a trajectory, so we simulate one long trajectory. The last half update of each
+# leapfrog step then combines with the first half update of the next step, to make one full momentum
+# update. The result has the form of the simple step, but it visits the same positions as leapfrog.
+#
+# The simple step failed above because we stopped after it, to test it and to draw a new momentum.
+# Here we never stop, so that problem does not arise.
+#
+# Second, the noise adds energy. Each momentum update adds $h$ times the noise to $m$, so it adds
+# $h^2 V$ to the variance of $m$. The kinetic energy therefore grows a little at every step, on
+# average, and nothing removes this extra energy. The particle climbs higher and higher, and its
+# samples spread too widely.
+#
+# ### Friction and injected noise
+#
+# We can remove the extra energy with **friction**: at each step we take away a small fraction
+# $\gamma$ of the momentum. With friction, the update is exactly that of SGD with momentum, where
+# the usual momentum coefficient of 0.9 corresponds to $\gamma = 0.1$. But SGD is an optimiser.
+# Friction removes nearly all of the energy, and the particle settles near a minimum of $E$.
+#
+# To keep the particle moving, we also add Gaussian noise of a size that we choose. We call it the
+# **injected noise**, to distinguish it from the minibatch noise. With a new standard normal $\xi$
+# at each step, and a scale $\kappa$, the update is
+#
+# $$
+# \begin{aligned}
+# m &\leftarrow (1 - \gamma)\, m + h\, \hat g + \kappa\, \xi, \\
+# w &\leftarrow w + h\, m.
+# \end{aligned}
+# \tag{7.14}
+# $$
+#
+# This is **stochastic-gradient Hamiltonian Monte Carlo** (SGHMC; Chen et al., 2014). Friction and
+# injected noise together replace a small part of the momentum at every step. So they also do the
+# job of HMC's new momentum.
+#
+# ### The temperature
+#
+# How large should $\kappa$ be? Equation (7.8) says that each entry of the momentum should have a
+# variance of one. Let us find the variance $T$ at which it really settles. The true force only
+# exchanges kinetic and potential energy, so we leave it out of this calculation.
+#
+# Three independent terms remain in the momentum update, and their variances add. Friction
+# multiplies the old variance by $(1 - \gamma)^2$, which is about $1 - 2\gamma$ when $\gamma$ is
+# small. When the variance has settled, it is the same after the update as before:
+#
+# $$
+# T \approx \underbrace{(1 - 2\gamma)\, T}_{\text{after friction}}
+# + \underbrace{h^2 V}_{\text{minibatch}} + \underbrace{\kappa^2}_{\text{injected}}.
+# $$
+#
+# Now we solve for $T$:
+#
+# $$
+# \begin{aligned}
+# 2\gamma\, T &\approx \kappa^2 + h^2 V, \\
+# T &\approx \frac{\kappa^2}{2\gamma} + \frac{h^2 V}{2\gamma}.
+# \end{aligned}
+# $$
+#
+# We do not know $V$, so we choose $\kappa = \sqrt{2\gamma}$, which makes the first term equal to 1.
+#
+# The second term contains $h^2$. It is usual to write $\epsilon = h^2$, and to call $\epsilon$ the
+# **step size**. The reason is that one step of Equation (7.14) adds $h^2 \hat g$ to the weights, so
+# $\epsilon$ plays the part of SGD's learning rate. With this notation,
+#
+# $$
+# T \approx 1 + \frac{\epsilon V}{2\gamma}. \tag{7.15}
+# $$
+#
+# The number $T$ is called the chain's **temperature**. It also tells us how the weights are
+# distributed. Consider the joint density proportional to $e^{-\mathcal H / T}$. Hamiltonian
+# dynamics leave this density stationary, because they conserve $\mathcal H$ and volume. Under this
+# density the momentum is a Gaussian with variance $T$, so friction and noise leave it stationary
+# too. The chain therefore samples the weights approximately from
+#
+# $$
+# \pi_T(w) \propto e^{-E(w) / T}. \tag{7.16}
+# $$
+#
+# At $T = 1$ this is the posterior. A chain with $T > 1$ is called *hot*, and its samples spread too
+# widely. For example, a Gaussian posterior has its variance multiplied by $T$. (Chapter 1 also used
+# a temperature. That temperature divided the logits, and this one divides the energy.)
+#
+# Equation (7.15) gives us two ways to bring the temperature close to 1. We can use a smaller step
+# size, or we can use larger minibatches, which reduce $V$. We can also measure the temperature
+# while the chain runs, as the mean of $m^2$ over all the weights. This measurement is the **kinetic
+# temperature**.
+#
+# Here is the sampler. Its argument `temperature` multiplies the variance of the injected noise, so
+# it replaces the 1 in Equation (7.15). With `temperature=0` we get SGD with momentum. With
+# `gamma=1` the momentum has no memory, and we get **stochastic-gradient Langevin dynamics**
+# (Welling and Teh, 2011).
+
+
+# %%
+def sghmc(force, w, key, epsilons, gamma=0.1, temperature=1.0):
+    """Return w after each step, as (len(epsilons), *w.shape).
+
+    force(w, key) returns a noisy force. epsilons holds the step sizes.
+    """
+    kappa = (2 * gamma * temperature) ** 0.5
+
     def step(state, inputs):
-        (w, m, v), (epsilon, key) = state, inputs
-        batch_key, kick_key = jax.random.split(key)
-        g, h = force(w, batch_key), jnp.sqrt(epsilon)
-        v = 0.99 * v + 0.01 * g**2  # a running mean, for the mass
-        M = 1e-7 + jnp.sqrt(v) if rmsprop else 1.0
-        xi = jax.random.normal(kick_key, w.shape)
-        m = (1 - gamma) * m + h * g + jnp.sqrt(2 * gamma * heat * M) * xi
-        w = w + h * m / M
-        return (w, m, v), w
+        w, m = state
+        epsilon, key = inputs
+        batch_key, noise_key = jax.random.split(key)
+        h = jnp.sqrt(epsilon)
+        xi = jax.random.normal(noise_key, w.shape)
+        m = (1 - gamma) * m + h * force(w, batch_key) + kappa * xi
+        w = w + h * m
+        return (w, m), w
 
     keys = jax.random.split(key, 1 + len(epsilons))
-    state = w, jax.random.normal(keys[0], w.shape), jnp.ones_like(w)
-    return jax.lax.scan(step, state, (epsilons, keys[1:]))[1]  # every w
+    m = jax.random.normal(keys[0], w.shape)
+    _, path = jax.lax.scan(step, (w, m), (epsilons, keys[1:]))
+    return path
 
 
-def bowl(V):  # a standard normal's force, with noise of variance V
-    return lambda w, key: -w + V**0.5 * jax.random.normal(key, w.shape)
+# %% [markdown]
+# We test Equation (7.15) on the standard normal. To imitate minibatches, we add noise of variance
+# $V = 1$ to its force. With $\epsilon = 0.01$ and $\gamma = 0.1$, the equation predicts a
+# temperature of $1 + 0.01 / 0.2 = 1.05$. So the samples should have a variance of about 1.05.
+#
+# We start 1,000 chains from exact samples of the target. We run them once with neither friction nor
+# injected noise, once with friction only, and once with both. Figure 7.8 shows the result.
 
 
-pucks = jax.random.normal(jax.random.key(3), (1000,))  # exact draws
-steady = np.full(1500, 0.01)
-paths = {
-    "no friction, no kicks": sghmc(bowl(1), pucks, key, steady, gamma=0),
-    "friction and kicks: SGHMC": sghmc(bowl(1), pucks, key, steady),
-    "friction alone: SGD": sghmc(bowl(1), pucks, key, steady, heat=0),
-}
+# %%
+def noisy_force(V):
+    """Return the standard normal's force, with noise of variance V."""
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "The variance of 1,000 chains against the step number, on a log scale. All begin at the target, 1. With neither friction nor kicks it climbs to about 8. With friction alone it falls to 0.05. With both it stays at the target."}}
-figure, ax = plt.subplots(figsize=(7, 3.4), layout="constrained")
-colours = "0.3", plots.COLOURS["sghmc"], plots.COLOURS["sgd"]
-for (name, path), colour in zip(paths.items(), colours, strict=True):
+    def force(w, key):
+        return -w + V**0.5 * jax.random.normal(key, w.shape)
+
+    return force
+
+
+exact = jax.random.normal(jax.random.key(3), (1000,))
+constant = np.full(1500, 0.01)
+with_neither = sghmc(noisy_force(1), exact, key, constant, gamma=0)
+with_friction = sghmc(noisy_force(1), exact, key, constant, temperature=0)
+with_both = sghmc(noisy_force(1), exact, key, constant)
+
+# %% label="friction" tags=["hide-input"] mystnb={"image": {"alt": "The variance of 1,000 chains against the step number, on a log scale. All begin at the target, 1. With neither friction nor injected noise it climbs to about 8. With friction only it falls to 0.05. With both it stays at the target."}}
+figure, ax = plt.subplots(figsize=(6, 3.3))
+for name, path, colour in (
+    ("neither", with_neither, "0.3"),
+    (
+        "friction and injected noise: SGHMC",
+        with_both,
+        plots.COLOURS["sghmc"],
+    ),
+    ("friction only: SGD", with_friction, plots.COLOURS["sgd"]),
+):
     spread = np.var(np.array(path), axis=1)
     ax.semilogy(spread, color=colour)
     ax.text(1500, 1.3 * spread[-50:].mean(), name, c=colour, ha="right")
-ax.axhline(1, color="black", linestyle=":", label="target")
+ax.axhline(1, color="black", linestyle=":")
+ax.text(1500, 0.68, "target", ha="right")
 ax.set(xlabel="Step", ylabel="Variance of $w$", ylim=(0.02, 25))
-ax.set_title("A standard normal: 1,000 chains, $V = 1$, $\\epsilon = 0.01$")
-ax.legend(frameon=False, loc="upper left")
+ax.set_yticks([0.05, 0.2, 1, 5, 20], ["0.05", "0.2", "1", "5", "20"])
 plt.show()
 
 # %% [markdown]
-# Every chain began as an exact draw, and only friction and kicks together keep the variance near 1.
-# With $\gamma = 0.1$ the formula predicts $1 + 0.01 / 0.2 = 1.05$ for SGHMC. The 1 comes from the
-# kicks, so SGD has just the 0.05.
+# **Figure 7.8.** The variance stays near its target only when we use both friction and injected
+# noise. Each curve is the variance across 1,000 chains on the standard normal, with $V = 1$ and
+# $\epsilon = 0.01$. The vertical scale is logarithmic.
 #
-# ## Cycles and masses
+# SGHMC settles at a variance of about 1.05, as we predicted. SGD has no injected noise, so its
+# temperature is only the second term of Equation (7.15), and its variance settles at 0.05. With no
+# friction, the minibatch noise makes the variance grow without limit.
 #
-# Long steps travel far, but run hot. Short steps are accurate, but slow. A **cyclical** schedule
-# (Zhang et al., 2020) has both in turn: it lowers the step along a cosine, and then jumps back. The
-# hot start of a cycle helps the chain over ridges, and Zhang et al. keep samples from its cool end.
-# The paper keeps one every 10 epochs of a 75-epoch cycle, and so at all phases, hot ones included.
-# If the step is very long, the jump can also wreck a network's chain, as Chapter 12 shows.
+# ## Making the chain move faster
 #
-# A network's energy is also steep in some directions and almost flat in others. The step must be
-# short enough for the steepest, and then the puck crawls along the flattest. The cure is a larger
-# mass for the weights with steep slopes. Any *constant* masses leave the distribution of $w$
-# unchanged. A rule for choosing them is a **preconditioner**.
+# A small step size keeps the temperature close to 1, but it also makes the chain slow. Two
+# additions help the chain to explore the posterior of a network.
 #
-# The paper borrows the RMSprop optimiser's rule: $M = \sqrt v$, where $v$ is a running mean of
-# $g^2$. These masses are not constant. The puck slows down on steep slopes, which therefore get too
-# many samples. An exact sampler needs a correction (Ma et al., 2015), which the paper's library
-# leaves out. Here is the variance that results on the standard normal. It should be 1.
+# ### Cycles of the step size
+#
+# A **cyclical schedule** uses large and small step sizes in turn (Zhang et al., 2020). In each
+# cycle the step size falls along a cosine curve, and then it jumps back to its largest value.
+# Figure 7.9 shows three cycles.
 
-# %%
-variances = {}
-for V, epsilon in (0, 0.01), (0, 0.0003), (25, 0.0003):
-    steady = np.full(8000, epsilon)
-    path = sghmc(bowl(V), pucks[:400], key, steady, rmsprop=True)
-    variances[V, epsilon] = var = np.array(path)[3000:].var()
-    print(f"V = {V:2}, step size {epsilon:.4f}: variance {var:.2f}")
+
+# %% label="cycles" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a cyclical schedule. The step size falls from its largest value to zero along a cosine curve, three times. The start of a cycle is labelled as hot and exploring. A dot at the end of each cycle marks where a sample is kept."}}
+def draw_cycles():
+    moments = np.arange(900) / 300
+    sizes = (1 + np.cos(np.pi * (moments % 1))) / 2
+    _, ax = plt.subplots(figsize=(diagrams.WIDTH, 2.6))
+    ax.plot(moments, sizes, color=diagrams.GREEN)
+    ax.plot([1, 2, 3], [0, 0, 0], "o", color=diagrams.BLUE)
+    for text, at, place, colour in (
+        (
+            "large steps: hot, explores",
+            (1.08, 1),
+            (1.3, 1.25),
+            diagrams.ORANGE,
+        ),
+        ("small steps: keep a sample", (2, 0), (1.3, -0.36), diagrams.BLUE),
+    ):
+        line = {"arrowstyle": "-|>", "color": colour, "shrinkB": 5}
+        ax.annotate(text, at, place, color=colour, arrowprops=line)
+    ax.set(xlabel="Cycles completed", ylabel=r"Step size $\epsilon$")
+    ax.set(xticks=range(4), yticks=[0], ylim=(-0.48, 1.45))
+
+
+draw_cycles()
+plt.show()
 
 # %% [markdown]
-# With exact gradients, the error *grows* as the step shrinks. The running mean spans about 100
-# steps, and the less the puck moves in that time, the more closely the mass follows its position.
-# In the last row, noise dominates $g^2$, so the mass hardly depends on the position, and the short
-# step is nearly right. This preconditioner belongs with small batches of a large data set.
+# **Figure 7.9.** A cyclical schedule explores with large steps, and samples with small steps. At
+# the start of a cycle the chain is hot, so it can cross regions of high energy. At the end of the
+# cycle its temperature is close to 1 again, and we keep a sample.
 #
-# There is a simple remedy. Learn the masses early in the burn-in, and then *freeze* them. From then
-# on they are constants, so they cause no bias. The package's `SGHMC` does this by default. It also
-# raises any mass that is too small for its weight's minibatch noise, so that the noise adds at most
-# a fifth to that weight's temperature. Our reproductions of the paper (Chapters 11 to 13) keep its
-# masses that never stop changing, by passing `keep_adapting=True`.
+# The largest step size still has a limit. If it is too large, the jump at the start of a cycle can
+# send the weights so far away that the chain never fits the data again.
 #
-# ## On the spirals
+# ### The preconditioner
 #
-# Our sampler needs only a force from a random minibatch. We drop 10 cycles as burn-in, and keep the
-# last position of each of 150 more. With so few data we leave the preconditioner off.
+# The energy of a network is steep along some weights, and almost flat along others. The step size
+# must be small enough for the steepest direction. The chain then moves very slowly in the flat
+# directions.
+#
+# The solution is to give each weight its own **mass** $M$. The kinetic energy of that weight
+# becomes $m^2 / (2M)$, so its momentum should have variance $M$, and its velocity is $m / M$. The
+# SGHMC update becomes
+#
+# $$
+# \begin{aligned}
+# m &\leftarrow (1 - \gamma)\, m + \sqrt\epsilon\, \hat g + \sqrt{2 \gamma M}\, \xi, \\
+# w &\leftarrow w + \sqrt\epsilon\, m / M.
+# \end{aligned}
+# \tag{7.17}
+# $$
+#
+# In effect, each weight now has its own step size, $\epsilon / M$. We give large masses to the
+# weights with steep slopes, and small masses to the others. A rule that chooses the masses is
+# called a **preconditioner**. The kinetic temperature is now the mean of $m^2 / M$, and
+# Equation (7.15) becomes $T \approx 1 + \epsilon V / (2 \gamma M)$ for each weight.
+#
+# Any *constant* masses are correct, because they change only the momentum's factor in
+# Equation (7.8). The factor for the weights is still the posterior.
+#
+# The paper that this book studies (Scemama and Kapusta, 2024) takes its preconditioner from the
+# RMSprop optimiser. It keeps a running mean $v$ of the squared force, and it sets $M = \sqrt v$.
+# These masses are not constant, and that causes a bias. Where the slope is steep, $v$ grows. The
+# mass then grows, and the chain moves more slowly. So the chain spends too much time on steep
+# slopes. An exact sampler would need a correction term (Ma et al., 2015), which the paper's library
+# leaves out.
+#
+# There is a simple way to avoid the bias. We let the masses adapt early in the burn-in, and then we
+# **freeze** them. The function below does this at the step `freeze_at`.
+
 
 # %%
-BATCH, STEP, CYCLE = 30, 0.003, 90
+def preconditioned_sghmc(force, w, key, epsilons, freeze_at, gamma=0.1):
+    """Return w after each step of Equation (7.17), as sghmc does."""
+
+    def step(state, inputs):
+        w, m, v = state
+        t, epsilon, key = inputs
+        batch_key, noise_key = jax.random.split(key)
+        g = force(w, batch_key)
+        v = jnp.where(t < freeze_at, 0.99 * v + 0.01 * g**2, v)
+        M = jnp.sqrt(v) + 1e-7  # never exactly zero
+        h = jnp.sqrt(epsilon)
+        xi = jax.random.normal(noise_key, w.shape)
+        m = (1 - gamma) * m + h * g + jnp.sqrt(2 * gamma * M) * xi
+        w = w + h * m / M
+        return (w, m, v), w
+
+    times = jnp.arange(len(epsilons))
+    keys = jax.random.split(key, len(epsilons))
+    at_rest = (w, jnp.zeros_like(w), jnp.ones_like(w))
+    _, path = jax.lax.scan(step, at_rest, (times, epsilons, keys))
+    return path
+
+
+# %% [markdown]
+# The table shows the variance of the samples on the standard normal, which should be 1. Each entry
+# comes from 400 chains of 8,000 steps. We discard the first 3,000 steps as burn-in. In the last
+# column we freeze the masses after 1,000 steps.
+
+
+# %% tags=["hide-input"]
+@jax.jit
+def settled_variance(V, epsilon, freeze_at):
+    epsilons = jnp.full(8000, epsilon)
+    path = preconditioned_sghmc(
+        noisy_force(V), exact[:400], key, epsilons, freeze_at
+    )
+    return path[3000:].var()
+
+
+bias = pd.DataFrame(
+    {
+        "Minibatch noise V": f"{V:g}",
+        "Step size": f"{epsilon:g}",
+        "Variance, masses adapt": float(settled_variance(V, epsilon, 8000)),
+        "Variance, masses frozen": float(
+            settled_variance(V, epsilon, 1000)
+        ),
+    }
+    for V, epsilon in [(0.0, 0.01), (0.0, 0.0003), (25.0, 0.0003)]
+)
+bias.style.format(precision=2).hide()
+
+# %% [markdown]
+# With frozen masses, the variance is close to 1 in every row. With masses that keep adapting, the
+# variance is slightly too large in the first row, and about 50% too large in the second row. The
+# slope of the standard normal's energy is steepest in the tails, so the chain spends too much time
+# in the tails.
+#
+# The second row has the smaller step size. Why does a smaller step size make this bias *worse*? The
+# running mean gives each new value a share of 0.01, so it remembers about 100 steps. With a small
+# step size, the particle hardly moves in 100 steps. The mass then depends strongly on the current
+# position, and that dependence is the cause of the bias.
+#
+# In the third row, the minibatch noise is much larger than the true force. The running mean then
+# measures mostly the noise, which here is the same at every position. The masses are nearly
+# constant, and the bias is small. So adapting masses do the least harm when the minibatches are
+# very noisy.
+#
+# The package's `posteriors.SGHMC` freezes the masses by default. When it freezes them, it doubles
+# them for safety. It also raises any mass for which $\epsilon V / (2 \gamma M)$ would be more than
+# 0.2. To follow the paper, as the experiments of Chapters 11 to 13 do, pass `keep_adapting=True`.
+#
+# ## The spirals: a comparison with NUTS
+#
+# We now sample a real posterior, that of Chapter 4's small network. The network has 33 weights, and
+# its data are 90 points on three spiral arms. The function `toy.logits(w, x)` runs the network, and
+# the package stores samples from long runs of NUTS as a reference.
+#
+# One function gives both the exact energy and the estimate in Equation (7.13).
+
+# %%
+problem = toy.load()
+x = jnp.array(problem.x)
+y = jnp.array(problem.y)
+N = len(y)
+lam = problem.prior_precision
+
+
+def energy(w, x=x, y=y):
+    """Return the energy of w (33,), or its estimate on a minibatch."""
+    log_p = jax.nn.log_softmax(toy.logits(w, x))
+    log_likelihoods = log_p[jnp.arange(len(y)), y]
+    return -N * log_likelihoods.mean() + lam / 2 * (w**2).sum()
 
 
 def minibatch_force(w, key):
-    rows = jax.random.choice(key, N, (BATCH,), replace=False)
+    """Return the force (33,) on a random minibatch of 30 points."""
+    rows = jax.random.choice(key, N, (30,), replace=False)
     return -jax.grad(energy)(w, x[rows], y[rows])
 
 
-phase = np.arange(160 * CYCLE) % CYCLE / CYCLE
-epsilons = STEP * (1 + np.cos(np.pi * phase)) / 2
-by_sghmc = jax.vmap(lambda w, key: sghmc(minibatch_force, w, key, epsilons))
-chains = by_sghmc(starts, keys)[:, 11 * CYCLE - 1 :: CYCLE]
-predictions["Our SGHMC"] = predict(chains, grid)
+# %% [markdown]
+# We run four chains of each sampler, from four random starting points. HMC follows 350
+# trajectories. We discard the first 50 as burn-in, and keep every second sample of the rest. SGHMC
+# runs for 160 cycles. We discard the first 10 cycles, and keep the last position of each remaining
+# cycle. This small network needs no preconditioner.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Maps for NUTS, our HMC and our SGHMC. The three average predictions look almost the same, and so do the three maps of mutual information."}}
-toy.compare(predictions)
+# %%
+STEP_SIZE = 0.003
+CYCLE = 90  # steps
+phase = np.arange(160 * CYCLE) % CYCLE / CYCLE  # from 0 to 1 in each cycle
+epsilons = STEP_SIZE * (1 + np.cos(np.pi * phase)) / 2
+
+
+def hmc_chain(w, key):
+    """Return 150 samples (150, 33) from HMC."""
+    samples = hmc(energy, w, key, h=0.04, steps=60, draws=350)
+    return samples[50::2]
+
+
+def sghmc_chain(w, key, temperature=1.0):
+    """Return 150 samples (150, 33) from SGHMC."""
+    path = sghmc(minibatch_force, w, key, epsilons, temperature=temperature)
+    ends_of_cycles = path[CYCLE - 1 :: CYCLE]
+    return ends_of_cycles[10:]
+
+
+starts = jax.random.normal(jax.random.key(1), (4, 33))
+keys = jax.random.split(jax.random.key(2), 4)
+hmc_chains = jax.vmap(hmc_chain)(starts, keys)  # (4, 150, 33)
+sghmc_chains = jax.vmap(sghmc_chain)(starts, keys)
+predictions = {
+    "Our HMC": toy.predict(hmc_chains.reshape(-1, 33)),
+    "Our SGHMC": toy.predict(sghmc_chains.reshape(-1, 33)),
+}
+
+# %% [markdown]
+# Figure 7.10 compares the samplers in two ways. Its top row shows the posterior predictive
+# distribution, which is the average of the samples' predictions. Its bottom row shows the mutual
+# information of Chapter 4, which is large where the samples make different predictions.
+
+# %% label="spirals" tags=["hide-input"] mystnb={"image": {"alt": "Maps for NUTS, our HMC and our SGHMC. The three average predictions look almost the same, and so do the three maps of mutual information."}}
+toy.compare(predictions).set_size_inches(7.5, 5)
 plt.show()
 
 # %% [markdown]
-# The left column is NumPyro's NUTS: in essence our `hmc`, with $h$, the masses and each slide's
-# length chosen automatically. NumPyro has no SGHMC, so the package supplies a *kernel* for its
-# `MCMC`: the rule that takes a chain one step on. It cuts the minibatches, and scales the
-# likelihood by $N / b$, for any model.
-
+# **Figure 7.10.** Our HMC and our SGHMC both reproduce the predictions of NUTS. Compare the pale
+# wedges between the classes in the top row, and the dark regions in the bottom row. They have the
+# same places and widths in all three columns. Each of our samplers gave 600 samples on the toy
+# spirals.
+#
+# You do not have to write SGHMC for each new model. NumPyro's `MCMC` class runs any **kernel**,
+# which is its name for a rule that makes one step of a chain. NumPyro has no SGHMC kernel, so our
+# package provides one. The kernel draws the minibatches and applies the factor $N / b$. Here we
+# give it `toy.model`, which is the NumPyro model of the spirals.
 
 # %%
-def model(x, y):
-    w = numpyro.sample("w", dist.Normal(0, lam**-0.5).expand([33]))
-    numpyro.sample("y", dist.Categorical(logits=logits(w, x)), obs=y)
-
-
-mcmc = MCMC(
-    SGHMCKernel(model, step_size=STEP, batch_size=BATCH, cycle_steps=CYCLE),
-    num_warmup=10 * CYCLE, num_samples=150 * CYCLE, thinning=CYCLE,
-    num_chains=4, chain_method="vectorized", progress_bar=False,
-)  # fmt: skip
+kernel = posteriors.SGHMCKernel(
+    toy.model, step_size=STEP_SIZE, batch_size=30, cycle_steps=CYCLE
+)
+mcmc = numpyro.infer.MCMC(
+    kernel,
+    num_warmup=10 * CYCLE,  # the burn-in
+    num_samples=150 * CYCLE,
+    thinning=CYCLE,  # keep one sample from each cycle
+    num_chains=4,
+    chain_method="vectorized",
+    progress_bar=False,
+)
 mcmc.run(key, x, y)
-predictions["SGHMCKernel"] = predict(mcmc.get_samples()["w"], grid)
-toy.distances(predictions)
+predictions["SGHMCKernel"] = toy.predict(mcmc.get_samples()["w"])
 
 # %% [markdown]
-# As in Chapter 4, *distance* is the share of the probability that must move to give NUTS's
-# prediction, and *disagreement* is the mutual information between label and weights, near the data
-# and far from them. All three samplers are within about 0.02 of NUTS. Unlike a Gaussian, a
-# chain has no fixed shape, so longer runs with shorter steps keep improving it.
-#
-# ## Has it converged?
-#
-# On a real problem there is no NUTS, but we can compare the chains *with each other*. They began in
-# different places, so if each has explored the posterior, we should be unable to tell them apart. A
-# **trace** shows one quantity against time, with a line for each chain.
+# The table measures how far each sampler's average prediction is from that of NUTS. It uses the
+# total variation distance, which is the share of the probability that we would have to move to turn
+# one prediction into the other. We average it over the parts of the map that are near the training
+# points, and over the parts that are far from them.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Traces of four chains. For the weight on which they differ most, the chains stay at different levels. For a predicted probability, the four lines overlap completely."}}
-weight = chains[..., chains.mean(axis=1).std(axis=0).argmax()]
-prediction = predict(chains, np.array([[0.0, 4.0]]))[:, 0, 0]
-traces = {"Worst weight": weight, "$p_0$ at (0, 4)": prediction}
-figure, axes = plt.subplots(2, figsize=(7, 4), layout="constrained")
-for ax, (name, trace) in zip(axes, traces.items(), strict=True):
-    ax.set_prop_cycle(color=list(plots.COLOURS.values()))
-    ax.plot(np.reshape(trace, (4, -1)).T, linewidth=0.9)
-    ax.set_ylabel(name)
-axes[0].set_title("Toy spirals: our four SGHMC chains")
-axes[1].set_xlabel("Draw")
+# %% tags=["hide-input"]
+comparison = toy.distances(predictions).drop("NUTS").iloc[:, :2]
+comparison.columns = [
+    "Total variation distance, near the data",
+    "Total variation distance, far from the data",
+]
+comparison
+
+# %% [markdown]
+# All three samplers are within about 0.02 of NUTS, even far from the data. Unlike the Gaussian of
+# Chapter 6, a chain does not assume any shape for the posterior. So we can keep reducing its error,
+# by running it for longer with a smaller step size.
+#
+# ## Has the chain converged?
+#
+# The ergodic theorem describes an infinitely long run. It does not tell us whether our run was long
+# enough, and on a real problem we have no reference to compare with.
+#
+# But we can compare several chains *with each other*. They started in different places. If each
+# chain has explored the whole posterior, we should be unable to tell them apart. A **trace plot**
+# shows one quantity against time, with a line for each chain.
+#
+# Figure 7.11 shows two quantities from our four SGHMC chains. The first is the weight on which the
+# chains differ most. The second is a prediction: the probability of class 0 at the point $(0, 4)$,
+# which is far from the training data.
+
+# %% label="traces" tags=["hide-input"] mystnb={"image": {"alt": "Trace plots and histograms of four chains. For one weight, one chain stays at a different level from the others, and its histogram is separate. For a predicted probability, every chain moves over the whole range and the four histograms overlap."}}
+worst = sghmc_chains.mean(axis=1).std(axis=0).argmax()
+one_weight = np.array(sghmc_chains[..., worst])
+one_prediction = toy.predict(sghmc_chains, [[0.0, 4.0]])[..., 0, 0]
+figure, axes = plt.subplots(
+    2, 2, figsize=(7, 4.4), sharey="row", width_ratios=[3.5, 1]
+)
+colours = [diagrams.BLUE, diagrams.ORANGE, diagrams.GREEN, "0.25"]
+for (left, right), trace in zip(
+    axes, (one_weight, one_prediction), strict=True
+):
+    bins = np.histogram_bin_edges(trace, 10)
+    for values, colour in zip(trace, colours, strict=True):
+        left.plot(values, color=colour, linewidth=0.7)
+        right.hist(
+            values, bins, histtype="step", orientation="horizontal",
+            color=colour,
+        )  # fmt: skip
+axes[0, 0].set(title="A weight: the chains disagree", ylabel="Weight")
+axes[1, 0].set(title="A prediction: the chains agree", ylabel="Probability")
+axes[1, 0].set_xlabel("Sample")
+axes[1, 1].set_xlabel("Count")
 plt.show()
 
 # %% [markdown]
-# In the weight on which they differ most, the chains split between two levels. The probability's
-# four lines overlap, as they should. Two numbers make this precise (Vehtari et al., 2021).
-# **$\hat R$** ("R-hat") compares the spread of all the draws with the spread within a chain:
+# **Figure 7.11.** The chains disagree about a weight, but they agree about a prediction. Each
+# colour is one SGHMC chain on the toy spirals, and its histogram is on the right. The lower trace
+# plot looks untidy, but it is the healthy one: every chain moves quickly over the same range.
+#
+# We cannot look at a trace plot for every quantity, so we summarise each one by two numbers
+# (Vehtari et al., 2021).
+#
+# The first number is **$\hat R$**, pronounced "R-hat". It compares the spread of all the samples
+# together with the spread inside a single chain:
 #
 # $$
-# \hat R \approx \sqrt{\frac{\text{variance of all draws}}{\text{mean variance within a chain}}}.
+# \hat R \approx \sqrt{\frac{\text{variance of all samples}}{\text{mean variance within a chain}}}.
+# \tag{7.18}
 # $$
 #
-# It is 1 when the chains agree, and the usual demand is $\hat R < 1.01$. The ArviZ library first
-# splits each chain in half, to catch drift, and replaces values by ranks, to cope with heavy tails.
+# If the chains agree, the two variances are equal, and $\hat R = 1$. Now suppose that two chains
+# each have variance 1, but that their means are $-1$ and $+1$. All the samples together have
+# variance 2, so $\hat R \approx 1.41$. The usual requirement is $\hat R < 1.01$.
 #
-# The **effective sample size** (ESS) allows for neighbouring draws being alike. If $r_t$ is the
-# correlation between draws $t$ apart, then $S$ draws estimate a mean as well as
-# $S / (1 + 2 \sum_{t \ge 1} r_t)$ independent ones would. We compute both numbers for every weight,
-# and for the probability of class 0 at points all over the map, and show the medians.
+# The second number is the **effective sample size** (ESS). Neighbouring samples of a chain are
+# similar, so $S$ of them carry less information than $S$ independent samples. The ESS is the number
+# of independent samples that would estimate a mean equally accurately. If $r_t$ is the correlation
+# between samples that are $t$ steps apart, then
+#
+# $$
+# \text{ESS} = \frac{S}{1 + 2 (r_1 + r_2 + \dots)}. \tag{7.19}
+# $$
+#
+# For example, suppose that the correlations are $\frac12, \frac14, \frac18$, and so on. They add up
+# to 1, so 600 samples have an ESS of 200.
+#
+# The ArviZ library, imported as `az`, computes refined versions of both numbers. For example, it
+# splits each chain into two halves, so that it also notices a chain whose first half differs from
+# its second half. We apply it to each of the 33 weights, and to the probability of class 0 at 33
+# points spread over the map.
 
 
 # %%
-def diagnose(draws):  # (4 chains, 150 draws, quantities)
-    series = np.array(draws, float).reshape(4, 150, -1).transpose(2, 0, 1)
-    rhat = [float(az.rhat(each)) for each in series]
-    ess = [float(az.ess(each)) for each in series]
-    return pd.DataFrame({"R-hat": rhat, "ESS": ess}).median()
+def diagnose(chains):
+    """Return the median R-hat and ESS of (chains, samples, quantities)."""
+    quantities = np.moveaxis(np.array(chains, float), -1, 0)
+    r_hats = [float(az.rhat(quantity)) for quantity in quantities]
+    sizes = [float(az.ess(quantity)) for quantity in quantities]
+    return np.median(r_hats), np.median(sizes)
 
 
-on_map = predict(chains, grid[::80])[..., 0]
-pd.DataFrame({"weights": diagnose(chains), "predictions": diagnose(on_map)})
+points = problem.grid[::80]
+class_0 = toy.predict(sghmc_chains, points)[..., 0]  # (4, 150, 33)
+for name, chains in ("Weights", sghmc_chains), ("Predictions", class_0):
+    r_hat, ess = diagnose(chains)
+    print(f"{name}: median R-hat {r_hat:.3f}, median ESS {ess:.0f}")
 
 # %% [markdown]
-# By its weights the sampler has failed. By its predictions it has nearly converged, with more than
-# ten times the ESS. (For real work, run on until even the *worst* prediction passes.)
-# Reordering the five hidden units, or changing the signs of one, gives different weights and the
-# same function, so every network has $5! \times 2^5 = 3{,}840$ copies. To converge in *weights*,
-# each chain would have to visit them all evenly. To converge in *predictions*, one copy will do.
+# The weights are far from convergence. The predictions are much closer, and their ESS is more than
+# ten times as large. Even the predictions do not yet meet the requirement of 1.01. For real work we
+# would run the chains for longer, until the *worst* prediction met it.
 #
-# So diagnose predictions, at inputs like those that you care about, shifted ones included. Two
-# limits remain. Chains can all miss the same region, and agree. And chains that are equally hot, or
-# equally biased by their preconditioner, agree on the wrong distribution (Exercise 2).
+# Why do the weights look so much worse? Many different weight vectors give exactly the same
+# function. We can reorder the five hidden units in $5!$ ways. Also, $\tanh(-z) = -\tanh(z)$, so we
+# can negate all the weights that enter and leave any hidden unit. Each function therefore has
+# $5! \times 2^5 = 3{,}840$ copies in the space of weights.
 #
-# ## On real images
+# For the weights to converge, each chain would have to visit all of these copies equally often. For
+# the predictions to converge, one copy is enough. So compute $\hat R$ and the ESS on predictions.
+# Use inputs like those that you care about, including shifted inputs.
 #
-# The package's `fit` takes any Haiku network, so edit this one freely. It learns from 2,500
-# handwritten digits. Each chain starts from the SGD network, uses frozen masses, and keeps 30
-# samples, from all phases of its cycles of `PERIOD` epochs. We choose the step size by the negative
-# log likelihood (NLL) of the validation images.
+# ## Sampling your own network
+#
+# The function `posteriors.fit` runs SGHMC on any Haiku network. We use a small network for
+# handwritten digits, with 2,500 training images from MNIST. We first train it with SGD, and then
+# start the chain from the trained weights, which shortens the burn-in.
+#
+# The chain uses the package's default step size and frozen masses. After 20 epochs of burn-in, it
+# keeps a sample every second epoch, which gives 30 samples. Like the paper, the package keeps
+# samples at regular intervals, and not only at the ends of the cycles.
 
 # %%
-WIDTH, EPOCHS, PERIOD = 32, 30, 10  # raise these on a GPU
-print("JAX is running on:", jax.default_backend())
-dataset, title = data.load_digits(), "MNIST digits"
-train, validation, test = dataset.train, dataset.validation, dataset.test
+WIDTH = 32
+EPOCHS = 30  # of SGD
+CYCLE_EPOCHS = 10
 
 
 def digit_network(images):
-    return hk.nets.MLP([WIDTH, WIDTH, 10])(hk.Flatten()(images))
+    """Return the logits (n, 10) of images (n, 28, 28, 1)."""
+    pixels = hk.Flatten()(images)
+    return hk.nets.MLP([WIDTH, WIDTH, 10])(pixels)
 
 
-task = {"network": digit_network, "train": train, "progress": False}
-sgd = fit(SGD(epochs=EPOCHS), validation=validation, **task)
-trials, nll = {}, {}
-for epsilon in 1e-4, 1e-3, 1e-2:
-    method = SGHMC(
-        epochs=8 * PERIOD, burn_in_epochs=2 * PERIOD, cycle_epochs=PERIOD,
-        sample_every=PERIOD // 5, step_size=epsilon,
-    )  # fmt: skip
-    trials[epsilon] = fit(method, start=sgd, **task)
-    probs = trials[epsilon].predict(validation.images)
-    nll[epsilon] = metrics.nll(probs, validation.labels)
-    print(f"Step size {epsilon}: validation NLL {nll[epsilon]:.3f}")
-chain = trials[min(nll, key=nll.get)]
+digits = data.load_digits()
+sgd = posteriors.fit(
+    posteriors.SGD(epochs=EPOCHS),
+    digit_network,
+    digits.train,
+    validation=digits.validation,
+    progress=False,
+)
+settings = posteriors.SGHMC(
+    epochs=8 * CYCLE_EPOCHS,
+    burn_in_epochs=2 * CYCLE_EPOCHS,
+    cycle_epochs=CYCLE_EPOCHS,
+    sample_every=CYCLE_EPOCHS // 5,
+)
+chain = posteriors.fit(
+    settings, digit_network, digits.train, start=sgd, progress=False
+)
+sample_probs = chain.predict_samples(digits.test.images)  # (30, 2000, 10)
 
 # %% [markdown]
-# Now we rotate the test digits by 15° for each step of *severity*, and measure cred, thr and aps
-# sets at $\alpha = 0.05$. The thresholds come from 500 upright digits, in 100 random splits.
+# For your own data, pass a pair `(images, labels)` in place of `digits.train` and of
+# `digits.validation`. On a GPU, raise `WIDTH` to 512, `EPOCHS` to 100 and `CYCLE_EPOCHS` to 75.
+#
+# Figure 7.12 answers two questions about this chain. Is it too hot? The list `chain.history`
+# records the kinetic temperature after each epoch. How many samples do we need? We measure the
+# negative log likelihood (NLL) of the test labels, for which a lower value is better.
 
-# %%
-rotated = [data.rotate(test.images, 15 * s) for s in range(6)]
-measured = [
-    results.Predictions(
-        method=name, probs=posterior.predict(images), labels=test.labels,
-        dataset="rotation" if severity else "clean", severity=severity,
-    )
-    for name, posterior in {"sgd": sgd, "sghmc": chain}.items()
-    for severity, images in enumerate(rotated)
-]  # fmt: skip
-sets = results.coverage_table(measured, n_cal=500, alphas=[0.05])
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage, its difference from that of the credible set, and set size against severity, for SGD and SGHMC. SGHMC's credible sets grow with the rotation and cover more than SGD's. Its thr sets stay small and cover far less."}}
-caption = f"{title}, rotated. Width {WIDTH}, one seed, one chain."
-plots.coverage_under_shift(sets, 0.05, caption=caption)
+# %% label="digits" tags=["hide-input"] mystnb={"image": {"alt": "Left: the kinetic temperature stays near 1 for 80 epochs, except for a brief fall during the burn-in. Right: each single sample has a test negative log likelihood near 0.57. That of the average falls as samples are added, and reaches the level of the SGD network, near 0.3."}}
+history = pd.DataFrame(chain.history)
+labels = digits.test.labels
+sgd_probs = sgd.predict(digits.test.images)
+numbers = np.arange(1, len(sample_probs) + 1)
+single_nlls = [metrics.nll(probs, labels) for probs in sample_probs]
+average_nlls = [
+    metrics.nll(sample_probs[:S].mean(axis=0), labels) for S in numbers
+]
+sgd_nll = metrics.nll(sgd_probs, labels)
+green = plots.COLOURS["sghmc"]
+figure, (left, right) = plt.subplots(1, 2, figsize=(7.2, 3.2))
+left.axvspan(0, settings.burn_in_epochs, color="0.92")
+left.text(
+    settings.burn_in_epochs / 2, 1.35, "burn-in", ha="center", size=10
+)
+left.axhline(1, color="black", linestyle=":")
+left.plot(history["epoch"], history["kinetic_temperature"], color=green)
+left.set(xlabel="Epoch", ylabel="Kinetic temperature", ylim=(0, 1.5))
+right.plot(numbers, single_nlls, ".", color="0.45")
+right.text(1, max(single_nlls) + 0.015, "each sample alone", color="0.35")
+right.plot(numbers, average_nlls, color=green)
+right.text(8, average_nlls[7] + 0.02, "average of $S$ samples", color=green)
+right.axhline(sgd_nll, color=plots.COLOURS["sgd"], linestyle="--")
+right.text(1, sgd_nll - 0.04, "SGD", color=plots.COLOURS["sgd"])
+right.set(xlabel="Number of samples $S$", ylabel="Test NLL")
+right.set_ylim(sgd_nll - 0.07, max(single_nlls) + 0.06)
 plt.show()
 
 # %% [markdown]
-# As the digits turn, SGHMC's credible sets grow. At 45°, severity 3, they cover more often than
-# SGD's, though far less than 95%. On upright digits they cover more than was asked, so calibration
-# shrinks them. At 45° that lowers coverage by over 20 points for thr, and by less for aps, whose
-# sets still grow with the entropy. Chapter 11 takes this up. This is one short chain, which may be
-# too hot or may not have travelled far, so do not read it as the true posterior.
+# **Figure 7.12.** The kinetic temperature stays near 1, but the chain needs many samples to predict
+# well. On the right, each dot is one sample, and the green curve averages the probabilities of the
+# first $S$ samples. The results come from one chain, and from 2,000 MNIST test digits.
 #
-# **On a GPU**, which JAX uses by itself, raise `WIDTH` to 512, `EPOCHS` to 100 and `PERIOD` to 75,
-# or write a convolutional network. For CIFAR-10, use `data.load_cifar10()`, edit `title`, and try
-# shorter steps: the paper's is $3 \times 10^{-6}$. For your own arrays, make `train`, `validation`
-# and `test` each a `data.Examples(images, labels)`. Give each call of `fit` its own `folder=`, and
-# it resumes after an interruption. None of this has been run on a GPU.
+# After the burn-in, the kinetic temperature stays close to 1. So, on average over the weights,
+# minibatch noise does not make this chain hot. The brief fall during the burn-in happens when the
+# package freezes and doubles the masses.
+#
+# Every single sample predicts much worse than the SGD network. We should expect this from posterior
+# samples. The network has about ten weights for each training image, so the data leave many weights
+# almost free, and a sample gives random values to those weights. These random values cause errors.
+# The errors differ from one sample to the next, and averaging removes much of them. So never use
+# the last state of a chain as your model.
+#
+# Is the average of all 30 samples better than SGD? We compare the two on the same test images, with
+# a 95% interval for the difference.
+
+# %% tags=["hide-input"]
+ratios = sgd_probs / sample_probs.mean(axis=0)
+differences = np.log(ratios[np.arange(len(labels)), labels])
+margin = 1.96 * differences.std(ddof=1) / np.sqrt(len(labels))
+print(f"Test NLL: SGHMC {average_nlls[-1]:.3f}, SGD {sgd_nll:.3f}")
+print(f"SGHMC minus SGD: {differences.mean():.3f} ± {margin:.3f}")
+
+# %% [markdown]
+# The interval includes zero. On these clean images, this short chain is not clearly better than the
+# network from which it started. Chapters 11 to 13 compare the methods on shifted images.
+#
+# ## What SGHMC cannot do
+#
+# **It is not exact.** SGHMC has no acceptance test, so nothing corrects the errors that come from
+# its step size and its minibatches. A smaller step size reduces these errors, but then the chain
+# must run for longer.
+#
+# **It cannot prove that it has converged.** The diagnostics can reveal a failure, but they cannot
+# rule one out. All the chains may miss the same region of the posterior. Chains that are equally
+# hot also agree with each other, although they sample the wrong distribution (Exercise 2).
+#
+# **It is expensive to use.** We must store $S$ networks, and run all of them for every prediction.
+# Chapter 8 turns to a much cheaper approximation, which needs only one trained network.
+#
+# **It does not guarantee coverage.** Even perfect samples describe only the posterior of our model
+# and our prior. For prediction sets with a guarantee, we still need the conformal method of
+# Chapter 2.
 #
 # ## What to remember
 #
-# - HMC is exact because its Metropolis test follows a reversible, volume-preserving slide.
-# - SGHMC is SGD with momentum, plus noise that makes up for the friction. It has no test, and
-#   minibatch noise raises its temperature by about $\epsilon V / 2\gamma$.
-# - Short steps do not remove the RMSprop preconditioner's bias. Freezing the masses does.
-# - Compute $\hat R$ and ESS on predictions, not weights. Chains that agree may all be wrong.
+# - Averages along a Markov chain converge to averages under its stationary distribution, if the
+#   chain can reach every state. The Metropolis rule makes the posterior stationary, through
+#   detailed balance.
+# - A random walk explores slowly. HMC uses momentum and gradients to make distant proposals.
+# - HMC is exact because the leapfrog step is reversible and conserves volume. The acceptance test
+#   then corrects the error in the total energy.
+# - SGHMC is SGD with momentum, plus injected noise that balances the friction. It has no acceptance
+#   test, and minibatch noise raises its temperature by about $\epsilon V / (2\gamma)$.
+# - Masses that keep adapting bias the samples, even with a small step size. Freezing the masses
+#   removes this bias.
+# - Compute $\hat R$ and the ESS on predictions. Chains that agree with each other may still all be
+#   wrong.
 #
 # ## Check yourself
 #
-# **Q1.** Your HMC uses leapfrog, and accepts 90% of its slides. You double $h$, and it accepts 40%.
-# What happens to the distribution of a very long run?
+# **Q1.** A Metropolis chain proposes a move to a state whose target probability is a quarter of the
+# current state's. The proposal is symmetric. What does the chain do?
 #
-# <details><summary>A. It widens, because longer steps heat the chain</summary>
+# <details><summary>A. It rejects the move, because the new state is less probable</summary>
 #
-# **No.** That happens to SGHMC, which has no Metropolis test.
-#
-# </details>
-# <details><summary>B. It is still the posterior, with more repeated draws</summary>
-#
-# **Right.** Leapfrog is reversible at any $h$, so the test corrects it. Only the ESS changes.
+# **No.** A chain that moved only to more probable states would be an optimiser. It would stop at a
+# peak.
 #
 # </details>
-# <details><summary>C. It narrows, because rises in energy are rejected</summary>
+# <details><summary>B. It moves with probability 1/4, and otherwise records nothing</summary>
 #
-# **No.** The test rejects just enough of them to keep the posterior as it is.
+# **No.** After a rejection we must count the current state again. These repeats are part of the
+# reason why probable states get more samples.
+#
+# </details>
+# <details><summary>C. It moves with probability 1/4, and otherwise records the current state again</summary>
+#
+# **Right.** The current state is four times as probable, so accepting a quarter of its moves
+# balances the two flows.
 #
 # </details>
 #
-# **Q2.** An SGHMC chain has temperature 3. You divide $\epsilon$ by 4. What is it now?
+# **Q2.** Your HMC sampler uses the leapfrog step, and accepts 90% of its proposals. You double $h$,
+# and it accepts 40%. What happens to the distribution of the samples in a very long run?
+#
+# <details><summary>A. It becomes wider, because longer steps make the chain hot</summary>
+#
+# **No.** That happens to SGHMC, which has no acceptance test.
+#
+# </details>
+# <details><summary>B. It is still the posterior, but more samples are repeated</summary>
+#
+# **Right.** The leapfrog step is reversible and conserves volume for every $h$, so the test still
+# gives detailed balance. Only the effective sample size changes.
+#
+# </details>
+# <details><summary>C. It becomes narrower, because rises in energy are rejected</summary>
+#
+# **No.** The test rejects exactly enough proposals to keep the posterior stationary.
+#
+# </details>
+#
+# **Q3.** Minibatch noise has raised the temperature of an SGHMC chain from 1 to 3. You divide the
+# step size $\epsilon$ by 4. What is the temperature now?
 #
 # <details><summary>A. About 0.75</summary>
 #
-# **No.** Only the excess over 1 comes from the minibatches. The kicks supply the rest.
+# **No.** Only the part above 1 depends on the step size. The injected noise still contributes 1.
 #
 # </details>
 # <details><summary>B. About 2</summary>
 #
-# **No.** The noise enters the momentum times $\sqrt\epsilon$, so its *variance* goes as $\epsilon$.
+# **No.** The update multiplies the minibatch noise by $\sqrt\epsilon$, so the *variance* that this
+# noise adds is proportional to $\epsilon$.
 #
 # </details>
 # <details><summary>C. About 1.5</summary>
 #
-# **Right.** The excess $\epsilon V / 2\gamma$ falls from 2 to 0.5.
+# **Right.** The term $\epsilon V / (2\gamma)$ falls from 2 to 0.5.
 #
 # </details>
 #
-# **Q3.** Four chains give $\hat R = 2$ for most weights, and 1.00 for predictions on clean images.
-# You will use them on blurred images. What should you do next?
+# **Q4.** Four chains give $\hat R = 2$ for most weights, and $\hat R = 1.00$ for predictions on
+# clean images. You will use the samples on blurred images. What should you do next?
 #
 # <details><summary>A. Compute R-hat for predictions on blurred images</summary>
 #
-# **Right.** Networks that agree near the training data can differ far from them.
+# **Right.** Networks that agree near the training data can disagree far from the training data.
 #
 # </details>
-# <details><summary>B. Run on until the weights pass as well</summary>
+# <details><summary>B. Run the chains until the weights also converge</summary>
 #
-# **No.** That means visiting every reordering of the hidden units, which changes no prediction.
+# **No.** Each chain would have to visit every reordering of the hidden units, and reordering
+# changes no prediction.
 #
 # </details>
-# <details><summary>C. Nothing, for the predictions have converged</summary>
+# <details><summary>C. Nothing, because the predictions have converged</summary>
 #
-# **No.** Each $\hat R$ speaks for one quantity, and these were predictions on clean images.
+# **No.** Each value of $\hat R$ describes one quantity. You have checked only the predictions on
+# clean images.
 #
 # </details>
 #
 # ## Exercises
 #
-# **1.** From $w = 1$, $m = 0$ on the standard normal, take one step with $h = 0.5$, turn the
-# momentum round, and take another. Where does each kind of step end?
+# **1.** Show that the simple step is not reversible. On the standard normal, start from $w = 1$ and
+# $m = 0$. Take one step with $h = 0.5$, negate the momentum, and take another step. Where do you
+# end? Where does the leapfrog step end?
 #
 # <details><summary>Hint</summary>
 #
-# The force is $-w$. A reversible step returns to $w = 1$.
+# The force is $-w$. A reversible step returns to $w = 1$ and $m = 0$.
+#
+# </details>
+# <details><summary>Solution</summary>
+#
+# The first simple step gives $(w, m) = (0.75, -0.5)$. The second starts from $(0.75, 0.5)$, and
+# ends at $(0.8125, 0.125)$. The leapfrog step returns to $(1, 0)$.
+#
+# ```python
+# for step in simple_step, leapfrog_step:
+#     w, m = step(np.negative, 1.0, 0.0, h=0.5)
+#     w, m = step(np.negative, w, -m, h=0.5)
+#     print(f"{step.__name__}: w = {w}, m = {m}")
+# ```
+#
+# </details>
+#
+# **2.** Run the four SGHMC chains on the spirals with `temperature=3`. Does $\hat R$ for the
+# predictions warn you that the chains sample the wrong distribution?
+#
+# <details><summary>Hint</summary>
+#
+# The function `sghmc_chain` takes the temperature as its third argument. Use `diagnose` on the
+# predictions, and then compare them with NUTS by `toy.distances`.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# for step in simple, leapfrog:
-#     there, m = step(lambda w: -w, 1.0, 0.0, 0.5)
-#     print(step(lambda w: -w, there, -m, 0.5))
+# hot_chains = jax.vmap(sghmc_chain)(starts, keys, jnp.full(4, 3.0))
+# r_hat, ess = diagnose(toy.predict(hot_chains, points)[..., 0])
+# print(f"Median R-hat: {r_hat:.3f}")
+# toy.distances({"T = 3": toy.predict(hot_chains.reshape(-1, 33))}).T
 # ```
 #
-# Leapfrog returns to $(w, m) = (1, 0)$. The simple step ends at $(0.8125, 0.125)$.
+# No. The median $\hat R$ is below 1.04, as it was at $T = 1$. But near the data, the mutual
+# information is more than one and a half times that of NUTS. The chains agree with each other, on
+# the wrong distribution. The kinetic temperature would have revealed this fault.
 #
 # </details>
 #
-# **2.** Run the spirals' chains with `heat=3`. Does $\hat R$ notice?
+# **3.** Design a chain on the three states A, B and C for the target $\pi = (0.1, 0.4, 0.5)$. Use
+# the same proposals as in this chapter, and check that the target is stationary.
 #
 # <details><summary>Hint</summary>
 #
-# Copy the line that makes `by_sghmc`. Use `diagnose`, and then `toy.distances`.
+# Each move to a neighbour has probability 0.5 times its acceptance probability, from
+# Equation (7.5). The remaining probability is that of staying in the same state.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
-# ```python
-# hot = jax.vmap(
-#     lambda w, key: sghmc(minibatch_force, w, key, epsilons, heat=3)
-# )(starts, keys)[:, 11 * CYCLE - 1 :: CYCLE]
-# print(diagnose(predict(hot, grid[::80])[..., 0]))
-# toy.distances({"T = 3": predict(hot, grid)})
-# ```
+# The moves from A to B and from B to C lead to more probable states, so each has probability 0.5.
+# The move from B to A has probability $0.5 \times 0.1 / 0.4 = 0.125$. The move from C to B has
+# probability $0.5 \times 0.4 / 0.5 = 0.4$. The code prints the target again, so the target is
+# stationary.
 #
-# $\hat R$ is as good as before, while the mutual information is far too large. The chains have
-# converged, to the wrong distribution.
+# ```python
+# designed = np.array([[0.5, 0.5, 0], [0.125, 0.375, 0.5], [0, 0.4, 0.6]])
+# print(np.array([0.1, 0.4, 0.5]) @ designed)
+# ```
 #
 # </details>
 #
@@ -647,8 +1698,12 @@ plt.show()
 #
 # - Chen, Fox and Guestrin (2014). [Stochastic gradient Hamiltonian Monte
 #   Carlo](https://arxiv.org/abs/1402.4102). *ICML*.
+# - Hoffman and Gelman (2014). [The No-U-Turn sampler: adaptively setting path lengths in
+#   Hamiltonian Monte Carlo](https://arxiv.org/abs/1111.4246). *JMLR*.
 # - Ma, Chen and Fox (2015). [A complete recipe for stochastic gradient
 #   MCMC](https://arxiv.org/abs/1506.04696). *NeurIPS*.
+# - Metropolis, Rosenbluth, Rosenbluth, Teller and Teller (1953). Equation of state calculations by
+#   fast computing machines. *Journal of Chemical Physics*.
 # - Neal (2011). [MCMC using Hamiltonian dynamics](https://arxiv.org/abs/1206.1901). *Handbook of
 #   Markov Chain Monte Carlo*.
 # - Scemama and Kapusta (2024). [On the out-of-distribution coverage of combining split conformal
