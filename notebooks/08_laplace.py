@@ -11,21 +11,25 @@
 # %% [markdown]
 # # The Laplace approximation
 #
-# The last three chapters changed how you train. But perhaps you have a trained network already, and
-# cannot afford another. **Can we give it a posterior afterwards, with one pass through the data?**
+# The methods of Chapters 5 to 7 all change how you train a network. But perhaps you already have a
+# trained network, and you cannot afford to train it again. **Can we give a trained network a
+# posterior, with only one more pass through the data?**
 #
-# We can, by measuring how sharply the loss curves around it. The paper that this book studies
-# (Scemama and Kapusta, 2024) uses a *linearised, last-layer, Kronecker-factored Laplace
-# approximation with a probit link*. Each of those words is a shortcut, and we take them in turn.
+# We can, by measuring how sharply the loss curves around the trained weights. If a small change in
+# a weight makes the loss rise quickly, then the data determine that weight precisely. If the loss
+# hardly changes, then the weight is uncertain. The Laplace approximation turns this curvature into
+# a Gaussian distribution over the weights.
 #
 # *You will be able to*
 #
-# - write the Laplace approximation, for a whole network and for its last layer;
-# - predict how the link and the prior precision change its probabilities and sets;
-# - choose a way to make your own network Bayesian.
+# - derive the Laplace approximation, and compute it for a small network;
+# - make it cheap enough for a large network, with the last layer and Kronecker factors;
+# - choose its prior precision by the marginal likelihood;
+# - decide which method of Chapters 4 to 8 to try on your own network.
 #
-# *You need* the JAX primer, Chapter 4 and eigenvalues, and for the real images the three kinds of
-# set from Chapters 1 to 3. *It runs* in under a minute on two CPU cores, with no download.
+# *You need* the JAX primer, Chapter 4, Taylor series and eigenvalues. The last sections also use
+# temperature scaling and credible sets from Chapter 1. *It runs* in under a minute on two CPU
+# cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -91,191 +95,656 @@ import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 import optax
 import pandas as pd
-from helpers import data, plots, results, toy
-from helpers.posteriors import SGD, Laplace, fit, from_weights
-from jax.flatten_util import ravel_pytree
-from numpyro.infer import SVI, Trace_ELBO, init_to_value
-from numpyro.infer.autoguide import AutoLaplaceApproximation
-from scipy.special import softmax
+from helpers import (
+    conformal,
+    data,
+    diagrams,
+    metrics,
+    plots,
+    posteriors,
+    toy,
+)
+from jax import flatten_util
+from scipy import optimize, special, stats
 
+plots.use_book_style()
 pd.set_option("display.float_format", "{:.3f}".format)
-plt.rcParams["figure.dpi"] = 140
-pink = plots.COLOURS["laplace"]
+PINK = plots.COLOURS["laplace"]
 
 # %% [markdown]
-# ## From curvature to a Gaussian
+# ## From a parabola to a Gaussian
 #
-# Stand at the bottom of the loss, and nudge a weight. If the loss shoots up, the data have pinned
-# that weight down. If it barely moves, they have not. To make that precise, expand the energy $E$,
-# minus the log posterior, round the trained weights $\hat w$. The gradient there is zero, so
+# Recall from Chapter 4 that the posterior is proportional to $e^{-E(w)}$. The energy $E(w)$ is the
+# negative log posterior up to a constant, and it equals the training loss with weight decay.
+# Training finds a minimum of the energy, which we write as $\hat w$.
+#
+# Near a minimum, a smooth function looks like a parabola. And if the energy is a parabola, then
+# $e^{-E(w)}$ has the shape of a Gaussian density. Figure 8.1 shows these two steps for a model with
+# one weight.
+
+
+# %% label="parabola" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the Laplace approximation for one weight. On the left, a parabola touches the negative log posterior at its minimum, near 2. On the right, the corresponding Gaussian has its peak at the same place as the posterior, but the posterior has a shorter left tail and a longer right tail."}}
+def draw_parabola():
+    def height(v):
+        return 4 * np.logaddexp(0, -v) + v**2 / 8
+
+    values = np.linspace(-2.5, 7, 600)
+    lowest = optimize.minimize_scalar(height).x
+    curvature = 4 * special.expit(lowest) * special.expit(-lowest) + 0.25
+    parabola = height(lowest) + curvature * (values - lowest) ** 2 / 2
+    _, (left, right) = plt.subplots(1, 2, figsize=(diagrams.WIDTH, 2.9))
+    for curve, colour, line in (
+        (height(values), "black", "-"),
+        (parabola, PINK, "--"),
+    ):
+        density = np.exp(-curve) / np.exp(-curve).sum() / np.diff(values)[0]
+        left.plot(values, curve, line, color=colour, lw=2)
+        right.plot(values, density, line, color=colour, lw=2)
+    left.text(-0.7, 5.7, "energy")
+    left.text(5.6, 6.8, "parabola", color=PINK, ha="right", weight="bold")
+    left.set(title="Negative log posterior", ylim=(0, 7.5))
+    right.text(3.3, 0.25, "posterior")
+    line = {"arrowstyle": "-", "color": PINK}
+    right.annotate(
+        "Gaussian", (0.2, 0.115), (-2.4, 0.36),
+        color=PINK, weight="bold", arrowprops=line,
+    )  # fmt: skip
+    right.set(title="Density", ylim=(0, 0.41))
+    for ax, top in (left, height(lowest)), (right, density.max()):
+        ax.vlines(lowest, 0, top, color="0.5", linestyle=":")
+        ax.set_xticks([0, lowest, 4, 6], ["0", r"$\hat w$", "4", "6"])
+        ax.set(xlabel="Weight $w$", yticks=[], xlim=(-2.6, 7.2))
+
+
+draw_parabola()
+plt.show()
+
+# %% [markdown]
+# **Figure 8.1.** Fitting a parabola to the negative log posterior is the same as fitting a Gaussian
+# to the posterior. On the left, the parabola has the same minimum as the energy, and the same
+# curvature at that minimum. On the right, each curve has been turned into a density. A narrower
+# parabola would give a narrower Gaussian.
+#
+# ### One weight
+#
+# To find the parabola, we write the Taylor expansion of the energy around $\hat w$, up to the
+# second order:
 #
 # $$
-# E(w) \approx E(\hat w) + \tfrac12 (w - \hat w)^\top H\, (w - \hat w),
+# \begin{aligned}
+# E(w) \approx {}& E(\hat w) + E'(\hat w)\, (w - \hat w) \\
+# & + \tfrac12 E''(\hat w)\, (w - \hat w)^2.
+# \end{aligned}
 # $$
 #
-# where the **Hessian** $H$ is the matrix of second derivatives. That is a parabola, and
-# $e^{-\text{parabola}}$ is a Gaussian. So the **Laplace approximation** to the posterior is
-# $\mathcal N(\hat w, H^{-1})$. Unlike Chapter 6's Gaussian, it has correlations. First we need
-# $\hat w$, so we train Chapter 4's network on the spirals.
+# The slope $E'(\hat w)$ is zero, because $\hat w$ is a minimum. We write $H = E''(\hat w)$ for the
+# second derivative, and we call it the **curvature**. This leaves
+#
+# $$
+# E(w) \approx E(\hat w) + \tfrac12 H\, (w - \hat w)^2. \tag{8.1}
+# $$
+#
+# Now we put this parabola into the posterior:
+#
+# $$
+# \begin{aligned}
+# p(w \mid \mathcal D) &\propto e^{-E(w)} \\
+# &\approx e^{-E(\hat w)}\, e^{-H (w - \hat w)^2 / 2} \\
+# &\propto e^{-H (w - \hat w)^2 / 2}.
+# \end{aligned}
+# $$
+#
+# The last line drops a factor that does not depend on $w$. What remains is a Gaussian with mean
+# $\hat w$ and variance $1 / H$. This Gaussian is the **Laplace approximation** to the posterior.
+# The inverse of a variance is called a **precision**, so the curvature of the energy is the
+# precision of the Gaussian.
+#
+# Let us work out the example in Figure 8.1. The model gives class 1 the probability
+# $p = \operatorname{sigmoid}(w) = 1 / (1 + e^{-w})$. We have seen four examples, all of class 1.
+# The prior is a Gaussian with mean 0 and precision $\lambda = 0.25$. The sigmoid's derivative is
+# $p (1 - p)$, so
+#
+# $$
+# \begin{aligned}
+# E(w) &= -4 \log p + \tfrac12 \times 0.25\, w^2, \\
+# E'(w) &= -4 (1 - p) + 0.25\, w, \\
+# E''(w) &= 4\, p (1 - p) + 0.25.
+# \end{aligned}
+# $$
+#
+# The minimum is at $\hat w \approx 1.97$, where $p \approx 0.877$. You can check that the slope is
+# zero there: $4 \times 0.123$ and $0.25 \times 1.97$ are both about 0.49. The curvature is
+# $H \approx 4 \times 0.877 \times 0.123 + 0.25 \approx 0.68$. So the Gaussian has a standard
+# deviation of $1 / \sqrt{0.68} \approx 1.21$.
+#
+# Notice that the precision is a sum. Each example adds some curvature, and the prior adds
+# $\lambda$. So more data give a narrower Gaussian.
+#
+# Notice also that the approximation uses only what happens at $\hat w$. The true posterior in
+# Figure 8.1 has a longer tail on the right than on the left, and a Gaussian cannot show this.
+#
+# ### Many weights
+#
+# With $P$ weights, the curvature becomes a $P \times P$ matrix. It is called the **Hessian**, and
+# its entries are the second derivatives $H_{jj'} = \partial^2 E / \partial w_j \partial w_{j'}$ at
+# $\hat w$. The same steps give a parabola in $P$ dimensions, and a Gaussian $q$ whose covariance
+# matrix is the inverse of the Hessian:
+#
+# $$
+# \begin{aligned}
+# E(w) &\approx E(\hat w) + \tfrac12 (w - \hat w)^\top H\, (w - \hat w), \\
+# q(w) &= \mathcal N(\hat w, H^{-1}).
+# \end{aligned}
+# \tag{8.2}
+# $$
+#
+# The eigenvectors of $H$ give the axes of this Gaussian. Each eigenvalue is the curvature along its
+# eigenvector, so the variance along that axis is one divided by the eigenvalue. Figure 8.2 shows an
+# example with two weights.
+
+
+# %% label="directions" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a Gaussian over two weights, as a tilted ellipse around the trained weights. A long arrow along the ellipse marks a flat direction, with a small eigenvalue and a large variance. A short arrow across the ellipse marks a steep direction, with a large eigenvalue and a small variance."}}
+def draw_directions():
+    curvatures, directions = np.linalg.eigh([[2.5, -3.6], [-3.6, 7.9]])
+    directions *= np.sign(directions[1])
+    half_axes = directions / np.sqrt(curvatures)
+    angles = np.linspace(0, 2 * np.pi, 200)
+    ellipse = half_axes @ [np.cos(angles), np.sin(angles)]
+    _, ax = plt.subplots(figsize=(diagrams.WIDTH, 3.2))
+    for radius in 1, 2:
+        ax.fill(*radius * ellipse, color=PINK, alpha=0.25, lw=0)
+    for end, colour in zip(
+        2 * half_axes.T, (diagrams.BLUE, diagrams.ORANGE), strict=True
+    ):
+        style = {"arrowstyle": "-|>", "color": colour, "lw": 2}
+        ax.annotate("", end, (0, 0), arrowprops=style)
+    ax.plot(0, 0, "ko")
+    ax.text(-0.05, -0.32, r"$\hat w$")
+    flat = "flat direction:\nsmall eigenvalue,\nlarge variance"
+    steep = "steep direction:\nlarge eigenvalue,\nsmall variance"
+    ax.text(1.2, -0.85, flat, color=diagrams.BLUE)
+    ax.plot([1.7, 1.3], [0.02, 0.6], color=diagrams.BLUE, lw=0.7)
+    ax.text(-0.4, 0.7, steep, color=diagrams.ORANGE, ha="right")
+    ax.set(xlabel="$w_1$", ylabel="$w_2$", xticks=[], yticks=[])
+    ax.set(xlim=(-2.6, 3.2), ylim=(-1.4, 1.7), aspect="equal")
+
+
+draw_directions()
+plt.show()
+
+# %% [markdown]
+# **Figure 8.2.** The Laplace approximation is wide where the energy is flat, and narrow where the
+# energy is steep. The arrows are the eigenvectors of the Hessian, and the shaded ellipses reach one
+# and two standard deviations. The ellipses are tilted, so the two weights are correlated. The
+# mean-field Gaussian of Chapter 6 cannot represent such a correlation.
+#
+# ## The curvature of a network
+#
+# ### The two parts of the Hessian
+#
+# The energy of a classifier is a sum of the losses of its $N$ training examples, plus the prior's
+# term $\frac\lambda2 \lVert w \rVert^2$. So we can find the Hessian one example at a time.
+#
+# For one example, write $f_1, \dots, f_K$ for the network's logits, and $p$ for their softmax. The
+# loss is $\ell = -\log p_y$, where $y$ is the true label. Its derivative with respect to logit $k$
+# is the **residual** $r_k$. The residual is $p_k - 1$ for the true label, and $p_k$ for every other
+# label.
+#
+# The loss depends on the weights only through the logits. So the chain rule gives its gradient as
+#
+# $$
+# \nabla \ell = \sum_k r_k\, \nabla f_k.
+# $$
+#
+# Both $r_k$ and $\nabla f_k$ depend on the weights. When we differentiate again, the product rule
+# therefore gives two terms:
+#
+# $$
+# \nabla^2 \ell
+# = \underbrace{J^\top \Lambda\, J}_{\substack{\text{the loss curves} \\ \text{in the logits}}}
+# + \underbrace{\sum_k r_k\, \nabla^2 f_k}_{\substack{\text{the logits curve} \\ \text{in the weights}}}.
+# \tag{8.3}
+# $$
+#
+# The first term comes from differentiating the residuals, and it contains two new matrices. The
+# **Jacobian** $J$ is the $K \times P$ matrix whose row $k$ is the gradient $\nabla f_k$. It tells
+# us how the logits change when the weights change. The $K \times K$ matrix $\Lambda$ holds the
+# second derivatives of the loss with respect to the logits. For a softmax it is
+#
+# $$
+# \Lambda = \operatorname{diag}(p) - p\, p^\top. \tag{8.4}
+# $$
+#
+# Its diagonal entries are $p_k (1 - p_k)$, as in our example with one weight. They are close to
+# zero when the prediction is confident. So most of the curvature comes from the examples that have
+# uncertain predictions.
+#
+# ### The Gauss-Newton matrix
+#
+# In practice, the second term of Equation (8.3) is usually dropped. There are three reasons.
+#
+# First, *the second term can make the Gaussian invalid*. A precision matrix must have only positive
+# eigenvalues, because a negative eigenvalue would give a negative variance. The second term can
+# have negative eigenvalues. At an exact minimum they do no harm, because the whole Hessian cannot
+# curve downwards there. But the training of a large network never stops at an exact minimum. Its
+# Hessian usually has some negative eigenvalues, and then $H^{-1}$ is not a covariance matrix.
+#
+# The first term never has this problem. For any direction $d$, the curvature
+# $d^\top J^\top \Lambda J d$ equals the variance of the entries of $J d$ under the probabilities
+# $p$. A variance is never negative.
+#
+# Second, *the second term is often small*. It is multiplied by the residuals, which are close to
+# zero for the examples that the network fits well. The other residuals have both signs, so they
+# partly cancel in the sum over the examples.
+#
+# Third, *the second term is expensive*. It needs second derivatives of the network. The first term
+# needs only first derivatives, which backpropagation already provides.
+#
+# We keep the first term, sum it over the examples $i$, and add the prior's curvature. The result is
+# the **generalised Gauss-Newton matrix**, in which $I$ is the identity matrix:
+#
+# $$
+# H \approx \sum_{i=1}^N J_i^\top \Lambda_i J_i + \lambda I. \tag{8.5}
+# $$
+#
+# Every eigenvalue of this matrix is at least $\lambda$, so it always gives a valid Gaussian.
+#
+# Let us compute it for the small network of Chapter 4, which classifies 90 points on three spiral
+# arms. The function `toy.logits(w, x)` runs this network with a vector of 33 weights. First we find
+# $\hat w$, with the Adam optimiser.
 
 # %%
 problem = toy.load()
-x, y, lam = problem.x, problem.y, problem.prior_precision
+x = problem.x
+y = problem.y
+lam = problem.prior_precision
 
 
-def network(x):
-    hidden = jnp.tanh(hk.Linear(5, name="first")(x))
-    return hk.Linear(3, name="last")(hidden)
+def energy(w, logits=toy.logits):
+    """Return the energy of w (33,), for the network logits(w, x)."""
+    log_p = jax.nn.log_softmax(logits(w, x))
+    log_likelihoods = log_p[jnp.arange(len(y)), y]
+    return -log_likelihoods.sum() + lam / 2 * (w**2).sum()
 
 
-net = hk.without_apply_rng(hk.transform(network))
-key = jax.random.key(0)
-w, unravel = ravel_pytree(net.init(key, x))
+adam = optax.adam(optax.cosine_decay_schedule(0.05, 3000))
 
 
-@jax.jit
-def logits(w, x):
-    return net.apply(unravel(w), x)
-
-
-def energy(w, logits=logits):
-    log_p = dist.Categorical(logits=logits(w, x)).log_prob(y)
-    return -log_p.sum() + lam / 2 * (w**2).sum()
-
-
-def descend(_, state):
+def adam_step(_, state):
+    """Return the weights and Adam's state after one step."""
     w, moments = state
     change, moments = adam.update(jax.grad(energy)(w), moments)
     return w + change, moments
 
 
-adam = optax.adam(optax.cosine_decay_schedule(0.05, 3000))
-w_map, _ = jax.lax.fori_loop(0, 3000, descend, (w, adam.init(w)))
+initial = hk.transform(problem.network).init(jax.random.key(0), x)
+w, unravel = flatten_util.ravel_pytree(initial)  # one vector of 33 weights
+w_hat, _ = jax.lax.fori_loop(0, 3000, adam_step, (w, adam.init(w)))
 
 # %% [markdown]
-# The loss depends on $w$ through the logits $f_w(x)$, so the chain rule gives its Hessian two
-# parts: the curvature of the loss in the logits, and that of the logits in the weights. The second
-# is multiplied by the errors on the training labels. So it tends to be small, and it can be
-# negative, which a variance cannot. Dropping it leaves the **generalised Gauss–Newton** matrix:
-#
-# $$
-# \begin{aligned}
-# H &\approx \sum_{i=1}^N J_i^\top \Lambda_i J_i + \delta I, \\
-# \Lambda_i &= \operatorname{diag}(p_i) - p_i p_i^\top.
-# \end{aligned}
-# $$
-#
-# Here $J_i$ is the *Jacobian* at example $i$: the derivative of each of its $K$ logits by each
-# weight. The vector $p_i$ holds its predicted probabilities, and $\Lambda_i$ is the curvature of
-# its loss in the logits, which vanishes as the top probability nears 1. $I$ is the identity matrix.
-# The prior precision has a new letter, $\delta$, because people seldom keep the $\lambda$ of
-# training. For now we do.
-#
-# To drop the logits' curvature is to replace the network by its tangent, the **linearised** network
-# $f_{\hat w}(x) + J(x)\, (w - \hat w)$. We draw from the Gaussian, and run both networks.
+# Now we compute Equation (8.5), and draw 400 samples from the Gaussian. The network is so small
+# that JAX can also give us the exact Hessian, so we can look at the term that we dropped.
 
 # %%
-jacobian = jax.jit(jax.jacfwd(logits))  # (n, K, weights)
+jacobian = jax.jit(jax.jacfwd(toy.logits))  # (w, x) to (n, K, 33)
 
 
-def laplace_draws(delta, draws=400):
-    J = np.array(jacobian(w_map, x), float)
-    p = softmax(np.array(logits(w_map, x), float), axis=1)
-    Lambda = p[:, :, None] * (np.eye(3) - p[:, None, :])
-    H = np.einsum("ika,ikl,ilb->ab", J, Lambda, J) + delta * np.eye(33)
-    xi = np.random.default_rng(0).standard_normal((draws, 33))
-    return w_map + xi @ np.linalg.cholesky(np.linalg.inv(H)).T
+def gauss_newton(w):
+    """Return the matrix (33, 33) of Equation (8.5)."""
+    H = lam * np.eye(len(w))
+    jacobians = np.array(jacobian(w, x))
+    for J, p in zip(jacobians, toy.predict(w, x), strict=True):
+        Lambda = np.diag(p) - np.outer(p, p)
+        H += J.T @ Lambda @ J
+    return H
 
 
-def linearised(w, x):
-    return logits(w_map, x) + jacobian(w_map, x) @ (w - w_map)
+def sample_gaussian(mean, H, draws=400):
+    """Return samples (draws, P) from the Gaussian with precision H."""
+    root = np.linalg.cholesky(
+        np.linalg.inv(H)
+    )  # root @ root.T is H's inverse
+    xi = np.random.default_rng(0).standard_normal((draws, len(mean)))
+    return mean + xi @ root.T
 
 
-def predict(f, draws):  # (S, points on a grid, K)
-    return softmax(jax.vmap(f, (0, None))(draws, problem.grid), axis=-1)
+H = gauss_newton(w_hat)
+samples = sample_gaussian(w_hat, H)
+
+exact_H = np.array(jax.jit(jax.hessian(energy))(w_hat), float)
+for name, matrix in ("Gauss-Newton", H), ("Dropped term", exact_H - H):
+    values = np.linalg.eigvalsh(matrix)
+    print(f"{name}: eigenvalues from {values[0]:.2f} to {values[-1]:.2f}")
+
+# %% [markdown]
+# The dropped term has negative eigenvalues, as we warned. For this small network, it is also not
+# very small. Its largest eigenvalue is more than a quarter of the largest eigenvalue of the
+# Gauss-Newton matrix. So dropping this term changes the Gaussian noticeably. We will measure the
+# effect on the predictions later in the chapter.
+#
+# ## Predicting with the linearised network
+#
+# To make a prediction, we average the predictions of the samples. The obvious way is to put each
+# sample into the network. This often works badly, and the Gauss-Newton matrix tells us why.
+#
+# Consider the **linearised network**, which is the first-order Taylor expansion of the logits in
+# the weights:
+#
+# $$
+# f^{\text{lin}}_w(x) = f_{\hat w}(x) + J(x)\, (w - \hat w). \tag{8.6}
+# $$
+#
+# It is linear in the weights $w$, but it is still a nonlinear function of the input $x$. At
+# $\hat w$ it has the same logits and the same Jacobian as the original network. Its logits have no
+# second derivatives in the weights, so the second term of Equation (8.3) is exactly zero.
+#
+# The Gauss-Newton matrix is therefore the *exact* Hessian of the linearised network's energy. Our
+# Gaussian describes that network, so we should also predict with that network (Immer et al., 2021).
+#
+# Figure 8.3 shows what goes wrong in the original network. It uses a tiny network that multiplies
+# two weights, and the data say that the output $w_1 w_2$ should be close to 2.
 
 
-draws, predictions = laplace_draws(lam), {}
-for name, f in {"Network": logits, "Linearised": linearised}.items():
-    predictions[name] = predict(f, draws)
-    rise = jax.vmap(energy, (0, None))(draws, f).mean() - energy(w_map)
-    print(f"{name}: on average, a draw raises the energy by {rise:.0f}")
+# %% label="valley" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the same Gaussian samples of two weights, drawn twice. The samples lie along a straight line. On the left, the original network fits the data only in a curved valley, and many samples lie outside it. On the right, the linearised network's valley is straight, and the samples lie inside it."}}
+def draw_valley():
+    noise = 0.15
+    prior = 1.0
+    centre = np.full(2, np.sqrt(2 - prior * noise**2))
+    precision = np.outer(centre, centre) / noise**2 + prior * np.eye(2)
+    random = np.random.default_rng(0)
+    drawn = random.multivariate_normal(centre, np.linalg.inv(precision), 40)
+    first, second = np.meshgrid(*2 * [np.linspace(-0.5, 3.5, 300)])
+    outputs = {
+        "Original network": first * second,
+        "Linearised network": centre[0] * (first + second - centre[0]),
+    }
+    _, axes = plt.subplots(1, 2, figsize=(diagrams.WIDTH, 2.9), sharey=True)
+    for ax, (title, output) in zip(axes, outputs.items(), strict=True):
+        band = [2 - 2.5 * noise, 2 + 2.5 * noise]
+        ax.contourf(first, second, output, band, colors=["0.8"])
+        ax.plot(*drawn.T, "o", color=PINK, ms=3.5, mec="0.2", mew=0.4)
+        ax.plot(*centre, "k*", ms=10)
+        ax.text(1.6, 1.6, r"$\hat w$")
+        ax.set(title=title, xlabel="$w_1$", xticks=[], yticks=[])
+        ax.set(xlim=(-0.5, 3.5), ylim=(-0.5, 3.5), aspect="equal")
+    line = {"arrowstyle": "-", "color": "0.3"}
+    axes[0].annotate(
+        "fits the data", (0.7, 2.9), (1.2, 2.9), arrowprops=line
+    )
+    axes[0].annotate("samples", (2.1, 0.55), (0.1, -0.2), arrowprops=line)
+    axes[0].set_ylabel("$w_2$")
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Maps for NUTS and two uses of the same Laplace draws. Run through the network, they give a pale map with high mutual information everywhere, even on the data. Run through its linearisation, they keep the classes on the data, but the mutual information is still higher than that of NUTS."}}
-toy.compare(predictions)
+
+draw_valley()
 plt.show()
 
 # %% [markdown]
-# If the parabola were right, the mean rise in energy would be half the number of weights, 16.5.
-# Through the network it is about 100, and the draws misclassify many training points. A direction
-# that is flat *at* $\hat w$ gets a large variance, but the network is not linear, and further out
-# its energy rises steeply. So predict with the linearised network, whose curvature we used (Immer
-# et al., 2021).
+# **Figure 8.3.** Samples from the Gaussian fit the data in the linearised network, but many of them
+# do not fit the data in the original network. The grey band contains the weights that fit the data.
+# Both panels show the same samples. They spread along the direction that is flat at $\hat w$. This
+# direction is a straight line, but the original network's band curves away from it.
 #
-# Even for that network the Gaussian is **still an approximation**, and the rise is above 16.5.
-# Its logits are linear in $w$, but a softmax's loss is not quadratic in the logits, as a squared
-# error would be. A point far from any border adds almost no curvature at $\hat w$, yet its loss
-# climbs steeply once a border crosses it. So here the Gaussian is too wide.
-#
-# NumPyro's version finds the peak (from ours, to save time), takes the exact Hessian, and leaves
-# you to run its draws through the network. It will join our table below.
+# We can measure this effect on the spirals. If the energy really were the parabola of
+# Equation (8.2), each of the 33 axes would add $z^2 / 2$ to a sample's energy. Here $z$ is the
+# sample's distance along that axis, in standard deviations. The mean of $z^2$ is 1, so a sample's
+# energy would be $33 / 2 = 16.5$ above the minimum, on average. We compare this value with the true
+# rise, in both networks.
 
 
 # %%
-def model(x, y):
-    w = numpyro.sample("w", dist.Normal(0, lam**-0.5).expand([33]))
-    numpyro.sample("y", dist.Categorical(logits=logits(w, x)), obs=y)
+def linearised(w, x):
+    """Return the logits (n, K) of Equation (8.6)."""
+    return toy.logits(w_hat, x) + jacobian(w_hat, x) @ (w - w_hat)
 
 
-start = init_to_value(values={"w": w_map})
-guide = AutoLaplaceApproximation(model, init_loc_fn=start)
-svi = SVI(model, guide, optax.sgd(1e-3), Trace_ELBO())
-peak = svi.run(key, 100, x, y, progress_bar=False).params
-gaussian = jax.jit(guide.get_posterior)(peak)
-predictions["NumPyro"] = predict(logits, gaussian.sample(key, (400,)))
+def predict(logits, samples, x):
+    """Return the probabilities (S, n, K) of each sample."""
+    each_sample = jax.vmap(logits, in_axes=(0, None))
+    return special.softmax(each_sample(samples, x), axis=-1)
+
+
+networks = {
+    "Original network": toy.logits,
+    "Linearised network": linearised,
+}
+for name, logits in networks.items():
+    energies = jax.vmap(energy, in_axes=(0, None))(samples, logits)
+    rise = energies.mean() - energy(w_hat)
+    accuracy = (predict(logits, samples, x).argmax(axis=-1) == y).mean()
+    print(f"{name}: rise {rise:.0f}, training accuracy {accuracy:.0%}")
 
 # %% [markdown]
-# ## The last layer, and Kronecker factors
+# In the original network, the energy rises by about 100, and a typical sample misclassifies more
+# than a fifth of the training points. In the linearised network, the rise is much closer to 16.5.
 #
-# The paper's network has 1.5 million weights, so its $H$ would have two trillion entries.
+# Figure 8.4 compares the predictions with those of NUTS, the accurate sampler that Chapter 4 used
+# as a reference. The top row shows the posterior predictive distribution, which is the average of
+# the samples' predictions. The bottom row shows the mutual information, which is large where the
+# samples make different predictions.
+
+# %% label="linearised" tags=["hide-input"] mystnb={"image": {"alt": "Maps for NUTS and two uses of the same Laplace samples. In the original network, they give a pale map with high mutual information everywhere, even on the data. In the linearised network, they keep the classes on the data, but the mutual information is still higher than that of NUTS."}}
+whole_network = {
+    name: predict(logits, samples, problem.grid)
+    for name, logits in networks.items()
+}
+toy.compare(whole_network).set_size_inches(7.5, 5)
+plt.show()
+
+# %% [markdown]
+# **Figure 8.4.** The same samples predict much better in the linearised network than in the
+# original network. In the original network they disagree everywhere, even on the training points.
+# The middle and right columns use the same 400 samples from the Gauss-Newton Gaussian on the toy
+# spirals.
 #
-# **Keep only the last layer.** Freeze the rest, and call their outputs the *features* $\phi(x)$.
-# The logits $f = W^\top \phi + b$ are linear in $W$ and $b$ already. The derivative of logit $k$ by
-# $W_{jk}$ is feature $j$. Write $\phi_i$ for example $i$'s features, and $\phi_{ij}$ for the $j$-th
-# of them. The curvature between $W_{jk}$ and $W_{j'k'}$ is then
-# $\sum_i \phi_{ij} \phi_{ij'} \Lambda_{i,kk'}$. Each term is a feature part times a class part.
-# That is a **Kronecker product**: $A \otimes B$ is the matrix whose block $(j, j')$ is $A_{jj'} B$.
+# Even for the linearised network, the Gaussian is too wide here. That network's logits are linear
+# in the weights, but the loss is not a parabola in the logits. A training point that is far from
+# every decision boundary adds almost no curvature at $\hat w$. Yet a sample can move a boundary
+# past that point, and then the point's loss becomes large. The curvature at $\hat w$ gives no
+# warning of this.
 #
-# **Treat the two parts as independent,** so that a sum of products becomes a product of sums
-# (Ritter et al., 2018). This is rough, since which classes are confused depends on the features.
+# ## Making it cheap
+#
+# The matrix $H$ has $P^2$ entries. The paper that this book studies (Scemama and Kapusta, 2024)
+# uses a network with 1.5 million weights, so its $H$ would have more than two trillion entries. The
+# paper avoids this matrix by making two more approximations.
+#
+# ### Use only the last layer
+#
+# The first approximation keeps all the earlier layers fixed at their trained values. Only the last
+# layer gets a Gaussian, as Figure 8.5 shows.
+
+
+# %% label="last_layer" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of last-layer Laplace. An input passes through the earlier layers, whose weights are fixed, and becomes a vector of features. The features pass through the last layer, whose weights are Gaussian, and become Gaussian logits."}}
+def draw_last_layer():
+    ax = diagrams.canvas(height=1.9)
+    ax.text(0.3, 1.1, "input\n$x$", ha="center", va="center")
+    body = diagrams.box(ax, 1.4, 1.1, "\nEarlier\nlayers\n", diagrams.GREY)
+    head = diagrams.box(ax, 3.45, 1.1, "\nLast\nlayer\n", PINK)
+    ax.text(4.6, 1.1, "logits\n$f$", ha="center", va="center")
+    diagrams.arrow(ax, (0.55, 1.1), body)
+    diagrams.arrow(ax, body, head)
+    diagrams.arrow(ax, head, (4.33, 1.1))
+    ax.text(2.45, 1.22, "features", ha="center")
+    ax.text(2.45, 0.85, r"$\phi(x)$", ha="center")
+    ax.text(1.4, 0.3, "fixed weights", ha="center", color=diagrams.GREY)
+    ax.text(
+        3.45,
+        0.3,
+        "Gaussian weights",
+        ha="center",
+        color=PINK,
+        weight="bold",
+    )
+
+
+draw_last_layer()
+plt.show()
+
+# %% [markdown]
+# **Figure 8.5.** Last-layer Laplace treats only the last layer as uncertain. The earlier layers run
+# once for each input, however many samples we draw.
+#
+# The $D$ inputs of the last layer are called the **features**, $\phi(x)$. The last layer has a
+# $D \times K$ matrix of weights $W$, and $K$ biases $b$:
+#
+# $$
+# f = W^\top \phi + b. \tag{8.7}
+# $$
+#
+# These logits are already linear in $W$ and $b$. So we do not need to linearise anything, and the
+# Gauss-Newton matrix is the exact Hessian for this layer.
+#
+# From now on we write $\delta$ for the prior precision of the last layer. It has its own letter
+# because people often choose it after training, so it can differ from the $\lambda$ of training.
+# Until we discuss that choice, we set $\delta = \lambda$.
+#
+# ### Kronecker factors
+#
+# Even the last layer can be too large. It has $DK$ weights, so its Hessian has $(DK)^2$ entries.
+# Fortunately, this Hessian has a regular pattern.
+#
+# The weight $W_{jk}$ connects feature $j$ to logit $k$. It affects only that logit, and the
+# derivative is $\partial f_k / \partial W_{jk} = \phi_j$. If we put these derivatives into
+# $J^\top \Lambda J$, then for one example we get
+#
+# $$
+# \frac{\partial^2 \ell}{\partial W_{jk}\, \partial W_{j'k'}}
+# = \underbrace{\phi_j\, \phi_{j'}}_{\text{features}} \times \underbrace{\Lambda_{kk'}}_{\text{classes}}.
+# $$
+#
+# Every entry is an entry of the matrix $\phi \phi^\top$, multiplied by an entry of $\Lambda$. A
+# matrix with this pattern is called a **Kronecker product**, and we write it as
+# $\phi \phi^\top \otimes \Lambda$. To build a Kronecker product, replace each entry of the first
+# matrix by that entry times the whole second matrix.
+#
+# Figure 8.6 shows an example with two features, $\phi = (1, 2)$, and two classes, $p = (0.5, 0.5)$.
+# You can check its $\Lambda$ with Equation (8.4).
+
+
+# %% label="kronecker" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a Kronecker product. A two by two matrix for the features, with entries 1, 2, 2 and 4, and a two by two matrix for the classes, with entries of plus and minus a quarter, make a four by four matrix. Each of its four coloured blocks is the class matrix multiplied by the feature entry of the same colour."}}
+def draw_kronecker():
+    ax = diagrams.canvas(height=2.6)
+    of_features = np.outer([1, 2], [1, 2])
+    of_classes = np.diag([0.5, 0.5]) - np.outer([0.5, 0.5], [0.5, 0.5])
+    tints = np.array([["#CCE3F0", "#CCECE3"], ["#FAECCC", "#F5D9E8"]])
+    written = {0.25: "¼", 0.5: "½"}
+
+    def matrix(entries, left, side, colours):
+        top = 1.3 + side * len(entries) / 2
+        for (row, column), entry in np.ndenumerate(entries):
+            corner = np.array(
+                [left + side * column, top - side * (row + 1)]
+            )
+            colour = colours[row, column]
+            ax.add_patch(
+                plt.Rectangle(corner, side, side, fc=colour, ec="0.5")
+            )
+            text = written.get(abs(entry), f"{abs(entry):g}")
+            text = "−" + text if entry < 0 else text
+            ax.text(
+                *corner + side / 2, text, ha="center", va="center", size=13
+            )
+
+    matrix(of_features, 0.1, 0.45, tints)
+    matrix(of_classes, 1.45, 0.45, np.full((2, 2), "white"))
+    blocks = tints.repeat(2, axis=0).repeat(2, axis=1)
+    matrix(np.kron(of_features, of_classes), 2.9, 0.48, blocks)
+    for at, sign in (1.225, r"$\otimes$"), (2.625, "="):
+        ax.text(at, 1.3, sign, ha="center", va="center", size=16)
+    for at, rise, above, below in (
+        (0.55, 0.45, r"features $\phi\phi^\top$", r"$D \times D$"),
+        (1.9, 0.45, r"classes $\Lambda$", r"$K \times K$"),
+        (3.86, 0.96, "curvature", r"$DK \times DK$"),
+    ):
+        ax.text(at, 1.4 + rise, above, ha="center")
+        ax.text(at, 1.08 - rise, below, ha="center")
+
+
+draw_kronecker()
+plt.show()
+
+# %% [markdown]
+# **Figure 8.6.** Two small matrices describe all the curvature that one example gives to the last
+# layer. Each coloured block on the right is $\Lambda$, multiplied by the entry of $\phi \phi^\top$
+# that has the same colour.
+#
+# The Hessian is the sum of $N$ such products, one for each example $i$. Unfortunately, a sum of
+# Kronecker products is not usually a Kronecker product. So the second approximation replaces each
+# example's $\phi_i \phi_i^\top$ by its average over the training set (Ritter et al., 2018). The
+# average is the same for every example, so we can take it out of the sum:
 #
 # $$
 # \begin{aligned}
 # \sum_i \phi_i \phi_i^\top \otimes \Lambda_i &\approx A \otimes B, \\
-# A = \frac1N \sum_i \phi_i \phi_i^\top, \quad B &= \sum_i \Lambda_i.
+# A &= \frac1N \sum_i \phi_i \phi_i^\top, \\
+# B &= \sum_i \Lambda_i.
 # \end{aligned}
+# \tag{8.8}
 # $$
 #
-# The biases are taken as independent of $W$, with precision $B + \delta I$. Let $A$ have
-# eigenvalues $a_j$ and eigenvectors $v_j$, and $B$ have $\beta_l$ and $u_l$. Then the logits at a
-# new input are Gaussian, round the trained network's, and their variance along $u_l$ is
+# The matrices $A$ and $B$ are the **Kronecker factors**. We can compute both in one pass through
+# the data. The approximation would be exact if every example had the same $\Lambda_i$. In reality,
+# $\Lambda_i$ depends on the predicted probabilities, and these depend on the features. So the
+# approximation is rough.
+#
+# In return, we store only $D^2 + K^2$ numbers. The table counts them for a network with $D = 512$
+# features.
+#
+# | Classes $K$ | Entries in the Hessian, $(DK)^2$ | Entries in the factors, $D^2 + K^2$ |
+# |---|---|---|
+# | 10 | 26 million | 0.26 million |
+# | 1,000 | 262,000 million | 1.26 million |
+#
+# After we add the prior, the precision of $W$ is $A \otimes B + \delta I$. We treat the biases as
+# independent of $W$. A bias is like a weight whose feature is always 1, so the precision of the
+# biases is $B + \delta I$.
+#
+# ### The variance of the logits
+#
+# The logits are a linear function of Gaussian weights, so the logits at a new input are Gaussian
+# too. Their mean is the output of the trained network. We now find their variance, without ever
+# building the large matrix.
+#
+# Let $A$ have eigenvectors $v_j$ with eigenvalues $a_j$. Each $v_j$ is a direction in the space of
+# features, and $a_j$ measures how large the training features were in that direction.
+#
+# Let $B$ have eigenvectors $u_l$ with eigenvalues $\beta_l$. Each $u_l$ is a direction in the space
+# of logits, and $\beta_l$ measures how sharply the training loss curves in that direction.
+#
+# Each pair of directions, $v_j$ and $u_l$, gives one axis of the Gaussian over $W$. The precision
+# along that axis is $a_j \beta_l + \delta$. A change of one unit along that axis moves the logits
+# by $v_j^\top \phi$ in the direction $u_l$. The axes are independent, so their variances add. The
+# variance of the logits in the direction $u_l$ is therefore
 #
 # $$
-# \sigma_l^2 = \sum_j \frac{(v_j^\top \phi)^2}{a_j \beta_l + \delta} + \frac1{\beta_l + \delta}.
+# \sigma_l^2 = \underbrace{\sum_j \frac{(v_j^\top \phi)^2}{a_j \beta_l + \delta}}_{\text{weights}}
+# + \underbrace{\frac1{\beta_l + \delta}}_{\text{biases}}.
+# \tag{8.9}
 # $$
 #
-# It is large for features along a $v_j$ that the training set hardly used, where $a_j$ is small.
+# Suppose that a new input has large features in a direction where the training features were small.
+# Then one term of the sum has a large numerator and a small $a_j$, so the variance is large. This
+# is how the method can notice an unfamiliar input.
 #
 # <details><summary>Derivation: the variance of the logits</summary>
 #
-# Since $(A \otimes B)(v_j \otimes u_l) = A v_j \otimes B u_l$, the precision
-# $A \otimes B + \delta I$ has eigenvectors $v_j \otimes u_l$, with eigenvalues
-# $a_j \beta_l + \delta$. Along its eigenvectors a Gaussian has independent coordinates, each with
-# one over the eigenvalue for its variance. So, with independent standard normals $\xi$,
+# Kronecker products multiply factor by factor, so
+#
+# $$
+# \begin{aligned}
+# (A \otimes B)(v_j \otimes u_l) &= A v_j \otimes B u_l \\
+# &= a_j \beta_l\, (v_j \otimes u_l).
+# \end{aligned}
+# $$
+#
+# Therefore $v_j \otimes u_l$ is an eigenvector of the precision $A \otimes B + \delta I$, and its
+# eigenvalue is $a_j \beta_l + \delta$. If we arrange this eigenvector in the shape of $W$, it is
+# the matrix $v_j u_l^\top$.
+#
+# A Gaussian has independent coordinates along its eigenvectors. So we can write a sample in terms
+# of independent standard normal numbers $\xi_{jl}$ and $\xi_l$:
 #
 # $$
 # \begin{aligned}
@@ -284,324 +753,728 @@ predictions["NumPyro"] = predict(logits, gaussian.sample(key, (400,)))
 # \end{aligned}
 # $$
 #
-# The logits move by $(W - \hat W)^\top \phi + (b - \hat b)$. The coefficient of $u_l$ in that is
+# By Equation (8.7), the logits change by $(W - \hat W)^\top \phi + (b - \hat b)$. The component of
+# this change in the direction $u_l$ is
 #
 # $$
 # \sum_j \frac{\xi_{jl}\, v_j^\top \phi}{\sqrt{a_j \beta_l + \delta}}
 # + \frac{\xi_l}{\sqrt{\beta_l + \delta}}.
 # $$
 #
-# Independent variances add, which gives $\sigma_l^2$. No two $l$ share a $\xi$, so logit $k$ has
-# variance $\sum_l u_{lk}^2 \sigma_l^2$.
+# Its terms are independent, so their variances add, which gives Equation (8.9). Different
+# directions $u_l$ use different random numbers, so the components in different directions are
+# independent too.
 #
 # </details>
 #
-# We still need the mean of a softmax over Gaussian logits, which has no formula. A rule for it is
-# called a **link**. The *Monte Carlo* link draws logits, and averages. The **probit** link uses a
-# trick. The sigmoid of $f$ is very like $\Phi(f \sqrt{\pi / 8})$, where $\Phi$ is the standard
-# normal's distribution function. And for $z \sim \mathcal N(\mu, s^2)$, the mean of $\Phi(z)$ is
-# exactly $\Phi(\mu / \sqrt{1 + s^2})$. So the sigmoid's mean is about the sigmoid of
-# $\mu / \sqrt{1 + \pi s^2 / 8}$, which serves for two classes (MacKay, 1992). For more, one shrinks
-# logit $k$ by its variance, $s_k^2 = \sum_l u_{lk}^2 \sigma_l^2$ ($u_{lk}$ is entry $k$ of $u_l$):
-#
-# $$
-# p \approx \operatorname{softmax}\left( \frac{f_k}{\sqrt{1 + \pi s_k^2 / 8}} \right).
-# $$
-#
-# It is like Chapter 1's temperature scaling, with a temperature that depends on the input. That
-# completes the method that the paper calls LAPLACE. Here it is, beside the package's.
+# Here are Equations (8.8) and (8.9) for the spirals.
 
 # %%
-params = unravel(w_map)
+params = unravel(w_hat)  # the trained weights, by layer
 
 
 def features_and_logits(x):
+    """Return the trained network's features (n, D) and logits (n, K)."""
     phi = np.tanh(x @ params["first"]["w"] + params["first"]["b"])
-    return np.array(phi, float), np.array(logits(w_map, x), float)
+    f = phi @ params["last"]["w"] + params["last"]["b"]
+    return np.array(phi, float), np.array(f, float)
 
 
-phi, f = features_and_logits(x)  # the one pass through the data
-p = softmax(f, axis=1)
-a, V = np.linalg.eigh(phi.T @ phi / len(phi))  # of A
-beta, u = np.linalg.eigh(np.diag(p.sum(axis=0)) - p.T @ p)  # of B
+train_phi, train_f = features_and_logits(x)  # the one pass through the data
+train_p = special.softmax(train_f, axis=1)
+A = train_phi.T @ train_phi / len(x)
+B = np.diag(train_p.sum(axis=0)) - train_p.T @ train_p
+a, v = np.linalg.eigh(A)  # the eigenvectors are the columns of v
+beta, u = np.linalg.eigh(B)  # eigh puts the smallest eigenvalue first
 
 
-def variances(phi, delta, beta=beta):  # (n, K): along each u[:, l]
-    of_weights = (phi @ V) ** 2 @ (1 / (np.outer(a, beta) + delta))
-    return of_weights + 1 / (beta + delta)
+def logit_variances(phi, delta, beta=beta):
+    """Return the variances (n, K) of Equation (8.9)."""
+    precisions = np.outer(a, beta) + delta  # (D, K)
+    from_weights = (phi @ v) ** 2 @ (1 / precisions)
+    from_biases = 1 / (beta + delta)
+    return from_weights + from_biases
 
 
-def probit(f, sigma2):
-    return softmax(f / np.sqrt(1 + np.pi / 8 * sigma2 @ (u**2).T), axis=1)
-
-
-def monte_carlo(f, sigma2, draws=300):  # (S, n, K)
-    xi = np.random.default_rng(0).standard_normal((draws, 1, len(u)))
-    return softmax(f + (np.sqrt(sigma2) * xi) @ u.T, axis=-1)
-
-
-phi, f = features_and_logits(problem.grid)
-sigma2 = variances(phi, lam)
-links = {"Monte Carlo": monte_carlo(f, sigma2), "Probit": probit(f, sigma2)}
-
-start = from_weights(network, params)
-method = Laplace(prior_precision=lam, link="probit")
-fitted = fit(method, network, (x, y), start=start, progress=False)
-difference = fitted.predict(problem.grid) - links["Probit"]
-print(f"Largest difference from the package: {abs(difference).max():.0e}")
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Maps for NUTS and for last-layer Laplace with each link. With the Monte Carlo link the borders are soft but narrower than those of NUTS, and the mutual information is lower. With the probit the whole map is paler, even deep inside each class."}}
-toy.compare(links)
-plt.show()
-toy.distances({"SGD": [softmax(f, axis=1)]} | predictions | links)
+phi, f = features_and_logits(problem.grid)  # every point of the map
+sigma2 = logit_variances(phi, delta=lam)
 
 # %% [markdown]
-# As in Chapter 4, *distance* is the share of the probability that must move to give NUTS's
-# prediction, and *disagreement* is the mutual information between label and weights. Far from the
-# data, that is too high for the whole network's Gaussians. (NumPyro's exact Hessian does far better
-# through the network than ours, so here the dropped term matters.) The last two rows are the last
-# layer's. Its mutual information is too low: all its draws share one set of features, where NUTS's
-# do not. (The probit has no samples to compare.) No version is much closer to NUTS than SGD is.
+# ## From Gaussian logits to probabilities
 #
-# ## A variance that should not count
+# The posterior predictive distribution is the mean of the softmax over these Gaussian logits. This
+# mean has no exact formula. A rule that approximates it is called a **link approximation**, or a
+# **link** for short.
 #
-# The two links are meant to compute the *same* average, yet the probit's top probability is several
-# points lower. Adding one number to all the logits does not change a softmax, so the loss has no
-# curvature along the vector of ones: $\Lambda_i \mathbf 1 = p_i - p_i = 0$. Hence $B$ always has
-# the eigenvalue 0, with the eigenvector $\mathbf 1 / \sqrt K$. Along it the variance is the
-# prior's, and it adds $(\lVert \phi \rVert^2 + 1) / (K \delta)$ to every $s_k^2$, *however much
-# data there is*. In a Monte Carlo draw it moves all the logits together, which the softmax cancels.
-# The probit ignores the logits' covariances, so it counts that variance like any other.
+# The **Monte Carlo link** draws many samples of the logits, applies the softmax to each sample, and
+# averages the results. It becomes exact as the number of samples grows. It is also cheap, because
+# we do not run the network again for each sample.
 #
-# Remove it, by passing `sigma2 * [0, 1, 1]`, and most of the gap between the links closes. The
-# package's probit keeps it, because the library that the paper used does (Daxberger et al., 2021).
-# That is why the package's default link is Monte Carlo.
+# ### The probit link
 #
-# ## The prior precision
+# The **probit link** uses a formula in place of samples (MacKay, 1992). We derive it for two
+# classes. There the probability of class 1 is the sigmoid of a single logit $f$. Let $f$ be
+# Gaussian, with mean $\mu$ and variance $s^2$. Figure 8.7 shows the effect that the formula must
+# describe.
+
+
+# %% label="probit" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of averaging a sigmoid over a Gaussian logit. On the left, a wide Gaussian is centred at a logit of 2, under a sigmoid curve. The sigmoid at the mean is 0.88, but the mean of the sigmoid is only 0.73. On the right, the mean probability falls towards a half as the standard deviation grows, and the probit formula follows the exact curve closely."}}
+def draw_probit():
+    quantiles = stats.norm.ppf(np.linspace(0.0005, 0.9995, 1000))
+    spread = np.sqrt(24 / np.pi)
+    values = np.linspace(-6, 10, 300)
+    _, (left, right) = plt.subplots(
+        1, 2, figsize=(diagrams.WIDTH, 2.9), sharey=True
+    )
+    bump = 2 * stats.norm.pdf(values, 2, spread)
+    left.fill_between(values, bump, color=PINK, alpha=0.4, lw=0)
+    left.text(2.3, 0.03, "Gaussian", ha="center", size=10)
+    left.plot(values, special.expit(values), color="black")
+    left.text(4, 1.03, "sigmoid")
+    at_mean = special.expit(2)
+    averaged = special.expit(2 + spread * quantiles).mean()
+    left.plot(2, at_mean, "ko")
+    left.text(1, at_mean, f"{at_mean:.2f}", ha="right")
+    left.plot(2, averaged, "o", color=diagrams.BLUE)
+    label = f"average\n{averaged:.2f}"
+    left.text(3, averaged + 0.04, label, color=diagrams.BLUE, va="top")
+    left.set(xlabel="Logit $f$", ylabel="Probability", ylim=(0, 1.13))
+    left.set_xticks([-4, 2, 8])
+
+    spreads = np.linspace(0, 8, 50)
+    exact = special.expit(2 + np.outer(spreads, quantiles)).mean(axis=1)
+    formula = special.expit(2 / np.sqrt(1 + np.pi * spreads**2 / 8))
+    right.plot(spreads, exact, color=diagrams.BLUE, lw=2)
+    right.plot(spreads, formula, "--", color=diagrams.ORANGE, lw=2)
+    right.text(2.2, 0.8, "probit formula", color=diagrams.ORANGE)
+    right.text(0, 0.53, "exact average", color=diagrams.BLUE)
+    right.set_xlabel("Standard deviation $s$")
+
+
+draw_probit()
+plt.show()
+
+# %% [markdown]
+# **Figure 8.7.** Uncertainty in a logit moves the average probability towards one half. On the
+# left, the logit has mean 2 and variance 7.6. Logits above the mean can raise the probability only
+# a little, but logits below the mean can lower it a lot. On the right, we keep the mean at 2 and
+# vary the standard deviation.
 #
-# So $\delta$ matters a great deal. In principle it is the precision that we trained with, because
-# the trained weights are a peak only under that prior. This is the package's default. But after so
-# many shortcuts, $\delta$ is often treated as a free setting, with
-# three usual choices: the paper's library's default of 1; the best log loss on validation data; or the
-# greatest **evidence**, $p(\mathcal D \mid \delta)$, the probability of the training labels with
-# the weights integrated out. With $\theta$ for the last layer's trained weights and biases, and
-# $h_j$ for the curvature's eigenvalues without the prior,
+# The derivation uses two facts about $\Phi$, the distribution function of the standard normal.
+# First, $\Phi$ has nearly the same shape as the sigmoid. With the constant $c = \sqrt{\pi / 8}$,
+# which makes their slopes equal at zero, $\operatorname{sigmoid}(f) \approx \Phi(c f)$. Second, the
+# mean of $\Phi$ over a Gaussian has an exact formula. So we replace the sigmoid by $\Phi$, take the
+# mean, and change back to the sigmoid:
 #
 # $$
 # \begin{aligned}
-# \log p(\mathcal D \mid \delta) \approx {}
-# & \text{constant} - \frac\delta2 \lVert \theta \rVert^2 \\
-# & - \frac12 \sum_j \log \frac{h_j + \delta}{\delta}.
+# \mathbb E[\operatorname{sigmoid}(f)] &\approx \mathbb E[\Phi(c f)] \\
+# &= \Phi\left( \frac{c \mu}{\sqrt{1 + c^2 s^2}} \right) \\
+# &\approx \operatorname{sigmoid}\left( \frac{\mu}{\sqrt{1 + \pi s^2 / 8}} \right).
 # \end{aligned}
+# \tag{8.10}
 # $$
 #
-# The term in $\theta$ penalises a prior too narrow for the weights that we found. The sum penalises
-# one so wide that the data rule out most of it. No validation data are needed.
+# <details><summary>Derivation: the exact formula in the second line</summary>
 #
-# <details><summary>Derivation: the evidence</summary>
-#
-# The evidence is the integral of likelihood times prior over the last layer's $P$ parameters. The
-# prior's constant is $(\delta / 2\pi)^{P/2}$, so at $\theta$ the integrand is
-#
-# $$
-# p(\mathcal D \mid \theta)\, (\delta / 2\pi)^{P/2}\, e^{-\delta \lVert \theta \rVert^2 / 2}.
-# $$
-#
-# At an offset $d$, our parabola multiplies that by $e^{-d^\top H d / 2}$, whose integral is
-# $(2\pi)^{P/2} / \sqrt{\det H}$. The factors of $2\pi$ cancel, and
-# $\det H = \prod_j (h_j + \delta)$. Take logarithms, and give each $j$ one of the $P$ factors of
-# $\delta$. The constant is $\log p(\mathcal D \mid \theta)$. It is constant only by one more
-# shortcut: the peak really moves with $\delta$, and we do not retrain.
+# Let $z$ be a standard normal that is independent of $f$. By the definition of $\Phi$, the mean of
+# $\Phi(c f)$ is the probability that $z \le c f$, or that $z - c f \le 0$. The difference $z - c f$
+# is Gaussian, with mean $-c \mu$ and variance $1 + c^2 s^2$. So the probability that it is at most
+# zero is $\Phi(c \mu / \sqrt{1 + c^2 s^2})$.
 #
 # </details>
+#
+# In Figure 8.7, $\mu = 2$ and $s^2 = 7.6$, so the denominator is about $\sqrt{1 + 3} = 2$. The
+# formula gives $\operatorname{sigmoid}(1) = 0.73$, which agrees with the exact average to two
+# decimal places.
+#
+# For more than two classes, the usual rule shrinks each logit in the same way, and then applies the
+# softmax. Write $f_k$ for the mean of logit $k$, and $u_{lk}$ for entry $k$ of the direction $u_l$.
+# Then the variance of logit $k$ and the predicted probabilities are
+#
+# $$
+# \begin{aligned}
+# s_k^2 &= \sum_l u_{lk}^2\, \sigma_l^2, \\
+# p &\approx \operatorname{softmax}\left( \frac{f_k}{\sqrt{1 + \pi s_k^2 / 8}} \right).
+# \end{aligned}
+# \tag{8.11}
+# $$
+#
+# This resembles the temperature scaling of Chapter 1, which divides all the logits by a constant.
+# Here the divisor depends on the input and on the class.
+#
+# We now have every part of the method that the paper calls LAPLACE: the last layer, Kronecker
+# factors and the probit link. The code computes both links, and checks our probit against the
+# package's `posteriors.Laplace`.
+
 
 # %%
-theta = np.array(ravel_pytree(params["last"])[0])
-h = np.maximum([*np.outer(a, beta).ravel(), *beta], 0)
-deltas = np.geomspace(1e-3, 1e3, 601)
-evidence = -deltas / 2 * (theta @ theta)
-evidence -= np.log1p(h / deltas[:, None]).sum(axis=1) / 2
-chosen = deltas[evidence.argmax()]
-print(f"The evidence chooses {chosen:.2f}. We trained with {lam}.")
+def monte_carlo(f, sigma2, draws=300):
+    """Return the probabilities (draws, n, K) of samples of the logits."""
+    xi = np.random.default_rng(0).standard_normal((draws, 1, len(u)))
+    changes = (np.sqrt(sigma2) * xi) @ u.T
+    return special.softmax(f + changes, axis=-1)
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "The mean top probability against the prior precision, on a log scale. It rises with the precision towards that of SGD: steeply for the probit, from nearly a third, and only slightly for the Monte Carlo link. A vertical line marks the evidence's choice."}}
-tops, some = {"Probit": [], "Monte Carlo": []}, deltas[::50]
-for s in (variances(phi, delta) for delta in some):
-    tops["Probit"].append(probit(f, s).max(axis=1).mean())
-    tops["Monte Carlo"].append(monte_carlo(f, s).mean(0).max(1).mean())
-figure, ax = plt.subplots(figsize=(7, 3.2), layout="constrained")
-pd.DataFrame(tops, some).plot(ax=ax, logx=True, c=pink, style=["v-", "o--"])
-ax.axvline(chosen, c="black", linestyle=":", label="greatest evidence")
-ax.set(xlabel="Prior precision $\\delta$", ylabel="Mean top probability")
-ax.set_title("Toy spirals: last-layer Laplace, over the whole map")
-ax.legend(frameon=False, loc="lower right")
+
+def probit(f, sigma2):
+    """Return the probabilities (n, K) of Equation (8.11)."""
+    s2 = sigma2 @ (u**2).T
+    return special.softmax(f / np.sqrt(1 + np.pi * s2 / 8), axis=1)
+
+
+by_sampling = monte_carlo(f, sigma2)
+by_probit = probit(f, sigma2)
+
+trained = posteriors.from_weights(problem.network, params)
+method = posteriors.Laplace(prior_precision=lam, link="probit")
+fitted = posteriors.fit(
+    method, problem.network, (x, y), start=trained, progress=False
+)
+difference = np.abs(fitted.predict(problem.grid) - by_probit).max()
+print(f"Largest difference from the package: {difference:.0e}")
+
+# %% [markdown]
+# The two implementations agree. Figure 8.8 shows the predictions of the two links.
+
+# %% label="links" tags=["hide-input"] mystnb={"image": {"alt": "Maps for NUTS and for last-layer Laplace with each link. With the Monte Carlo link, the uncertain regions between the classes are narrower than those of NUTS, and the mutual information is lower. With the probit link, the region of confident predictions is smaller. The probit link has no samples, so its panel of mutual information is empty."}}
+links = {"Monte Carlo link": by_sampling, "Probit link": by_probit}
+toy.compare(links).set_size_inches(7.5, 5)
 plt.show()
 
 # %% [markdown]
-# A large $\delta$ pins the weights down, and both links become SGD. As $\delta$ falls, the Monte
-# Carlo link levels off, since the data constrain the directions that change the softmax. The probit
-# keeps falling, towards a uniform guess, whose credible set holds every label.
+# **Figure 8.8.** The two links give different predictions from the same Gaussian, and the probit
+# link is less confident. The probit link draws no samples, so it has no mutual information to show.
+# The middle and right columns use last-layer Laplace on the toy spirals, with $\delta = 0.25$.
+#
+# ### Why the two links disagree
+#
+# The two links are meant to compute the same average, so why do they differ? Equation (8.11) uses
+# the variance of each logit, but it ignores the correlations between the logits.
+#
+# Here is an extreme example. Take the two logits $(2, 0)$, which give the first class a probability
+# of 0.88. Add the *same* Gaussian noise, of variance 7.6, to both logits. A softmax does not change
+# when we add one number to all its inputs, so the true average is still 0.88. But the probit link
+# sees two uncertain logits, and divides both by 2. It gives the first class only 0.73.
+#
+# Last-layer Laplace always contains noise of this kind. Adding one number to all the logits does
+# not change the loss, so the loss has no curvature in that direction. Therefore $B$ always has an
+# eigenvalue $\beta_1 = 0$. Its eigenvector $u_1$ has all its entries equal to $1 / \sqrt K$. We put
+# $\beta_1 = 0$ into Equation (8.9), and use the fact that the eigenvectors $v_j$ are orthonormal:
+#
+# $$
+# \begin{aligned}
+# \sigma_1^2 &= \sum_j \frac{(v_j^\top \phi)^2}{\delta} + \frac1\delta \\
+# &= \frac{\lVert \phi \rVert^2 + 1}{\delta}.
+# \end{aligned}
+# \tag{8.12}
+# $$
+#
+# This variance comes only from the prior, so more data do not reduce it. It has no effect on the
+# Monte Carlo link. But in the probit link it adds $\sigma_1^2 / K$ to every $s_k^2$. We can test
+# this explanation by setting $\sigma_1^2$ to zero.
+
+# %%
+without_first = sigma2.copy()
+without_first[:, 0] = 0
+for name, probs in (
+    ("Monte Carlo link", by_sampling.mean(axis=0)),
+    ("Probit link", by_probit),
+    ("Probit link, without that variance", probit(f, without_first)),
+):
+    print(f"{name}: mean confidence {probs.max(axis=1).mean():.3f}")
+
+# %% [markdown]
+# The confidence is the largest predicted probability, and we averaged it over the map. Without the
+# variance in Equation (8.12), most of the difference between the links disappears. The probit link
+# is then slightly more confident than the Monte Carlo link, because Equation (8.11) is still an
+# approximation.
+#
+# The library that the paper used includes this variance in its probit link (Daxberger et al.,
+# 2021). Our package's probit link includes it too, so that we can reproduce the paper. But the
+# package's default is the Monte Carlo link, which does not have this problem.
+#
+# ## How close are these approximations to the posterior?
+#
+# The table compares each version of the Laplace approximation with NUTS, on the parts of the map
+# that are more than 0.5 from every training point. The total variation distance is the share of the
+# probability that we would have to move to turn a prediction into that of NUTS. Smaller is better.
+# The mutual information should match the value for NUTS.
+#
+# We include two more rows for comparison. One is the trained network alone, which is the baseline
+# that an approximation should improve on. The other is the Gaussian with the exact Hessian, used in
+# the original network. This is the version that NumPyro offers as `AutoLaplaceApproximation`.
+
+# %% tags=["hide-input"]
+exact_samples = sample_gaussian(w_hat, exact_H)
+versions = {
+    "The trained network alone": [special.softmax(f, axis=1)],
+    "All weights, Gauss-Newton, original network": whole_network[
+        "Original network"
+    ],
+    "All weights, Gauss-Newton, linearised network": whole_network[
+        "Linearised network"
+    ],
+    "All weights, exact Hessian, original network": toy.predict(
+        exact_samples
+    ),
+    "Last layer, Monte Carlo link": by_sampling,
+    "Last layer, probit link": by_probit,
+}
+measured = toy.distances(versions)
+comparison = measured.iloc[:, [1, 3]].clip(lower=0)
+comparison.columns = [
+    "Total variation distance",
+    "Mutual information (nats)",
+]
+comparison.style.format(precision=3, na_rep="no samples")
+
+# %% [markdown]
+# The result is disappointing. **Four of the five versions are farther from NUTS than the trained
+# network alone.** Only the last layer with the Monte Carlo link is closer, and it is only slightly
+# closer. For comparison, the samplers of Chapter 7 are within about 0.02 of NUTS.
+#
+# The mutual information shows two different errors. The three versions that use all the weights
+# have too much mutual information, because their Gaussians are too wide. The last layer has too
+# little. All its samples share the same features, while the samples of NUTS also disagree about the
+# features.
+#
+# The table also shows that the dropped term of the Hessian matters for this network. In the
+# original network, the exact Hessian gives a much smaller distance than the Gauss-Newton matrix
+# does.
+#
+# ## Choosing the prior precision
+#
+# Equations (8.9) and (8.12) show that the prior precision $\delta$ controls the variance in every
+# direction that the data do not determine. How should we choose it?
+#
+# In principle, $\delta$ should equal the $\lambda$ of training, because the trained weights are a
+# minimum only under that prior. This is the package's default. But we have made many
+# approximations, so people often treat $\delta$ as a setting to tune. One way is to choose the
+# value that predicts best on validation data. Another way needs no validation data, and we derive
+# it now.
+#
+# ### The marginal likelihood
+#
+# Write $\theta$ for the weights and biases of the last layer, $\hat\theta$ for their trained
+# values, and $P$ for their number. The **marginal likelihood** is the probability of the training
+# labels, averaged over all the values of $\theta$ that the prior allows:
+#
+# $$
+# p(\mathcal D \mid \delta) = \int p(\mathcal D \mid \theta)\, p(\theta \mid \delta)\, d\theta. \tag{8.13}
+# $$
+#
+# It is the normalising constant in Bayes' rule, and some authors call it the *evidence*. We choose
+# the $\delta$ that makes it largest. Figure 8.9 shows why this gives a sensible prior.
+
+
+# %% label="marginal_likelihood" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of three Gaussian priors over one weight, above one another, with the same likelihood. A prior that is too narrow hardly overlaps the likelihood. A prior that is too wide is low everywhere. A prior of medium width gives the product of prior and likelihood the largest area."}}
+def draw_marginal_likelihood():
+    values = np.linspace(-6, 8, 800)
+    likelihood = np.exp(-((values - 2.5) ** 2) / (2 * 0.7**2))
+    _, axes = plt.subplots(3, figsize=(diagrams.WIDTH, 4.2), sharex=True)
+    priors = [("Too narrow", 0.7), ("Best", 2.4), ("Too wide", 12)]
+    for ax, (name, spread) in zip(axes, priors, strict=True):
+        prior = stats.norm.pdf(values, 0, spread)
+        product = prior * likelihood
+        area = product.sum() * np.diff(values)[0]
+        ax.plot(values, 0.25 * likelihood, ":", color="0.3")
+        ax.plot(values, prior, color=diagrams.BLUE)
+        ax.fill_between(values, product, color=diagrams.ORANGE, lw=0)
+        ax.text(-6, 0.23, name, weight="bold")
+        ax.text(4.2, 0.1, f"area {area:.2f}", color=diagrams.ORANGE)
+        ax.set(yticks=[], ylim=(0, 0.6 if spread < 1 else 0.3))
+        ax.spines["left"].set_visible(False)
+    axes[0].get_gridspec().set_height_ratios([2, 1, 1])
+    axes[0].text(0.6, 0.48, "prior", color=diagrams.BLUE)
+    axes[0].text(2.2, 0.28, "likelihood", color="0.3")
+    axes[2].set(xlabel=r"Weight $\theta$", xticks=[0])
+
+
+draw_marginal_likelihood()
+plt.show()
+
+# %% [markdown]
+# **Figure 8.9.** The marginal likelihood prefers a prior that is neither too narrow nor too wide.
+# The orange region is the prior multiplied by the likelihood, and its area is the marginal
+# likelihood. A narrow prior gives almost no probability to the weights that fit the data. A wide
+# prior spends most of its probability on weights that do not fit the data. The dotted likelihood is
+# the same in all three rows, and is drawn at a quarter of its height.
+#
+# The integral in Equation (8.13) has no exact formula, but our parabola makes it easy. The Gaussian
+# prior has the density
+#
+# $$
+# p(\theta \mid \delta) = \left( \frac{\delta}{2\pi} \right)^{P/2} e^{-\delta \lVert \theta \rVert^2 / 2}.
+# $$
+#
+# The likelihood multiplied by this exponential is $e^{-E(\theta)}$, by the definition of the
+# energy. So
+#
+# $$
+# \begin{aligned}
+# p(\mathcal D \mid \delta) &= \left( \frac{\delta}{2\pi} \right)^{P/2} \int e^{-E(\theta)}\, d\theta \\
+# &\approx \left( \frac{\delta}{2\pi} \right)^{P/2} e^{-E(\hat\theta)}\, \frac{(2\pi)^{P/2}}{\sqrt{\det H}} \\
+# &= e^{-E(\hat\theta)} \sqrt{\frac{\delta^P}{\det H}}.
+# \end{aligned}
+# $$
+#
+# The second line replaces the energy by the parabola of Equation (8.2), and uses the known integral
+# of a Gaussian. In the third line, the factors of $2\pi$ cancel.
+#
+# A determinant is the product of the eigenvalues. Write the $P$ eigenvalues of $H$ as
+# $h_j + \delta$, where $h_j$ is the curvature that comes from the data. Then $\delta^P / \det H$ is
+# the product of the $P$ ratios $\delta / (h_j + \delta)$. Finally, we take logarithms and write out
+# the energy:
+#
+# $$
+# \begin{aligned}
+# \log p(\mathcal D \mid \delta) \approx {}& \log p(\mathcal D \mid \hat\theta) \\
+# & - \frac\delta2 \lVert \hat\theta \rVert^2 \\
+# & - \frac12 \sum_j \log \frac{h_j + \delta}{\delta}.
+# \end{aligned}
+# \tag{8.14}
+# $$
+#
+# The first term measures how well the trained network fits the data. We treat it as a constant,
+# because we do not train the network again for each $\delta$. This is one more approximation,
+# because the minimum would move if we changed the prior.
+#
+# The second term penalises a large $\delta$, which is a prior that is too narrow for the trained
+# weights. The third term penalises a small $\delta$, which is a prior that is much wider than the
+# posterior. These are the two failures in Figure 8.9.
+#
+# We can test the formula on our example with one weight. There
+# $p(\mathcal D \mid \hat w) = 0.877^4 \approx 0.59$, and the two penalties are
+# $0.25 \times 1.97^2 / 2 \approx 0.49$ and $\frac12 \log (0.68 / 0.25) \approx 0.50$. So the
+# marginal likelihood is about $0.59\, e^{-0.99} \approx 0.22$. Numerical integration of
+# Equation (8.13) gives 0.23.
+#
+# With Kronecker factors, we already know every $h_j$. For the weights they are the products of an
+# eigenvalue of $A$ and an eigenvalue of $B$. For the biases they are the eigenvalues of $B$. So it
+# costs almost nothing to try many values of $\delta$.
+
+# %%
+theta, _ = flatten_util.ravel_pytree(params["last"])
+squared_norm = float(theta @ theta)
+h = np.concatenate([np.outer(a, beta).ravel(), beta])
+
+
+def log_marginal_likelihood(delta):
+    """Return Equation (8.14), without its constant first term."""
+    too_narrow = delta / 2 * squared_norm
+    too_wide = np.log((h + delta) / delta).sum() / 2
+    return -too_narrow - too_wide
+
+
+deltas = np.geomspace(1e-3, 1e3, 601)
+chosen = max(deltas, key=log_marginal_likelihood)
+print(f"The marginal likelihood chooses δ = {chosen:.2f}.")
+print(f"We trained with λ = {lam}.")
+
+# %% [markdown]
+# The chosen value is close to the precision that we trained with. Figure 8.10 shows the marginal
+# likelihood, and shows how much the choice of $\delta$ matters for each link.
+
+# %% label="prior_precision" tags=["hide-input"] mystnb={"image": {"alt": "Two plots against the prior precision, on a log scale. Left: the log marginal likelihood has one peak, marked by a vertical line. Right: the mean confidence rises with the precision towards that of the trained network. It rises steeply for the probit link, from below a half, and only slightly for the Monte Carlo link."}}
+some = deltas[::50]
+confidences = {"probit": [], "Monte Carlo": []}
+for delta in some:
+    variances = logit_variances(phi, delta)
+    sampled = monte_carlo(f, variances).mean(axis=0)
+    confidences["probit"].append(probit(f, variances).max(axis=1).mean())
+    confidences["Monte Carlo"].append(sampled.max(axis=1).mean())
+network_confidence = special.softmax(f, axis=1).max(axis=1).mean()
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(7.3, 3.3))
+shown = deltas[deltas < 2.5]
+left.semilogx(shown, [log_marginal_likelihood(d) for d in shown], "k")
+left.set_ylabel("Log marginal likelihood\n(up to a constant)")
+right.axhline(
+    network_confidence, color=plots.COLOURS["sgd"], linestyle="--"
+)
+right.text(1e3, 0.96, "trained network", c=plots.COLOURS["sgd"], ha="right")
+right.semilogx(some, confidences["Monte Carlo"], "o-", color="0.25", ms=4)
+right.text(7e-4, 0.82, "Monte Carlo", color="0.25", size=10)
+right.semilogx(some, confidences["probit"], "v-", color=PINK)
+right.text(6e-3, 0.4, "probit", color=PINK, weight="bold")
+right.set(ylabel="Mean confidence", ylim=(0.35, 1.02))
+for ax in left, right:
+    ax.axvline(chosen, ymax=0.85 if ax is right else 1, c="0.4", ls=":")
+    ax.set_xlabel(r"Prior precision $\delta$")
+plt.show()
+
+# %% [markdown]
+# **Figure 8.10.** The prior precision has a large effect on the probit link, and a small effect on
+# the Monte Carlo link. The dotted line marks the $\delta$ with the largest marginal likelihood. The
+# confidence is averaged over the map of the toy spirals, for last-layer Laplace.
+#
+# A large $\delta$ makes every variance small, so both links give the prediction of the trained
+# network.
+#
+# When $\delta$ is small, the confidence of the Monte Carlo link stops falling. The directions that
+# change the softmax have curvature from the data, and this curvature keeps their variances limited.
+# The confidence of the probit link keeps falling, because the variance in Equation (8.12) grows
+# without limit.
+#
+# Figure 8.11 lets you see the effect on two kinds of prediction set. A credible set (cred) takes
+# the most probable labels until their probabilities add up to 95%. A thr set is the conformal set
+# of Chapter 2, whose threshold comes from calibration data.
 
 # %% [markdown]
 # <!-- interactive: prior -->
 
 # %% [markdown]
-# ## On real images
+# **Figure 8.11.** With the probit link, a small prior precision makes the credible sets much
+# larger, but it hardly changes the size of the thr sets. This interactive figure appears on the
+# book's website. Move the slider to change $\delta$, and watch the map of the toy spirals and the
+# two set sizes.
 #
-# `fit` takes any Haiku network that ends in a dense layer, so edit this one freely. We train it on
-# 2,500 handwritten digits, and fit LAPLACE in four ways. The first is the paper's, which our
-# reproductions keep: the probit and, since it names no value, $\delta = 1$. The last is the
-# package's default: Monte Carlo, with the $\delta = 5$ that SGD was trained with. Then we measure cred, thr and aps sets at
-# $\alpha = 0.05$, upright and rotated by 45°, calibrating on 500 upright digits in 100 splits.
+# The thr sets change little because the probit link mostly flattens the probabilities. The
+# conformal threshold is computed from the flattened probabilities too, so it cancels most of the
+# change.
+#
+# ## Fitting it to your own network
+#
+# The package can fit LAPLACE to any Haiku network that ends in a dense layer. We train a small
+# network on 2,500 handwritten digits from MNIST, and pass the trained network to `posteriors.fit`
+# as `start`.
 
 # %%
-WIDTH, EPOCHS = 32, 30  # raise these on a GPU
-print("JAX is running on:", jax.default_backend())
-dataset, title = data.load_digits(), "MNIST digits"
-train, validation, test = dataset.train, dataset.validation, dataset.test
+WIDTH = 32
+EPOCHS = 30
 
 
 def digit_network(images):
-    return hk.nets.MLP([WIDTH, WIDTH, 10])(hk.Flatten()(images))
+    """Return the logits (n, 10) of images (n, 28, 28, 1)."""
+    pixels = hk.Flatten()(images)
+    return hk.nets.MLP([WIDTH, WIDTH, 10])(pixels)
 
 
-task = {"network": digit_network, "train": train, "progress": False}
-sgd = fit(SGD(epochs=EPOCHS), validation=validation, **task)
-ways = {
-    "Probit, δ = 1": Laplace(prior_precision=1, link="probit"),
-    "Monte Carlo, δ = 1": Laplace(prior_precision=1, link="mc"),
-    "Probit, evidence": Laplace(prior_precision="evidence", link="probit"),
-    "Monte Carlo, δ = 5": Laplace(),
-}
-fits = {name: fit(way, start=sgd, **task) for name, way in ways.items()}
-by_evidence = fits["Probit, evidence"].history[0]["prior_precision"]
-print(f"The evidence chooses δ = {by_evidence:.1f}.")
-shifts = {"clean": test.images, "45°": data.rotate(test.images, 45)}
-measured = [
-    results.Predictions(
-        method=name, probs=posterior.predict(images), labels=test.labels,
-        dataset=shift, severity=severity,
+digits = data.load_digits()
+sgd = posteriors.fit(
+    posteriors.SGD(epochs=EPOCHS),  # its prior precision is 5
+    digit_network,
+    digits.train,
+    validation=digits.validation,
+    progress=False,
+)
+
+
+def fit_laplace(**settings):
+    """Return last-layer Laplace around the SGD network."""
+    method = posteriors.Laplace(**settings)
+    return posteriors.fit(
+        method, digit_network, digits.train, start=sgd, progress=False
     )
-    for name, posterior in ({"SGD": sgd} | fits).items()
-    for severity, (shift, images) in enumerate(shifts.items())
-]  # fmt: skip
-sets = results.coverage_table(measured, n_cal=500, alphas=[0.05])
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Bars for SGD and four versions of LAPLACE. Left: on upright digits, the probit with a prior precision of 1 has much the largest credible sets, while all five have thr sets of about one label. Right: at 45 degrees its credible sets cover far more often than the others, while the five thr sets cover about equally badly."}}
-figure = plt.figure(figsize=(7.5, 3.8), layout="constrained")
-left, right = figure.subplots(1, 2, sharey=True)
-style = {"color": ["0.3", pink, "white"], "ec": "0.3", "width": 0.8}
-bars = sets.groupby(["dataset", "method", "set"], sort=False).first()
-for ax, at in (left, ("size", "clean")), (right, ("coverage", "45°")):
-    values = bars[at[0]][at[1]].unstack().loc[["SGD", *fits]]
-    values[["cred", "thr", "aps"]].plot.barh(ax=ax, legend=False, **style)
-left.set(xlabel="Mean set size, upright", ylabel="", ylim=(4.5, -0.5))
-right.set(xlabel="Coverage at 45° (target 0.95)", xlim=(0, 1))
-left.legend(frameon=False, loc="lower right")
-figure.suptitle(f"{title}: one network of width {WIDTH}, α = 0.05")
-plt.show()
+
+default = fit_laplace()  # the Monte Carlo link, and the δ of training
+wide = fit_laplace(prior_precision=1, link="mc")
+wide_probit = fit_laplace(prior_precision=1, link="probit")
+tuned_probit = fit_laplace(prior_precision="evidence", link="probit")
+tuned_delta = tuned_probit.history[0]["prior_precision"]
+print(f"The marginal likelihood chooses δ = {tuned_delta:.1f}.")
 
 # %% [markdown]
-# The two rows with $\delta = 1$ are the same Gaussian. So the probit's larger credible sets, and
-# their better coverage at 45°, come from the link and not from the posterior. The evidence chooses
-# a larger $\delta$, and smaller sets. The coverage of thr varies less than half as much as that of
-# cred: the probit mostly rescales the logits, and calibration undoes most of a rescaling. In the
-# paper LAPLACE has the largest credible sets, and Chapter 12 asks whether $\delta$ is the reason.
+# For your own data, pass a pair `(images, labels)` in place of `digits.train` and of
+# `digits.validation`. If you trained the network elsewhere, wrap its weights with
+# `posteriors.from_weights`, as we did for the spirals. On a GPU, raise `WIDTH` to 512 and `EPOCHS`
+# to 100.
 #
-# **On a GPU**, which JAX uses by itself, raise `WIDTH` to 512 and `EPOCHS` to 100. For CIFAR-10,
-# use `data.load_cifar10()`, and edit `title`. For your own arrays, make `train`, `validation` and
-# `test` each a `data.Examples(images, labels)`. Give each call of `fit` its own `folder=`, and it
-# resumes after an interruption. None of this has been run on a GPU.
+# We made four fits. The fit `wide_probit` uses the probit link, as the paper does. The paper does
+# not state its $\delta$, so we use 1, which is the default of the paper's library. The option
+# `"evidence"` chooses $\delta$ by the marginal likelihood.
 #
-# ## Making your own network Bayesian
+# A fair comparison needs a baseline that is just as cheap. Temperature scaling (Guo et al., 2017)
+# also changes a trained network's probabilities without more training. We choose its temperature
+# $T$ to minimise the negative log likelihood (NLL) of the validation labels.
+
+
+# %%
+def scale(probs, T):
+    """Return the probabilities (n, K) after dividing the logits by T."""
+    return special.softmax(np.log(probs) / T, axis=1)
+
+
+validation_probs = sgd.predict(digits.validation.images)
+
+
+def validation_nll(T):
+    """Return the NLL of the validation labels at the temperature T."""
+    return metrics.nll(scale(validation_probs, T), digits.validation.labels)
+
+
+T = optimize.minimize_scalar(validation_nll, bounds=(0.2, 10)).x
+print(f"The validation data choose T = {T:.2f}.")
+
+# %% [markdown]
+# The table measures all six models on 2,000 test digits. Each model has an accuracy of about 92%,
+# so a calibrated model would have a mean confidence of about 0.92. The last column subtracts the
+# NLL of temperature scaling on the same images, and gives a 95% interval. A negative value would
+# mean that the model is better than temperature scaling.
+
+# %% tags=["hide-input"]
+images, labels = digits.test
+sgd_probs = sgd.predict(images)
+test_probs = {
+    "SGD": sgd_probs,
+    "Temperature scaling": scale(sgd_probs, T),
+    "Monte Carlo, δ = 5": default.predict(images),
+    "Monte Carlo, δ = 1": wide.predict(images),
+    "Probit, δ = 1": wide_probit.predict(images),
+    f"Probit, δ = {tuned_delta:.1f}": tuned_probit.predict(images),
+}
+rows = {}
+paired = {}
+for name, probs in test_probs.items():
+    ratios = test_probs["Temperature scaling"] / probs
+    differences = np.log(ratios[np.arange(len(labels)), labels])
+    margin = 1.96 * differences.std(ddof=1) / np.sqrt(len(labels))
+    paired[name] = differences.mean(), margin
+    sets = conformal.credible_sets(probs, alpha=0.05)
+    rows[name] = {
+        "Mean confidence": probs.max(axis=1).mean(),
+        "Size of 95% credible sets": metrics.set_size(sets),
+        "NLL": metrics.nll(probs, labels),
+        "NLL minus temperature scaling's": (
+            "{:+.3f} ± {:.3f}".format(*paired[name]) if margin else ""
+        ),
+    }
+report = pd.DataFrame.from_dict(rows, orient="index")
+report.style.format(precision=3)
+
+# %% [markdown]
+# First compare the two rows with $\delta = 1$. They use exactly the same Gaussian, but the credible
+# sets of the probit link are more than twice as large. So these large sets come from the link, and
+# not from the posterior. The marginal likelihood chooses a larger $\delta$, which removes most of
+# this effect. Whenever you report a result for LAPLACE, state both the link and $\delta$.
 #
-# Start with LAPLACE if you cannot retrain, and otherwise with an ensemble, which has no new setting
-# to tune. The costs are rough estimates, in multiples of one network's, for $S$ samples.
+# Now look at the last column. None of the four fits is clearly better than temperature scaling.
+# Three of them have an NLL within about 0.01 of the NLL of temperature scaling. The probit link
+# with $\delta = 1$ is much worse. This is the result for one trained network on clean images.
 #
-# | Method | Training | Predicting | Watch |
+# ## What the Laplace approximation cannot do
+#
+# **It sees only one minimum.** The posterior of a network has many minima that make different
+# predictions (Chapter 5). The curvature at one minimum tells us nothing about the others.
+#
+# **The last layer sees only the features.** If a strange image has the same features as a familiar
+# image, then it gets the same prediction and the same variance.
+#
+# **It hardly changes the accuracy.** The Gaussian is centred on the trained weights, so the most
+# probable class usually stays the same. The method mainly changes how confident the predictions
+# are.
+#
+# ## Which method should you use?
+#
+# You have now seen several ways to approximate the posterior of a network. Chapters 12, 13 and 21
+# test ensembles, mean-field variational inference (MFV), SGHMC and LAPLACE on shifted images.
+#
+# Any model can raise its coverage by making its sets larger, so those chapters compare methods *at
+# equal set size*. The baseline is a *temperature control*: one SGD network, whose temperature is
+# set so that its sets are as large as those of the method that we test. Our advice follows the
+# results of those comparisons.
+#
+# 1. **Try temperature scaling first.** It needs no new training, and it is hard to beat. Keep it as
+#    the baseline for anything else that you try.
+# 2. **If you can afford several trainings, use an ensemble.** Only ensembles of whole networks
+#    clearly and repeatedly covered more than the baseline at equal set size. MFV and SGHMC did so
+#    only occasionally, and SGHMC often covered less.
+# 3. **Do not expect last-layer Laplace to beat temperature scaling.** It gained nothing at equal
+#    set size. Use it when you need something that a temperature cannot give, such as samples of the
+#    prediction, or a marginal likelihood.
+# 4. **Whichever model you choose, conformalise it.** No posterior guarantees coverage. Choose the
+#    model's settings on validation data, and compute the conformal threshold on separate
+#    calibration data.
+#
+# The table gives rough costs, as multiples of the cost of one ordinary network. Here $S$ is the
+# number of networks or samples in the average.
+#
+# | Method | Cost of training | Cost of predicting | What to check |
 # |---|---|---|---|
-# | ENS (Chapter 5) | $S$, often 5 | $S$ | Memory for $S$ networks |
+# | Temperature scaling (Chapter 1) | 1 | 1 | That $T$ is chosen on validation data |
+# | Ensemble (Chapter 5) | $S$, often 5 | $S$ | That $S$ networks fit in memory |
 # | MC dropout (Chapter 5) | 1 | $S$ | The dropout rate |
-# | SWAG (Chapter 5) | 1, and some epochs | $S$ | The step size |
-# | MFV (Chapter 6) | 1 to 2 | $S$ | Whether $\sigma$ has settled |
-# | SGHMC | 2 to 100 | $S$ | Temperature, and $\hat R$ |
-# | LAPLACE | 1, and one pass | 1 | $\delta$, and the link |
+# | SWAG (Chapter 5) | 1, plus some epochs | $S$ | The step size in those epochs |
+# | MFV (Chapter 6) | 1 to 2 | $S$ | That the standard deviations have converged |
+# | SGHMC (Chapter 7) | 2 to 100 | $S$ | The kinetic temperature, and $\hat R$ |
+# | LAPLACE | 1, plus one pass through the data | About 1 | The link, and $\delta$ |
 #
-# ```python
-# from helpers import conformal
-# from helpers.posteriors import MFV, SGD, SGHMC, Laplace, ensemble, fit, fit_many
-#
-# sgd = fit(SGD(epochs=20), network, train)  # or from_weights(network, params)
-# ens = ensemble(fit_many(SGD(epochs=20), network, train, seeds=range(5)))
-# mfv = fit(MFV(epochs=20), network, train, start=sgd)
-# chain = fit(SGHMC(epochs=40), network, train, start=sgd)
-# laplace = fit(Laplace(), network, train, start=sgd)
-#
-# aps = conformal.calibrate(laplace.predict(x_cal), y_cal, alpha=0.05)
-# sets = aps.predict(laplace.predict(x_new))
-# ```
-#
-# Choose settings on validation data, and calibrate on other data again. No posterior promises
-# coverage. Calibration does, until the inputs shift, and Chapter 11 asks what happens then.
+# The conformal guarantee holds only while new inputs come from the same distribution as the
+# calibration data. Chapter 11 asks what happens when they do not.
 #
 # ## What to remember
 #
-# - Laplace fits a Gaussian at a trained network, with the energy's curvature as its precision.
-# - Predict with the linearised network. Under a softmax the Gaussian is approximate even for that.
-# - Kronecker factors reduce the curvature to one small matrix for features, and one for classes.
-# - The probit counts a variance that cannot change the softmax. Report $\delta$ and the link.
+# - The Laplace approximation is a Gaussian centred on the trained weights. Its precision is the
+#   curvature of the negative log posterior.
+# - The Gauss-Newton matrix drops the part of the Hessian that can have negative eigenvalues. It is
+#   the exact Hessian for the linearised network, so predict with the linearised network.
+# - For the last layer, Kronecker factors replace the large Hessian by one small matrix for the
+#   features and one for the classes.
+# - The probit link includes a variance that cannot change the softmax, so it is less confident than
+#   the Monte Carlo link.
+# - The marginal likelihood chooses the prior precision without validation data.
+# - Try temperature scaling first. In our experiments, ensembles improved on it and last-layer
+#   Laplace did not.
 #
 # ## Check yourself
 #
-# **Q1.** You run draws from a whole network's Gauss–Newton Gaussian through the network, and its
-# training accuracy collapses. What do you try first?
+# **Q1.** A model has one weight. The data give it a curvature of 3, and the prior precision is 1.
+# You collect five times as much data of the same kind. What happens to the standard deviation of
+# the Laplace approximation?
 #
-# <details><summary>A. More draws, to average the noise away</summary>
+# <details><summary>A. It is divided by 2</summary>
 #
-# **No.** They would estimate the same poor average more precisely.
-#
-# </details>
-# <details><summary>B. A smaller prior precision, to trust the data more</summary>
-#
-# **No.** That lengthens the steps along flat directions, which caused the trouble.
+# **Right.** The precision rises from $3 + 1 = 4$ to $15 + 1 = 16$. So the standard deviation falls
+# from $1/2$ to $1/4$.
 #
 # </details>
-# <details><summary>C. The same draws, through the linearised network</summary>
+# <details><summary>B. It is divided by 4</summary>
 #
-# **Right.** That is the network whose curvature you measured.
-#
-# </details>
-#
-# **Q2.** A model's only weight has curvature 3 from the data, and $\delta = 1$. You get five times
-# the data, of the same kind. What happens to its standard deviation?
-#
-# <details><summary>A. It halves</summary>
-#
-# **Right.** The precision goes from $3 + 1$ to $15 + 1$, so it falls from $1/2$ to $1/4$.
-#
-# </details>
-# <details><summary>B. It falls to a quarter</summary>
-#
-# **No.** That is the variance, which is one over the precision.
+# **No.** The variance is divided by 4. The standard deviation is the square root of the variance.
 #
 # </details>
 # <details><summary>C. It is divided by √5</summary>
 #
-# **No.** Only the data's part of the precision grows. The prior counts once.
+# **No.** Only the curvature from the data is multiplied by 5. The prior's part of the precision
+# stays the same.
+#
+# </details>
+#
+# **Q2.** You draw samples of all the weights from the Gauss-Newton Gaussian, and put them into the
+# original network. The samples misclassify many training examples, and their average predicts
+# poorly. What should you do?
+#
+# <details><summary>A. Draw more samples, so that the noise averages out</summary>
+#
+# **No.** More samples would estimate the same poor average more precisely.
+#
+# </details>
+# <details><summary>B. Use a smaller prior precision, to trust the data more</summary>
+#
+# **No.** The samples would then spread even farther along the flat directions, which caused the
+# problem.
+#
+# </details>
+# <details><summary>C. Put the same samples into the linearised network</summary>
+#
+# **Right.** The Gauss-Newton matrix is the Hessian for the linearised network, so the Gaussian
+# describes that network.
 #
 # </details>
 #
 # **Q3.** A strange image happens to have the same features $\phi$ as a typical training image. What
-# does last-layer Laplace give it?
+# does last-layer Laplace give to the strange image?
 #
-# <details><summary>A. A larger variance, since it is far from the data</summary>
+# <details><summary>A. A larger variance, because it is far from the data</summary>
 #
-# **No.** The variance depends on the image only through $\phi$.
+# **No.** The variance depends on the image only through its features.
 #
 # </details>
-# <details><summary>B. The same prediction as that training image</summary>
+# <details><summary>B. The same prediction as for the training image</summary>
 #
-# **Right.** The earlier layers are frozen, so what they discard cannot raise the variance.
+# **Right.** The earlier layers are fixed. Information that they discard cannot affect the mean or
+# the variance of the logits.
 #
 # </details>
 # <details><summary>C. A larger variance, but only with the Monte Carlo link</summary>
@@ -610,39 +1483,78 @@ plt.show()
 #
 # </details>
 #
+# **Q4.** You have one trained network, and you want better probabilities. LAPLACE gives larger
+# credible sets than the network alone, and they cover more often. What should you do before you
+# conclude that its posterior helps?
+#
+# <details><summary>A. Compare it with temperature scaling, at the same set size</summary>
+#
+# **Right.** A temperature also makes the sets larger. The posterior helps only if it covers more
+# often with sets of the same size.
+#
+# </details>
+# <details><summary>B. Lower the prior precision, and check that the coverage rises further</summary>
+#
+# **No.** That makes the sets larger again. Larger sets cover more often, with or without a
+# posterior.
+#
+# </details>
+# <details><summary>C. Nothing, because higher coverage shows that the posterior helps</summary>
+#
+# **No.** A set that contains every label always covers, and it tells you nothing.
+#
+# </details>
+#
 # ## Exercises
 #
-# **1.** Can the probit change a network's predicted class? Try equal variances first.
+# **1.** Can the probit link change which class a network predicts?
 #
 # <details><summary>Hint</summary>
 #
-# Then try the logits $(4, 3)$, with $1 + \pi s_k^2 / 8$ equal to 4 and 1.
+# Begin with equal variances for all the logits. Then try the logits $(4, 3)$, with
+# $1 + \pi s_k^2 / 8$ equal to 4 for the first logit and 1 for the second.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
-# Equal variances divide all logits by one number, so their order stays. Otherwise it can change:
-# $(4, 3)$ becomes $(2, 3)$. Yet $(0, -1)$, which has the same softmax, stays $(0, -1)$. So the
-# probit depends on an offset that means nothing, which a true average of softmaxes cannot do.
+# With equal variances, the link divides all the logits by the same number, so their order stays the
+# same. With unequal variances, the order can change. The logits $(4, 3)$ become $(2, 3)$, so the
+# predicted class changes.
+#
+# Now subtract 4 from both logits. The logits $(0, -1)$ have the same softmax as $(4, 3)$. But the
+# link leaves them at $(0, -1)$, so the predicted class does not change. The result of the probit
+# link therefore depends on a constant that is added to all the logits. The exact average of the
+# softmax does not depend on such a constant.
 #
 # </details>
 #
-# **2.** With a million times the data, $B$ is a million times larger. What does each link give?
+# **2.** Suppose that we had a million times as much data, and the same trained weights. The factor
+# $B$ would be a million times larger. What would each link predict on the spirals?
 #
 # <details><summary>Hint</summary>
 #
-# Pass `variances` new eigenvalues. The first of them is zero, up to rounding.
+# Pass new eigenvalues to `logit_variances`. The first eigenvalue of $B$ is zero, apart from
+# rounding error, so set it to exactly zero.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# s = variances(phi, lam, 1e6 * beta * [0, 1, 1])
-# toy.distances({"Monte Carlo": monte_carlo(f, s), "probit": probit(f, s)})
+# large_beta = 1e6 * beta
+# large_beta[0] = 0
+# variances = logit_variances(phi, lam, large_beta)
+# for name, probs in (
+#     ("Trained network", special.softmax(f, axis=1)),
+#     ("Monte Carlo link", monte_carlo(f, variances).mean(axis=0)),
+#     ("Probit link", probit(f, variances)),
+# ):
+#     print(f"{name}: mean confidence {probs.max(axis=1).mean():.3f}")
 # ```
 #
-# The Monte Carlo link gives SGD's prediction, as it should. The probit's top probability stays
-# nearly as low as it was with 90 points.
+# The Monte Carlo link gives the prediction of the trained network, as it should when the weights
+# are known precisely. The mean confidence of the probit link rises by less than 0.02 from its value
+# with the original 90 training points. The variance in Equation (8.12) does not depend on the
+# amount of data.
 #
 # </details>
 #
@@ -650,6 +1562,8 @@ plt.show()
 #
 # - Daxberger, Kristiadi, Immer, Eschenhagen, Bauer and Hennig (2021). [Laplace redux: effortless
 #   Bayesian deep learning](https://arxiv.org/abs/2106.14806). *NeurIPS*.
+# - Guo, Pleiss, Sun and Weinberger (2017). [On calibration of modern neural
+#   networks](https://arxiv.org/abs/1706.04599). *ICML*.
 # - Immer, Korzepa and Bauer (2021). [Improving predictions of Bayesian neural nets via local
 #   linearization](https://arxiv.org/abs/2008.08400). *AISTATS*.
 # - MacKay (1992). [The evidence framework applied to classification
