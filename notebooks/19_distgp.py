@@ -11,24 +11,24 @@
 # %% [markdown]
 # # Distributional GP layers
 #
-# In Chapter 17 a deep GP's first layer gave an outlier a wide Gaussian. Then we drew one number
-# from that Gaussian, and its variance was lost. Popescu et al. (2022) propose to draw nothing, and
-# to pass the whole Gaussian on. **Does that keep a deep network distance-aware, and does it then
-# lose less coverage under shift?**
+# A Gaussian process (GP) can tell when an input is far from its training data, because its variance
+# rises there. In Chapter 18 we stacked GPs into a deep GP, and this ability was lost. The first
+# layer gave an unfamiliar input a wide Gaussian. But the second layer received only one sample from
+# that Gaussian, and one number does not show how wide its distribution was.
+#
+# Popescu et al. (2022) propose a simple change: do not sample, and pass the whole Gaussian to the
+# next layer. They call the result a **Distributional GP**, or **DistGP**. **How can a layer take a
+# distribution as its input, and does a network of such layers notice unfamiliar images?**
 #
 # *You will be able to*
 #
-# - compute the Wasserstein-2 distance between Gaussians, and convolve and pool them;
-# - stack Distributional GP (DistGP) layers into a classifier, and read each layer's outlier score;
-# - flag outliers at a known rate of false alarms, and work out how much coverage that restores.
+# - compute the Wasserstein-2 distance between two Gaussians, and make a kernel from it;
+# - write a DistGP layer, and stack such layers into an image classifier;
+# - bound how much a linear layer can stretch the distance between two Gaussians;
+# - flag unfamiliar inputs at a chosen rate of false alarms, and abstain on them.
 #
-# *You need* Chapter 17, and conformal p-values from Chapter 15. *It runs* in about a minute on two
-# CPU cores, with no download: we train a small network, and our longer runs come with the package.
-#
-# We implement the method, and do not reproduce the paper's results. We had only its opening
-# sections, so our layers and objective follow the maths of the first author's public code and
-# diagrams. The bound, the classifier, its training on spliced images and the experiments are our
-# own, and so is the link to conformal sets, which is in neither of this book's two papers.
+# *You need* Chapter 17 for kernels, Chapter 18 for sparse GPs, and Chapter 15 for conformal
+# p-values. *It runs* in about a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -89,578 +89,1053 @@ def set_up():
 set_up()
 
 # %% tags=["hide-input"]
-import haiku as hk
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from helpers import conformal, data, gp, metrics, plots, posteriors, results
-from scipy.spatial.distance import cdist
+from helpers import (
+    conformal,
+    data,
+    diagrams,
+    gp,
+    metrics,
+    plots,
+    posteriors,
+    results,
+)
+from scipy import stats
 
-pd.set_option("display.float_format", "{:.3f}".format)
-plt.rcParams["figure.dpi"] = 140
+plots.use_book_style()
+pd.set_option("display.float_format", "{:.2f}".format)
 
 # %% [markdown]
-# ## A distance between Gaussians
+# ## The idea: pass on the whole Gaussian
 #
-# A GP needs only a kernel, and the RBF kernel is a function of distance. So to build a GP whose
-# inputs are distributions, we look for a distance between distributions.
+# Recall from Chapter 18 that a sparse GP summarises its training data by a few **inducing points**.
+# Its **distributional variance**, $v_\text{dist}$, is near zero when the input is close to an
+# inducing point. Far from all the inducing points, $v_\text{dist}$ rises to the prior variance
+# $\sigma^2$.
 #
-# Think of $P$ and $Q$ as two heaps of sand, and move one into the shape of the other. The
-# **Wasserstein-2 distance** $W_2(P, Q)$ is the root mean square distance that the grains travel,
-# under the best plan. On a line, the best plan keeps the grains in order. For Gaussians with means
-# $m, m'$ and standard deviations $s, s'$, the grain at $m + s \xi$ goes to $m' + s' \xi$, where
-# $\xi$ is standard normal. So
-#
-# $$
-# \begin{aligned}
-# W_2^2 &= \mathbb E \big[\big((m - m') + (s - s')\, \xi\big)^2\big] \\
-# &= (m - m')^2 + (s - s')^2 .
-# \end{aligned}
-# $$
-#
-# For *diagonal* Gaussians, whose dimensions are independent, the squares add. This is just the
-# Euclidean distance between the points $(m, s)$ and $(m', s')$. **A diagonal Gaussian is a point
-# with twice as many coordinates.** The kernel
-#
-# $$
-# k(P, Q) = \sigma^2 \exp\left(-\frac{W_2(P, Q)^2}{2 \ell^2}\right)
-# $$
-#
-# is therefore the RBF kernel on those points, and Chapter 17's sparse GP works unchanged. Its
-# inducing points are now Gaussians too. Here is its distributional variance,
-# $v_\text{dist} = \sigma^2 - k_u^\top K_{uu}^{-1} k_u$, for five narrow inducing Gaussians.
+# Figure 19.1 follows one unfamiliar input through two layers, first in a deep GP and then in a
+# DistGP network.
 
 
-# %%
-def kernel(a, b):  # each row is a Gaussian, (m, s)
-    return np.exp(-cdist(a, b, "sqeuclidean") / 2)
+# %% label="samples_or_gaussians" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of two networks side by side. In both, the first layer turns an unfamiliar input into a wide Gaussian. The deep GP passes on one sample, which lands among the second layer's inducing points. The DistGP network passes on the whole wide Gaussian, which is unlike the second layer's narrow inducing Gaussians."}}
+def draw_bell(ax, x, base, spread, colour, shift=0.0):
+    """Draw a Gaussian density above the height `base`, near x."""
+    along = np.linspace(-1.05, 1.05, 300)
+    height = 0.24 * stats.norm.pdf(along, shift, spread)
+    ax.fill_between(x + along, base, base + height, fc=colour, alpha=0.25)
+    seen = height > 0.004
+    ax.plot(x + along[seen], base + height[seen], color=colour, lw=1.3)
 
 
-z = np.array([[m, 0.2] for m in np.linspace(-2, 2, 5)])
-m, s = np.meshgrid(np.linspace(-5, 5, 101), np.linspace(0, 3, 31))
-inputs = np.column_stack([m.ravel(), s.ravel()])
-k_u = kernel(z, inputs)
-v_dist = 1 - (k_u * np.linalg.solve(kernel(z, z), k_u)).sum(axis=0)
+ax = diagrams.canvas(height=4.7)
+centred = {"ha": "center", "va": "center", "fontsize": 10}
+for x0, title in (1.25, "Deep GP"), (3.75, "DistGP network"):
+    ax.text(x0, 4.52, title, ha="center", va="center", weight="bold")
+    ax.text(x0, 4.2, "an unfamiliar input", **centred)
+    layer_1 = diagrams.box(ax, x0, 3.65, "Layer 1")
+    diagrams.arrow(ax, (x0, 4.1), layer_1)
+    diagrams.arrow(ax, layer_1, (x0, 3.18))
+    draw_bell(ax, x0, 2.9, 0.4, diagrams.ORANGE)
+    layer_2 = diagrams.box(ax, x0, 1.95, "Layer 2")
+    diagrams.arrow(ax, (x0, 2.85), layer_2)
+    for base in 2.9, 0.8:
+        ax.plot([x0 - 1.05, x0 + 1.05], [base, base], "0.4", lw=0.8)
+ax.plot([2.5, 2.5], [0.1, 4.6], color="0.85")
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "A map of distributional variance over the mean and standard deviation of an input Gaussian. It is near zero around five inducing Gaussians along the bottom, and rises to one both sideways and upwards. An arrow goes straight up from a familiar input to one with the same mean and a large standard deviation."}}
-figure, ax = plt.subplots(figsize=(7.5, 2.9), layout="constrained")
-shown = ax.pcolormesh(m, s, v_dist.reshape(m.shape), cmap="cividis")
-ax.scatter(*z.T, color="white", label="inducing Gaussians")
-ax.annotate("", (0.5, 2.2), (0.5, 0.2), arrowprops={"color": "#D55E00"})
-ax.set(xlabel="Input's mean, $m$", ylabel="Its standard\ndeviation, $s$")
-ax.set_title("One DistGP layer, set by hand", fontsize=11)
-ax.legend(loc="upper left", facecolor="0.7")
-figure.colorbar(shown, label=r"$v_\mathrm{dist} / \sigma^2$")
+spots = np.array([-0.5, -0.17, 0.17, 0.5])
+ax.plot(1.25, 2.9, "o", color=diagrams.ORANGE, ms=8, mec="white")
+ax.text(1.35, 2.5, "passes on\none sample", va="center", fontsize=10)
+ax.plot(1.25 + spots, [0.87] * 4, "^", color=diagrams.BLUE, ms=8)
+ax.plot(1.25, 0.87, "o", color=diagrams.ORANGE, ms=8, mec="white")
+ax.text(1.25, 1.15, "inducing points", color=diagrams.BLUE, **centred)
+ax.text(
+    1.25, 0.4, "The sample is near them,\nso it looks familiar.", **centred
+)
+
+ax.text(
+    3.85, 2.5, "passes on the\nwhole Gaussian", va="center", fontsize=10
+)
+for spot in spots:
+    draw_bell(ax, 3.75, 0.8, 0.15, diagrams.BLUE, spot)
+draw_bell(ax, 3.75, 0.8, 0.4, diagrams.ORANGE)
+ax.text(3.75, 1.57, "inducing Gaussians", color=diagrams.BLUE, **centred)
+ax.text(
+    3.75,
+    0.4,
+    "The Gaussian is much wider,\nso it looks unfamiliar.",
+    **centred,
+)
 plt.show()
 
 # %% [markdown]
-# Follow the arrow. The input keeps an ordinary mean, and only grows wider, as a hidden Gaussian
-# does when the layer before reads an outlier. That alone carries it away from the inducing points.
-# A single draw from the wide Gaussian would usually have landed back among them.
+# **Figure 19.1.** A sample loses the width of a Gaussian, and a DistGP network keeps it. Read each
+# column from the top. Orange is the output of layer 1. Blue is what layer 2 has learnt to expect
+# from the training data.
 #
-# This GP is the **DistGP activation**. It takes the place of a ReLU: at each pixel it reads the
-# channels as one diagonal Gaussian, and returns a mean and a variance for each output channel. Its
-# prior mean is the average of the input's means in a hidden layer, and zero in the last.
+# In the DistGP network, the input of layer 2 is a Gaussian. So the inducing points of layer 2 must
+# be Gaussians too, and we call them **inducing Gaussians**. Familiar inputs usually leave layer 1
+# as narrow Gaussians, so we expect the inducing Gaussians to be narrow. A wide Gaussian is then
+# different from all of them, even if its mean is ordinary.
 #
-# ## Convolving and pooling Gaussians
+# To turn this picture into a layer, we need a number that says how different two Gaussians are.
+# (In this chapter, "the paper" means the paper of Popescu et al.)
 #
-# Between the activations we need linear maps. If the inputs are independent Gaussians with means
-# $m_i$ and variances $v_i$, then output $j$ of the matrix $B$ is Gaussian, with
+# ## A distance between Gaussians
+#
+# Think of two distributions $P$ and $Q$ as two heaps of sand. We move the grains of the first heap
+# until it has the shape of the second heap. There are many plans for doing this, and we choose the
+# plan in which the mean squared distance that a grain travels is smallest. The square root of that
+# mean is the **Wasserstein-2 distance**, $W_2(P, Q)$.
+#
+# On a line, the best plan keeps the grains in order. (If two grains changed their order, we could
+# exchange their destinations, and the sum of their squared distances would fall.) So a grain that
+# has 10% of the first heap to its left goes to the place that has 10% of the second heap to its
+# left. In other words, each quantile of $P$ goes to the same quantile of $Q$.
+#
+# For Gaussians this plan is simple, because every Gaussian is the same curve, moved and stretched.
+# The grain that is one standard deviation above the mean of $P$ goes to one standard deviation
+# above the mean of $Q$. Figure 19.2 shows three grains.
+
+# %% label="transport" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a narrow Gaussian above a wide one. Three arrows carry the points minus 1, 0 and 1 of the narrow Gaussian to the points 0, 4 and 8 of the wide one. The arrows do not cross."}}
+figure, ax = plt.subplots(figsize=(diagrams.WIDTH, 3))
+places = np.linspace(-6, 14, 400)
+heaps = (0, 1, 0.5, diagrams.BLUE), (4, 4, 0, diagrams.ORANGE)
+for middle, spread, base, colour in heaps:
+    heap = base + stats.norm.pdf(places, middle, spread)
+    ax.fill_between(places, base, heap, fc=colour, alpha=0.25)
+    ax.plot(places, heap, color=colour)
+    grains = middle + spread * np.array([-1, 0, 1])
+    ax.plot(grains, [base] * 3, "o", color="black", ms=4, clip_on=False)
+for xi in -1, 0, 1:
+    diagrams.arrow(ax, (xi, 0.5), (4 + 4 * xi, 0), "black")
+ax.text(1.6, 0.75, "$P$: mean 0,\nstandard deviation 1", c=diagrams.BLUE)
+ax.text(7.2, 0.16, "$Q$: mean 4,\nstandard\ndeviation 4", c=diagrams.ORANGE)
+ax.set(xlabel="Position of a grain", xticks=[-4, 0, 4, 8, 12], yticks=[])
+ax.set(xlim=(-6, 14), ylim=(0, 0.93))
+ax.spines["left"].set_visible(False)
+plt.show()
+
+# %% [markdown]
+# **Figure 19.2.** The best plan for moving $P$ on to $Q$ keeps the grains in order. The arrows
+# start at the mean of $P$, and at one standard deviation on each side of the mean. They end at the
+# corresponding points of $Q$.
+#
+# Let $P$ have mean $\mu$ and standard deviation $s$. Let $Q$ have mean $\mu'$ and standard
+# deviation $s'$. A random grain of $P$ is at $\mu + s \xi$, where $\xi$ is standard normal. The
+# plan sends this grain to $\mu' + s' \xi$, with the same $\xi$. Write $\Delta\mu = \mu - \mu'$ and
+# $\Delta s = s - s'$. The mean squared distance that a grain travels is
 #
 # $$
-# m'_j = \sum_i B_{ji}\, m_i, \qquad v'_j = \sum_i B_{ji}^2\, v_i .
+# \begin{aligned}
+# W_2^2 &= \mathbb E \big[(\Delta\mu + \Delta s \, \xi)^2\big] \\
+# &= \Delta\mu^2 + 2\, \Delta\mu \, \Delta s \, \mathbb E[\xi] + \Delta s^2 \, \mathbb E[\xi^2] \\
+# &= \Delta\mu^2 + \Delta s^2 .
+# \end{aligned} \tag{19.1}
 # $$
 #
-# So we convolve the means with the weights, and the variances with their squares. The outputs are
-# correlated, but we drop that, to stay with diagonal Gaussians.
+# The second line expands the square. The third line uses $\mathbb E[\xi] = 0$ and
+# $\mathbb E[\xi^2] = 1$.
 #
-# Large weights could stretch a small change in the input to many lengthscales, so that familiar
-# inputs looked like outliers to the next layer. The paper bounds the stretch. We did not have its
-# rule, so this one is *our derivation*. Write $\lVert B \rVert_2$ for the matrix's largest singular
-# value, and $P', Q'$ for what the map makes of $P, Q$. Then
+# In Figure 19.2 the means differ by 4, and the standard deviations differ by 3. So
+# $W_2 = \sqrt{4^2 + 3^2} = 5$. This is the theorem of Pythagoras, as Figure 19.3 shows.
+
+# %% label="gaussians_as_points" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a plane whose axes are the mean and the standard deviation. P is the point 0, 1 and Q is the point 4, 4. They are two corners of a right-angled triangle with sides 4, 3 and 5."}}
+figure, ax = plt.subplots(figsize=(4.2, 3.1))
+ax.plot([0, 4, 4], [1, 1, 4], "--", color=diagrams.GREY)
+ax.plot([0, 4], [1, 4], color="black")
+ax.plot(0, 1, "o", color=diagrams.BLUE, ms=10)
+ax.plot(4, 4, "o", color=diagrams.ORANGE, ms=10)
+ax.text(-0.4, 1.3, "$P$", color=diagrams.BLUE, fontsize=13)
+ax.text(4.25, 4.05, "$Q$", color=diagrams.ORANGE, fontsize=13)
+ax.text(2, 0.5, r"$|\Delta\mu| = 4$", ha="center")
+ax.text(4.15, 2.3, r"$|\Delta s| = 3$")
+ax.text(1.9, 2.75, "$W_2 = 5$", ha="right")
+ax.set(xlabel=r"Mean, $\mu$", ylabel="Standard deviation, $s$")
+ax.set(xlim=(-0.8, 5.8), ylim=(0, 4.6), aspect="equal", xticks=range(6))
+plt.show()
+
+# %% [markdown]
+# **Figure 19.3.** A Gaussian is a point with two coordinates, its mean and its standard deviation.
+# The Wasserstein-2 distance is the ordinary distance between two such points. These are the two
+# Gaussians of Figure 19.2.
 #
-# $$
-# W_2(P', Q') \le \lVert B \rVert_2 \; W_2(P, Q).
-# $$
-#
-# <details><summary>Derivation: the bound on stretching</summary>
-#
-# Write $\Delta$ for a difference between the two Gaussians. For the means,
-# $\lVert \Delta m' \rVert \le \lVert B \rVert_2 \lVert \Delta m \rVert$, by the definition of that
-# norm. Next, $s'_j$ is the length of the vector with entries $B_{ji} s_i$. Two lengths differ by no
-# more than the length of the difference, so $(\Delta s'_j)^2 \le \sum_i B_{ji}^2 (\Delta s_i)^2$.
-# Sum over $j$, and note that no column of $B$ is longer than $\lVert B \rVert_2$. That gives
-# $\lVert \Delta s' \rVert \le \lVert B \rVert_2 \lVert \Delta s \rVert$. Square the two bounds, and
-# add.
-#
-# </details>
-#
-# The package divides $B$ by $\max(1, \lVert B \rVert_2)$, so no distance between patches grows.
-# That does not stop a map from *shrinking* a distance to nothing, which is feature collapse.
-#
-# To pool, we replace a block of Gaussians by their **barycentre**, the one whose squared $W_2$
-# distances to them have the least sum. For points that is the average, so we average the means and
-# the standard deviations (and not the variances).
-#
-# ## A network
-#
-# Only the first layer reads plain pixels: `ConvGP` is a sparse GP on image patches. From there on
-# every layer takes `Gaussians` and returns `Gaussians`, so they stack like any Haiku layers. The
-# last gives Gaussian logits $f$, and we maximise
+# A layer's input has several dimensions, say $D$ of them. We use only **diagonal Gaussians**, whose
+# dimensions are independent. Such a Gaussian has a vector $\mu$ of $D$ means, and a vector $s$ of
+# $D$ standard deviations. We can move the sand along each dimension separately, so the squared
+# distances of Equation (19.1) add:
 #
 # $$
-# \sum_{i=1}^N \mathbb E_{f_i} \log \operatorname{softmax}(f_i)_{y_i} -
-# \sum_\text{layers} \mathrm{KL}.
+# W_2(P, Q)^2 = \lVert \mu - \mu' \rVert^2 + \lVert s - s' \rVert^2 . \tag{19.2}
 # $$
 #
-# We call this the ELBO, though it bounds the evidence of this model on Gaussians, and not that of
-# Chapter 17's deep GP. The only sampling is in its expectation.
+# ## One DistGP layer
 #
-# No term in it involves an outlier, so nothing keeps one away from the last layer's inducing
-# points. An unfamiliar digit is made of familiar strokes, and a linear map can then put it among
-# the classes.
+# ### The kernel
 #
-# So we add a remedy of our own. At each step we **splice** a few training images, joining half of
-# one to half of another. Write $v$ for the last layer's $v_\text{dist} / \sigma^2$. The extra loss
-# $-\log(1 - v(x)) - \log v(x')$, weighted by `contrast`, lowers $v$ on real images $x$ and raises
-# it on splices $x'$. It needs only the training set. But, as in Chapter 16, the network may learn
-# to detect the outliers that it was trained on and no others, so we must test it on other kinds.
+# The radial basis function (RBF) kernel of Chapter 17 depends only on the distance between its two
+# inputs. We put $W_2$ in the place of that distance:
 #
-# We train on MNIST's digits (LeCun et al., 1998) from 0 to 6, and keep 7, 8 and 9 back as outliers.
+# $$
+# k(P, Q) = \sigma^2 \exp\left(-\frac{W_2(P, Q)^2}{2 \ell^2}\right). \tag{19.3}
+# $$
+#
+# As before, $\sigma^2$ is the prior variance and $\ell$ is the lengthscale. By Equation (19.2),
+# this is exactly the RBF kernel on the points $(\mu, s)$, which have $2D$ coordinates. So it is a
+# valid kernel, and every formula of the sparse GP still holds.
+
+# %%
+from scipy.spatial import distance
+
+
+def kernel(mu_p, s_p, mu_q, s_q, variance=1.0, lengthscale=1.0):
+    """Return the kernel (n, M) between n Gaussians and M Gaussians.
+
+    mu_p and s_p have shape (n, D). mu_q and s_q have shape (M, D).
+    """
+    between_means = distance.cdist(mu_p, mu_q, "sqeuclidean")
+    between_widths = distance.cdist(s_p, s_q, "sqeuclidean")
+    w2_squared = between_means + between_widths
+    return variance * np.exp(-w2_squared / (2 * lengthscale**2))
+
+
+# %% [markdown]
+# ### The output
+#
+# A **DistGP layer** is the sparse GP of Chapter 18 with this kernel. It has $M$ inducing Gaussians,
+# $z_1, \dots, z_M$. Given an input Gaussian $P$, the layer takes three steps.
+#
+# **Step 1. Compare the input with the inducing Gaussians.** Let $k_u(P)$ be the vector of the $M$
+# values $k(P, z_j)$. Let $K_{uu}$ be the matrix of the values $k(z_i, z_j)$, and let $L$ be its
+# Cholesky factor, so that $L L^\top = K_{uu}$. The features of the input are
+#
+# $$
+# \phi = L^{-1} k_u(P). \tag{19.4}
+# $$
+#
+# **Step 2. Compute the mean and the two variances.** The layer multiplies the features by $M$
+# weights, whose approximate posterior is $\mathcal N(m, R R^\top)$. As in Chapter 18,
+#
+# $$
+# \begin{aligned}
+# \mu_\text{out} &= \phi^\top m, \\
+# v_\text{within} &= \lVert R^\top \phi \rVert^2, \\
+# v_\text{dist} &= \sigma^2 - \lVert \phi \rVert^2 .
+# \end{aligned} \tag{19.5}
+# $$
+#
+# The **within-data variance**, $v_\text{within}$, comes from our uncertainty about the weights. The
+# distributional variance is the part of the prior variance that the inducing Gaussians cannot
+# explain.
+#
+# **Step 3. Return a Gaussian.** Its mean is $\mu_\text{out}$, and its standard deviation includes
+# both variances:
+#
+# $$
+# s_\text{out} = \sqrt{v_\text{within} + v_\text{dist}} . \tag{19.6}
+# $$
+#
+# No step draws a random number. The layer also reports its distributional variance as a share of
+# the prior variance. We call this share the layer's **outlier score**:
+#
+# $$
+# a = v_\text{dist} / \sigma^2 . \tag{19.7}
+# $$
+#
+# The outlier score is 0 at an inducing Gaussian, and it is 1 far from all of them.
+#
+# ### An example by hand
+#
+# Take $\sigma = \ell = 1$, and a single inducing Gaussian with mean 0 and standard deviation 1.
+# Then $K_{uu} = 1$ and $L = 1$. Let $m = 2$ and $R = 0.5$. The input has mean 1 and standard
+# deviation 2, so its squared distance from the inducing Gaussian is $1^2 + 1^2 = 2$. Equations
+# (19.3) to (19.6) give
+#
+# $$
+# \begin{aligned}
+# \phi &= e^{-2/2} \approx 0.368, \\
+# \mu_\text{out} &= 2 \phi \approx 0.736, \\
+# v_\text{within} &= (0.5\, \phi)^2 \approx 0.034, \\
+# v_\text{dist} &= 1 - \phi^2 \approx 0.865, \\
+# s_\text{out} &\approx \sqrt{0.034 + 0.865} \approx 0.948.
+# \end{aligned}
+# $$
+#
+# ### The code
+#
+# A layer usually has several outputs, which are called **channels**. The channels share the kernel
+# and the inducing Gaussians, so they share $v_\text{dist}$. Each channel has its own $m$ and its
+# own $R$. We let each $R$ be a diagonal matrix, and store only its diagonal, `r`. Then
+# $v_\text{within} = \sum_j r_j^2 \phi_j^2$.
 
 
 # %%
+def distgp_layer(mu, s, z_mu, z_s, m, r, variance=1.0, lengthscale=1.0):
+    """Map n Gaussians in D dimensions to n Gaussians in C dimensions.
+
+    mu, s: the inputs (n, D). z_mu, z_s: the inducing Gaussians (M, D).
+    m, r: the means and standard deviations of the weights (M, C).
+    Returns mu_out (n, C), s_out (n, C) and the outlier score (n,).
+    """
+    # Step 1. A little jitter keeps the Cholesky factorisation stable.
+    K_uu = kernel(z_mu, z_s, z_mu, z_s, variance, lengthscale)
+    jitter = 1e-8 * np.eye(len(K_uu))
+    L = np.linalg.cholesky(K_uu + jitter)
+    k_u = kernel(z_mu, z_s, mu, s, variance, lengthscale)
+    phi = np.linalg.solve(L, k_u).T  # one row for each input
+
+    # Step 2.
+    mu_out = phi @ m
+    v_within = phi**2 @ r**2
+    v_dist = variance - np.sum(phi**2, axis=1)
+
+    # Step 3.
+    s_out = np.sqrt(v_within + v_dist[:, None])
+    return mu_out, s_out, v_dist / variance
+
+
+tiny_layer = {
+    "z_mu": np.array([[0.0]]),
+    "z_s": np.array([[1.0]]),
+    "m": np.array([[2.0]]),
+    "r": np.array([[0.5]]),
+}
+mu_out, s_out, score = distgp_layer([[1.0]], [[2.0]], **tiny_layer)
+print(f"mean of the output:  {mu_out.item():.3f}")
+print(f"standard deviation:  {s_out.item():.3f}")
+print(f"outlier score:       {score.item():.3f}")
+
+# %% [markdown]
+# The code agrees with our hand calculation. In the package this layer is `gp.DistGPActivation`. It
+# computes the same formulas in JAX, so that training can learn $m$, $R$, the kernel and the
+# inducing Gaussians.
+#
+# Now we can test the idea of Figure 19.1. We give our layer five narrow inducing Gaussians, and
+# Figure 19.4 shows its outlier score for inputs with many different means and widths.
+
+# %% label="score_map" tags=["hide-input"] mystnb={"image": {"alt": "A map of the outlier score over the mean and the standard deviation of the input. It is near zero around five inducing Gaussians along the bottom, and rises to one both sideways and upwards. One arrow goes sideways to an unusual mean, and another goes straight up to an unusual width."}}
+five = {
+    "z_mu": np.linspace(-2, 2, 5)[:, None],
+    "z_s": np.full((5, 1), 0.2),
+    "m": np.zeros((5, 1)),
+    "r": np.ones((5, 1)),
+}
+means, widths = np.meshgrid(np.linspace(-5, 5, 101), np.linspace(0, 3, 31))
+_, _, on_grid = distgp_layer(
+    means.reshape(-1, 1), widths.reshape(-1, 1), **five
+)
+
+figure, ax = plt.subplots(figsize=(6.5, 2.9))
+look = {"cmap": "Oranges", "vmin": 0, "vmax": 1.5, "shading": "gouraud"}
+shown = ax.pcolormesh(means, widths, on_grid.reshape(means.shape), **look)
+ax.plot(five["z_mu"], five["z_s"], "^", color=diagrams.BLUE, ms=8)
+ax.text(-2.2, 0.45, "inducing\nGaussians", color=diagrams.BLUE)
+diagrams.arrow(ax, (0.5, 0.2), (0.5, 2.3), "black")
+ax.text(0.5, 2.4, "an unusual width", ha="center")
+diagrams.arrow(ax, (2.3, 0.2), (4.7, 0.2), "black")
+ax.text(4.85, 0.4, "an unusual\nmean", ha="right")
+ax.set_xlabel(r"Mean of the input, $\mu$")
+ax.set_ylabel("Standard deviation\nof the input, $s$")
+bar = figure.colorbar(shown, label="Outlier score, $a$")
+bar.ax.set_ylim(0, 1)
+plt.show()
+
+# %% [markdown]
+# **Figure 19.4.** An input gets a high outlier score if its mean is unusual, or if its width is
+# unusual. Each point of the map is one input Gaussian. The layer has one input dimension, and
+# $\sigma = \ell = 1$.
+#
+# A layer of a deep GP receives a single number, so it has only the horizontal direction of this
+# map. A DistGP layer also has the vertical direction. When the previous layer is uncertain, the
+# input moves up the map, and the outlier score rises.
+#
+# ## Linear layers, and the Lipschitz bound
+#
+# An ordinary network alternates linear layers with an activation function, such as the ReLU. In a
+# DistGP network, the DistGP layer takes the place of the activation function. We still need linear
+# layers, and they too must take Gaussians and return Gaussians.
+#
+# Suppose that we multiply a diagonal Gaussian by a matrix of weights $B$. Output $j$ is a weighted
+# sum of independent Gaussians, so it is Gaussian. The means are multiplied by the weights, and the
+# variances are multiplied by the squares of the weights:
+#
+# $$
+# \begin{aligned}
+# \tilde\mu_j &= \sum_i B_{ji}\, \mu_i, \\
+# \tilde s_j^2 &= \sum_i B_{ji}^2\, s_i^2 .
+# \end{aligned} \tag{19.8}
+# $$
+#
+# For example, let the weights be $(1, -2)$, the means $(1, 1)$ and the variances $(1, 4)$. The
+# output has mean $1 - 2 = -1$, and variance $1 + 4 \times 4 = 17$.
+#
+# Different outputs are correlated, because they share their inputs. We ignore these correlations,
+# so that the result is again a diagonal Gaussian. A convolution applies one matrix $B$ to every
+# small patch of an image, so Equation (19.8) covers convolutions too.
+#
+# Large weights would cause a problem. They could turn a small difference between two familiar
+# inputs into a distance much greater than $\ell$. The next layer would then give a high outlier
+# score to a familiar input. So Popescu et al. limit how much a linear layer can stretch distances.
+# A limit of this kind is called a **Lipschitz bound**. The form that we give here is our own.
+#
+# The **spectral norm** $\lVert B \rVert_2$ is the largest factor by which $B$ can lengthen a
+# vector. It equals the largest singular value of $B$. If the linear layer turns $P$ into $\tilde P$
+# and $Q$ into $\tilde Q$, then
+#
+# $$
+# W_2(\tilde P, \tilde Q) \le \lVert B \rVert_2 \; W_2(P, Q). \tag{19.9}
+# $$
+#
+# To prove this, we bound the two terms of Equation (19.2) separately. As before, $\Delta$ means the
+# value for $P$ minus the value for $Q$.
+#
+# **The means.** The means are multiplied by $B$. So the definition of the spectral norm gives
+#
+# $$
+# \lVert \Delta\tilde\mu \rVert^2 \le \lVert B \rVert_2^2 \, \lVert \Delta\mu \rVert^2 .
+# $$
+#
+# **The standard deviations.** Fix one output $j$. Let $g$ be the vector with entries $B_{ji} s_i$,
+# and let $g'$ be the vector with entries $B_{ji} s'_i$. By Equation (19.8), the two standard
+# deviations of output $j$ are the lengths of $g$ and $g'$. By the triangle inequality, the lengths
+# of two vectors differ by at most the length of their difference. So
+#
+# $$
+# \begin{aligned}
+# \Delta\tilde s_j^2 &= \big(\lVert g \rVert - \lVert g' \rVert\big)^2 \\
+# &\le \lVert g - g' \rVert^2 \\
+# &= \sum_i B_{ji}^2 \, \Delta s_i^2 .
+# \end{aligned}
+# $$
+#
+# Now sum over the outputs $j$, and exchange the order of the two sums:
+#
+# $$
+# \begin{aligned}
+# \lVert \Delta\tilde s \rVert^2 &\le \sum_i \Big(\sum_j B_{ji}^2\Big) \Delta s_i^2 \\
+# &\le \lVert B \rVert_2^2 \, \lVert \Delta s \rVert^2 .
+# \end{aligned}
+# $$
+#
+# The sum in brackets is the squared length of column $i$ of $B$. A column is $B$ times a vector of
+# length 1, so no column is longer than $\lVert B \rVert_2$. That gives the second line.
+#
+# Add the bound for the means to the bound for the standard deviations, and take the square root.
+# The result is Equation (19.9). ∎
+#
+# The package's linear layers divide $B$ by $\lVert B \rVert_2$ whenever this norm is above 1. Then
+# multiplying by $B$ never increases a distance.
+#
+# Notice that Equation (19.9) is only an upper bound. A linear layer can still *shrink* a distance,
+# even to zero. So it can move an unfamiliar input on to a familiar one. This is the **feature
+# collapse** of Chapter 18, and the Lipschitz bound does not prevent it.
+#
+# ## A network for digits
+#
+# Figure 19.5 shows a small DistGP classifier. We have met the linear layer and the DistGP layer.
+# The first two layers are new.
+#
+# The first layer must read pixels, which are plain numbers. So it is an ordinary sparse GP, applied
+# to patches of 5 × 5 pixels. The patches start two pixels apart, so an image has 12 × 12 of them.
+# For each patch, the layer returns one outlier score and eight channels of Gaussians.
+#
+# The second layer does **pooling**: it replaces each block of 2 × 2 neighbouring Gaussians by one
+# Gaussian. We think of the four Gaussians as points $(\mu, s)$, and take the average of these
+# points. This average is called their **barycentre**. It averages the standard deviations, and not
+# the variances.
+
+# %% label="network" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a DistGP classifier. An image passes through a sparse GP on patches, pooling, a linear layer and a DistGP layer, and then a softmax. Gaussians pass between the layers. The first layer gives an outlier score for each patch, and the last layer gives one for the image."}}
+ax = diagrams.canvas(height=4.3)
+stages = [
+    ("Image", diagrams.GREY, "28 × 28 pixels"),
+    ("Sparse GP on patches", diagrams.BLUE, "12 × 12 × 8 Gaussians"),
+    ("Pooling", diagrams.GREEN, "6 × 6 × 8 Gaussians"),
+    ("Linear layer", diagrams.GREEN, "32 Gaussians"),
+    ("DistGP layer", diagrams.BLUE, "7 Gaussians: the logits"),
+    ("Class probabilities", diagrams.GREY, ""),
+]
+boxes = []
+for place, (words, colour, passed) in enumerate(stages):
+    boxes.append(diagrams.box(ax, 1.3, 4.02 - 0.75 * place, words, colour))
+    ax.text(1.42, 3.65 - 0.75 * place, passed, va="center", fontsize=10)
+for place in range(5):
+    diagrams.arrow(ax, boxes[place], boxes[place + 1])
+for place, words in (1, "each patch"), (4, "the image"):
+    words = f"Outlier score\nof {words}"
+    side = diagrams.box(
+        ax, 4.15, 4.02 - 0.75 * place, words, diagrams.ORANGE
+    )
+    diagrams.arrow(ax, boxes[place], side, diagrams.ORANGE)
+plt.show()
+
+# %% [markdown]
+# **Figure 19.5.** After the first layer, every layer takes Gaussians and returns Gaussians. The
+# text beside each vertical arrow says what is passed on. Each of the two GP layers also reports an
+# outlier score.
+#
+# In the code, the layers stack like any other Haiku layers. The argument `diagonal=True` makes each
+# $R$ diagonal, as in our own layer. The argument `hidden=False` gives the last layer a prior mean
+# of zero, also as in our own layer. (A DistGP layer in the middle of a network adds the average of
+# its $D$ input means to $\mu_\text{out}$. Some signal then passes through it even when $\phi$ is
+# zero.)
+
+# %%
+import haiku as hk
+
+
 def forward(images):
-    layers = [
-        gp.ConvGP(8, side=5, stride=2, diagonal=True),  # a diagonal R
-        gp.barycentre_pool,
-        gp.GaussianLinear(32),
-        gp.DistGPActivation(7, inducing=64, diagonal=True, hidden=False),
-    ]
-    return hk.Sequential(layers)(images)
+    """Map images (n, 28, 28, 1) to Gaussian logits (n, 7)."""
+    x = gp.ConvGP(8, side=5, stride=2, diagonal=True)(images)
+    x = gp.barycentre_pool(x)
+    x = gp.GaussianLinear(32)(x)
+    last = gp.DistGPActivation(7, inducing=64, diagonal=True, hidden=False)
+    return last(x)
 
 
-SEED = 0
 network = hk.without_apply_rng(hk.transform(forward))
+
+# %% [markdown]
+# ### The paper's objective
+#
+# The last layer gives a Gaussian for each logit. To predict, we draw many vectors of logits $f$
+# from these Gaussians, and average their softmaxes. This is the only place where the network draws
+# samples.
+#
+# Training maximises an objective with the same form as the **evidence lower bound** (ELBO) of
+# Chapter 18, and we keep that name for it:
+#
+# $$
+# \begin{aligned}
+# \text{ELBO} = {} & \sum_{i=1}^N \mathbb E_{f_i} \log \operatorname{softmax}(f_i)_{y_i} \\
+# & - \sum_\text{layers} \mathrm{KL}\big(q \,\Vert\, \mathcal N(0, I)\big).
+# \end{aligned} \tag{19.10}
+# $$
+#
+# The first sum rewards a high probability for the true label $y_i$ of each of the $N$ training
+# images. In the second sum, $q = \mathcal N(m, R R^\top)$ is the approximate posterior of one GP
+# layer's weights. The Kullback-Leibler (KL) divergence keeps $q$ close to the prior.
+#
+# ### Our addition: spliced images
+#
+# The layers and the objective above are the method of Popescu et al., as the first author's public
+# code defines it. We do not try to reproduce the results of their paper. The design of the
+# classifier, the experiments, and the following addition are our own.
+#
+# Equation (19.10) contains only training images. So nothing in it stops the linear layer from
+# moving an unfamiliar image close to the last layer's inducing Gaussians. We therefore make some
+# unfamiliar images from the training set. A **spliced image** joins one half of a training image to
+# the other half of a different training image, as in Figure 19.6. For real images $x$ and spliced
+# images $x'$, we add this loss on the last layer's outlier score:
+#
+# $$
+# -\log\big(1 - a(x)\big) - \log a(x').
+# $$
+#
+# The loss is small when real images have a score near 0, and spliced images have a score near 1.
+# The setting `contrast` is the weight of this loss, and `contrast=0` gives the paper's method.
+
+# %% label="splices" tags=["hide-input"] mystnb={"image": {"alt": "Two training digits, and two spliced images made from them. One has the top half of the first digit and the bottom half of the second. The other has the left half of the first and the right half of the second."}}
+pool = data.load_digits().train
+one = pool.images[pool.labels == 0][0, ..., 0]
+other = pool.images[pool.labels == 4][0, ..., 0]
+pictures = {
+    "A real image": one,
+    "Another one": other,
+    "Spliced: top\nand bottom": np.vstack([one[:14], other[14:]]),
+    "Spliced: left\nand right": np.hstack([one[:, :14], other[:, 14:]]),
+}
+figure, axes = plt.subplots(1, 4, figsize=(6, 2))
+for ax, (title, picture) in zip(axes, pictures.items(), strict=True):
+    ax.imshow(picture, cmap="gray")
+    ax.set_title(title)
+    ax.set_axis_off()
+axes[2].axhline(13.5, color=diagrams.ORANGE, ls="--")
+axes[3].axvline(13.5, color=diagrams.ORANGE, ls="--")
+plt.show()
+
+# %% [markdown]
+# **Figure 19.6.** A spliced image is made of familiar strokes, but it is usually not a digit. The
+# dashed lines mark the joins. The digits come from the MNIST data set (LeCun et al., 1998).
+#
+# ### Training, and testing on outliers
+#
+# We train the network on the digits 0 to 6, with spliced images. We keep the digits 7, 8 and 9 out
+# of training, so that we can use them as outliers.
+
+# %%
 digits = data.load_digits()
 train = digits.train.take(digits.train.labels < 7)
 images, labels = digits.test.take(digits.test.labels < 7)
 
 settings = posteriors.DistGP(epochs=10, contrast=0.5)
-fitted = posteriors.fit(settings, network, train, seed=SEED, progress=False)
+fitted = posteriors.fit(settings, network, train, seed=0, progress=False)
+
 probs = fitted.predict(images)
 accuracy = metrics.accuracy(probs, labels)
 print(f"Accuracy on {len(labels):,} test digits, 0 to 6: {accuracy:.1%}")
 
 # %% [markdown]
-# Each GP layer records its share $v_\text{dist} / \sigma^2$. For the first that is a map, with a
-# value for each patch. For the last it is one number, the network's outlier score. We set both
-# against the prediction's entropy, on three kinds of outlier, by Chapter 16's AUROC.
+# So a network of GP layers can classify digits. But has it learnt to notice unfamiliar images in
+# general, or only spliced images? We test it on two kinds of outlier that it has never seen: the
+# digits 7 to 9, and images of random pixels. Figure 19.7 shows the outlier scores of both GP
+# layers.
 
-# %%
-rng = np.random.default_rng(SEED)
+# %% label="layer_scores" tags=["hide-input"] mystnb={"image": {"alt": "Three columns: a familiar digit, a digit of an unseen class, and random pixels. Under each image is the first layer's map of outlier scores. The maps of the two digits are alike, and the map of the random pixels is raised everywhere. At the bottom, the histogram of the last layer's score moves partly to the right for unseen digits, and wholly to the right for random pixels."}}
+import jax
+
+rng = np.random.default_rng(0)
 kinds = {
     "Digits 0 to 6": images[:500],
     "Digits 7 to 9": digits.test.images[digits.test.labels >= 7][:500],
-    "Rotated by 60°": data.rotate(images[:500], 60),
-    "Noise": rng.integers(256, size=(500, 28, 28, 1), dtype=np.uint8),
+    "Random pixels": rng.integers(256, size=(500, 28, 28, 1), dtype="u1"),
 }
 once = {"xla_backend_optimization_level": 0}  # quicker, for code run once
 apply = jax.jit(network.apply, compiler_options=once)
-
 maps, scores = {}, {}
 for name, x in kinds.items():
     f = jax.device_get(apply(fitted.weights()[0], x / np.float32(255)))
-    maps[name], last = f.distributional
-    entropy = metrics.entropy(fitted.predict(x))
-    scores[name] = [maps[name].mean(axis=(1, 2)), last, entropy]
-
+    maps[name] = f.distributional[0]
+    scores[name] = {
+        "First layer": maps[name].mean(axis=(1, 2)),
+        "Last layer": f.distributional[1],
+        "Entropy": metrics.entropy(fitted.predict(x)),
+    }
 familiar = scores["Digits 0 to 6"]
-auroc = pd.DataFrame(columns=["first layer", "last layer", "entropy"])
-for name in list(kinds)[1:]:
-    auroc.loc[name] = list(map(metrics.auroc, familiar, scores[name]))
-auroc.rename_axis("AUROC against digits 0 to 6")
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Four columns: a familiar digit, a digit of an unseen class, a rotated digit and noise. Under each image is the first layer's map of distributional variance, which is alike for the three digits and high for the noise. At the bottom, histograms of the last layer's score move to the right for all three kinds of outlier."}}
-SHARE, COLOUR = r"$v_\mathrm{dist} / \sigma^2$", plots.COLOURS["distgp"]
-i = np.argmax(labels == 4)  # a digit whose rotation shows
-figure, axes = plt.subplots(3, 4, figsize=(8, 5.8), layout="constrained")
+COLOUR = plots.COLOURS["distgp"]
+bins = np.linspace(0, 1, 21)
+figure, axes = plt.subplots(3, 3, figsize=(7, 5.6))
 for (top, middle, low), name in zip(axes.T, kinds, strict=True):
-    top.imshow(kinds[name][i], cmap="gray")
+    top.imshow(kinds[name][0], cmap="gray")
     top.set(title=name, xticks=[], yticks=[])
-    shown = middle.imshow(maps[name][i], cmap="cividis", vmin=0, vmax=1)
+    shown = middle.imshow(maps[name][0], cmap="cividis", vmin=0, vmax=1)
     middle.set(xticks=[], yticks=[])
-    low.hist(scores[name][1], np.linspace(0, 1, 21), color=COLOUR)
-    low.set(xlabel=SHARE, yticks=[])
-rows = "Input", "First layer", "Last layer,\n500 images"
-for ax, label in zip(axes[:, 0], rows, strict=True):
-    ax.set_ylabel(label)
-figure.colorbar(shown, ax=axes[1], label=SHARE)
-figure.suptitle("A small DistGP network on MNIST digits", fontsize=11)
+    low.hist(scores[name]["Last layer"], bins, color=COLOUR)
+    low.hist(familiar["Last layer"], bins, histtype="step", color="black")
+    low.set(xlabel="Outlier score", xticks=[0, 0.5, 1])
+axes[0, 0].set_ylabel("One image")
+axes[1, 0].set_ylabel("First layer")
+axes[2, 0].set_ylabel("Last layer:\nnumber of images")
+figure.colorbar(shown, ax=axes[1], label="Outlier score")
 plt.show()
 
 # %% [markdown]
-# The first layer reads only patches, so it detects noise, and misses unfamiliar digits: rotated
-# ones, slightly blurred, even score *lower* than upright ones. The last layer reads the whole
-# image, and beats chance on all three kinds. But it is no better than the entropy on any, and on
-# both kinds of digit it is worse. A likely reason is that a 9 lies *near* the training data,
-# between the classes, where entropy is high.
+# **Figure 19.7.** The first layer notices only unfamiliar patches, while the last layer can notice
+# an unfamiliar digit. The middle row shows the first layer's score for each patch of the image
+# above it. The bottom row shows the last layer's scores for 500 images of each kind. The black
+# outline repeats the histogram of the familiar digits.
 #
-# ## The longer runs
+# The first layer's maps of the two digits look alike, because all digits are made of similar
+# strokes. Its map of the random pixels is different: no patch has a score near zero.
 #
-# `gp.classifier` widens the network above, and adds a convolution and a hidden activation. These
-# commands train it beside the five posteriors, which use a small AlexNet, on all ten digits and on
-# the pictures of clothes in Fashion-MNIST (Xiao et al., 2017):
-#
-# ```text
-# bayes-conformal run digits --scale laptop --outliers --out runs/digits
-# bayes-conformal run fashion --scale laptop --outliers --out runs/fashion
-# ```
-#
-# We chose its size and the remedy on held-out *classes*, as above, with validation images. (There
-# the remedy helped much on digits, and hurt, by less, on clothes. The manual's page on scales has
-# the figures.) Then we scored the other data set, once. But we first went looking for a remedy
-# because a smaller network had failed on *test* digits, unseen and rotated, so the figures for
-# rotated digits are not wholly blind. "ELBO only" is the paper's objective, without splices.
+# We measure each score by its **AUROC** (Chapter 16). This is the probability that a random outlier
+# has a higher score than a random familiar image. A perfect score has an AUROC of 1, and guessing
+# gives 0.5. For the first layer we average the scores of an image's patches. For comparison, the
+# table also gives the AUROC of the entropy of the predicted probabilities, which any classifier can
+# provide.
 
 # %% tags=["hide-input"]
-runs = {n: results.shipped(n.lower()) for n in ("Digits", "Fashion")}
-
-
-def read(file):
-    tables = {n: pd.read_csv(run.folder / file) for n, run in runs.items()}
-    table = pd.concat(tables, names=["trained on"]).reset_index()
-    table = table[table["variant"].isin(["default", "elbo-only"])]
-    suffix = np.where(table["variant"] == "default", "", ", ELBO only")
-    return table.assign(model=table["method"].str.upper() + suffix)
-
-
-def pivot(table, figure, *index):
-    table = table[table["method"] != "tempered"]
-    options = {"columns": "trained on", "sort": False}
-    return table.pivot_table(figure, index=["model", *index], **options)
-
-
-print(*(run.caption for run in runs.values()), sep="\n")
-right = pivot(read("coverage.csv").query("severity == 0"), "accuracy")
-right.rename_axis(columns="Test accuracy, trained on")
+auroc = pd.DataFrame(columns=list(familiar), dtype=float)
+for name in "Digits 7 to 9", "Random pixels":
+    for column in familiar:
+        pair = familiar[column], scores[name][column]
+        auroc.loc[name, column] = metrics.auroc(*pair)
+auroc.rename_axis(columns="AUROC")
 
 # %% [markdown]
-# DistGP is about as accurate as the ordinary networks on digits, and about three points behind SGD
-# on Fashion-MNIST. Now the outliers for each model are the data set that it was *not* trained on.
+# Both layers detect the random pixels. On the digits 7 to 9, the first layer is no better than
+# guessing. (An AUROC below 0.5 means that the outliers tend to score *lower* than the familiar
+# images.) The last layer sees the whole image, and it does clearly better.
+#
+# However, the entropy detects the digits 7 to 9 better than either layer. A likely reason is that a
+# 9 is not far from the training data. It lies *between* familiar classes, such as 4 and 5, and that
+# is where the entropy is high.
+#
+# ## When does distance help?
+#
+# Our network is small, and we trained it once. For a fairer comparison we use two longer runs that
+# come with the package. One run uses all ten digits. The other run uses the pictures of clothes in
+# Fashion-MNIST (Xiao et al., 2017). Their DistGP network, `gp.classifier`, is wider than ours, and
+# it has three GP layers.
+#
+# Each run trains the DistGP network in two ways: with the ELBO alone, which is the paper's method,
+# and with our spliced images. Each run also trains a deep ensemble (ENS) of five ordinary
+# convolutional networks. The ensemble offers two outlier scores. One is its entropy. The other is
+# its mutual information, which measures how much its members differ (Chapter 4).
+#
+# We make the test images more and more unfamiliar by rotating them. Figure 19.8 shows how well each
+# score separates rotated images from upright images.
 
-# %% tags=["hide-input"]
+# %% label="auroc_rotation" tags=["hide-input"] mystnb={"image": {"alt": "AUROC against the angle of rotation, for digits and for clothes. DistGP with the ELBO alone is the lowest curve in both panels. On digits the ensemble's entropy is the highest. On clothes the ensemble's two curves peak at 45 degrees and then fall, while DistGP with spliced images stays high."}}
 V, MI = "distributional_variance", "mutual_information"
-outliers = read("outliers.csv")
-other = pivot(outliers.query("dataset != 'rotation'"), "auroc", "score")
-other.rename_axis(columns="AUROC, trained on")
-
-# %% [markdown]
-# Trained on clothes and shown digits, the distributional variance has an AUROC of 0.96. For scale,
-# DUQ, another distance-aware network, is reported at 0.955 on this pair (van Amersfoort et al.,
-# 2020). An [independent reproduction](https://github.com/dsgiitr/ML-Reproducibility-2020-DUQ) gives
-# 0.943 for DUQ, and 0.889 for an ensemble. Those networks are more accurate than our DistGP, and we
-# score only 2,000 of MNIST's digits.
-#
-# Two things qualify that. The mutual information of our ensemble does just as well, though it needs
-# five networks, and when the two data sets change places the ensemble's entropy does better. And
-# **with the ELBO alone the AUROC is 0.84**, below every posterior's mutual information. In our runs
-# the layers alone did not make a good detector. Rotation lets us vary how unfamiliar an image is.
-
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "AUROC against the angle of rotation. On digits, DistGP's distributional variance is below the best of the posteriors' scores at every angle. On Fashion-MNIST the posteriors' scores peak near 45 degrees and fall again, while the distributional variance stays high. With the ELBO alone it is much lower in both."}}
-def draw(ax, table, column):
-    """Draw DistGP's two curves over the range of the other models'."""
-    table = table.assign(degrees=15 * table["severity"])
-    others = table.query("method not in ['distgp', 'tempered']")
-    ends = others.groupby("degrees")[column].agg(["min", "max"])
-    band = ends.index, ends["min"], ends["max"]
-    ax.fill_between(*band, color="0.8", label="Range of five posteriors")
-    for model, style in ("DISTGP", "o-"), ("DISTGP, ELBO only", "s--"):
-        its = table[table["model"] == model]
-        look = {"color": COLOUR, "mec": "k", "ms": 4}
-        ax.plot(its["degrees"], its[column], style, label=model, **look)
-    ax.set(xlabel="Rotation (degrees)", xticks=range(15, 90, 30))
-    ax.label_outer()
-    return ax.get_legend_handles_labels()
-
-
-BELOW = {"loc": "outside lower center", "ncols": 3, "frameon": False}
-SHARED = {"sharex": True, "sharey": True, "layout": "constrained"}
-turned = outliers.query("dataset == 'rotation'")
-turned = turned.query("method != 'distgp' or score == @V")
-figure, axes = plt.subplots(1, 2, figsize=(8, 3.7), **SHARED)
-for ax, name in zip(axes, runs, strict=True):
-    ax.set(title=name, ylabel="AUROC against upright images")
-    keys = draw(ax, turned[turned["trained on"] == name], "auroc")
-figure.legend(*keys, **BELOW)
-figure.suptitle(
-    "Laptop scale. DistGP by distributional variance;\n"
-    "the posteriors by entropy and by mutual information."
-)
+CURVES = {
+    "DistGP, with spliced images": ("distgp", "default", V, "o-"),
+    "DistGP, ELBO alone": ("distgp", "elbo-only", V, "o--"),
+    "ENS, entropy": ("ens", "default", "entropy", "s-"),
+    "ENS, mutual information": ("ens", "default", MI, "^:"),
+}
+runs = {"Digits": "digits", "Clothes": "fashion"}
+curves = {}
+figure, axes = plt.subplots(1, 2, figsize=(7, 3.8), sharey=True)
+for ax, (title, name) in zip(axes, runs.items(), strict=True):
+    saved = pd.read_csv(results.shipped(name).folder / "outliers.csv")
+    saved = saved.query("dataset == 'rotation'")
+    saved = saved.assign(degrees=15 * saved["severity"])
+    keys = ["method", "variant", "score"]
+    saved = saved.pivot_table("auroc", "degrees", keys)
+    for words, (method, variant, column, style) in CURVES.items():
+        curves[title, words] = saved[method, variant, column]
+        look = {
+            "color": plots.COLOURS[method],
+            "mec": "0.2",
+            "label": words,
+        }
+        look["mfc"] = "white" if variant == "elbo-only" else look["color"]
+        ax.plot(curves[title, words], style, **look)
+    ax.set(title=title, xlabel="Rotation (degrees)", xticks=saved.index)
+axes[0].set(ylabel="AUROC", ylim=(0.5, 1))
+handles = axes[0].lines
+figure.legend(handles=handles, loc="outside lower center", ncols=2)
 plt.show()
 
 # %% [markdown]
-# On digits, the distributional variance adds nothing: at every angle the ensemble's entropy has a
-# higher AUROC. On clothes the posteriors' AUROCs come back *down* at large angles, where their
-# entropy and mutual information are nearer an upright image's again. The distributional variance
-# stays high, if it was trained with splices. This is the case that distance awareness is for.
+# **Figure 19.8.** The distributional variance beats the ensemble only on clothes, and only after
+# training with spliced images. DistGP is scored by its last layer, and its curves are means over
+# two training seeds. ENS is one ensemble. The data are MNIST and Fashion-MNIST, in runs that are
+# short enough for a laptop.
+#
+# We can draw three conclusions from the figure.
+#
+# 1. **Passing on Gaussians is not enough by itself.** With the ELBO alone, DistGP is the lowest
+#    curve at every angle. Spliced images improve it greatly, although no spliced image is rotated.
+# 2. **On digits, the ensemble is the better detector.** Its entropy is above both DistGP curves at
+#    every angle.
+# 3. **On clothes, distance helps at the smallest and the largest angles.** Look at the largest
+#    angles. After 45° the ensemble's curves fall, which means that the ensemble becomes more
+#    confident again. The DistGP network with spliced images still gives these images a high score.
+#
+# The strongly rotated clothes show the purpose of a distance-aware model. An input can be far from
+# the training data and still receive a confident prediction. The entropy cannot detect such an
+# input, but a distance can.
+#
+# Be careful with these comparisons. Two seeds are too few to measure how much the curves vary. The
+# ensemble was not trained with spliced images, and they might help it too. We also designed the
+# spliced images after seeing a network fail on rotated digits, so the left panel is not an
+# independent test. The replication report gives the details, and the results of the other methods.
 #
 # ## Flag, then abstain
 #
-# A variance has no natural cut-off. A conformal p-value (Bates et al., 2023) supplies one. With $n$
-# calibration images,
+# An outlier score is useful only if we act on it. How high must the score be before we distrust a
+# prediction? The **conformal p-value** of Chapter 15 answers this question without any examples of
+# outliers (Bates et al., 2023). We compare the score of a new input $x$ with the scores of $n$
+# familiar calibration images $x_1, \dots, x_n$:
 #
 # $$
-# \pi(x) = \frac{1 + \#\{i : v(x_i) \ge v(x)\}}{n + 1},
+# \pi(x) = \frac{1 + \#\{i : a(x_i) \ge a(x)\}}{n + 1}. \tag{19.11}
 # $$
 #
-# and Chapter 15 showed that $\Pr(\pi(x) \le \beta) \le \beta$ if $x$ is exchangeable with them. We
-# **flag** an input if $\pi(x) \le \beta$, and then *abstain*, by returning all $K$ labels.
-# Otherwise we return the usual set $C(x)$. Three facts follow.
+# The symbol $\#$ counts the calibration images whose score is at least as high as the new score.
+# For example, if 4 of 99 calibration images have such a score, then $\pi(x) = 5 / 100$.
 #
-# - The new set contains $C(x)$, so it keeps the guarantee $1 - \alpha$ on familiar data. The same
-#   images can calibrate both parts.
-# - On familiar data its mean size is at most $\beta K$ above that of $C(x)$.
-# - Under any shift, if a share $r$ is flagged and $C$ covers $c$ of the rest, coverage is
-#   $r + (1 - r)\, c$. Nothing guarantees that $r$ is large.
+# We choose a small level $\beta$, and **flag** the input if $\pi(x) \le \beta$. A flag on a
+# familiar input is a **false alarm**. If the new input is exchangeable with the calibration images,
+# the probability of a false alarm is at most $\beta$.
 #
-# Here is our small network, with thr sets (every label above one probability) and
-# $\alpha = \beta = 0.05$.
+# For a flagged input we **abstain**: we return the set of all $K$ labels, which means "I do not
+# know". For any other input we return the usual conformal set $C(x)$. Figure 19.9 shows the rule.
+
+# %% label="abstain" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the rule. A new input gets an outlier score and then a conformal p-value. If the p-value is at most beta, we flag the input and return all the labels. Otherwise we return the usual conformal set."}}
+ax = diagrams.canvas(height=2.7)
+new_box = diagrams.box(ax, 0.6, 2.3, "New\ninput $x$", diagrams.GREY)
+score_box = diagrams.box(ax, 2.3, 2.3, "Outlier\nscore $a(x)$")
+p_box = diagrams.box(ax, 4.15, 2.3, "Conformal\np-value $\\pi(x)$")
+ask_box = diagrams.box(ax, 2.5, 1.35, r"Is $\pi(x) \leq \beta$?")
+yes_box = diagrams.box(
+    ax, 1.15, 0.4, "Flag, and return\nall $K$ labels", diagrams.ORANGE
+)
+no_box = diagrams.box(
+    ax, 3.85, 0.4, "Return the usual\nset $C(x)$", diagrams.GREEN
+)
+diagrams.arrow(ax, new_box, score_box)
+diagrams.arrow(ax, score_box, p_box)
+diagrams.arrow(ax, p_box, ask_box)
+diagrams.arrow(ax, ask_box, yes_box)
+diagrams.arrow(ax, ask_box, no_box)
+ax.text(1.75, 0.95, "yes", ha="right")
+ax.text(3.25, 0.95, "no")
+plt.show()
+
+# %% [markdown]
+# **Figure 19.9.** We return every label when the outlier score is unusually high. Otherwise we
+# return the conformal set.
+#
+# This rule has three properties.
+#
+# **It keeps the coverage guarantee.** The new set always contains $C(x)$. So on familiar data it
+# covers at least $1 - \alpha$. This argument holds however the flags are chosen, so the same images
+# can calibrate both $C(x)$ and the p-value.
+#
+# **It costs little on familiar data.** At most a share $\beta$ of familiar inputs is flagged, and a
+# flag adds at most $K$ labels. So the mean size of the sets grows by at most $\beta K$.
+#
+# **Under shift, it helps only with the inputs that it flags.** Suppose that a share $\rho$ of the
+# shifted inputs is flagged. These inputs are always covered. Suppose that $C(x)$ covers a share $c$
+# of the remaining inputs. Then
+#
+# $$
+# \text{coverage} = \rho + (1 - \rho)\, c . \tag{19.12}
+# $$
+#
+# Nothing guarantees that $\rho$ or $c$ is large, so we must measure them.
+#
+# We try the rule on our small network, with $\alpha = \beta = 0.05$. For $C(x)$ we use thr sets,
+# which keep every label whose probability reaches a calibrated level (Chapter 2).
 
 # %%
 cal, test = conformal.calibration_split(len(labels), n_cal=500)
 thr = conformal.calibrate(probs[cal], labels[cal], 0.05, score="thr")
-known = fitted.distributional_variance(images[cal])
+cal_scores = fitted.distributional_variance(images[cal])
 
-live = {}
-for degrees in 0, 30, 60:
-    x = data.rotate(images[test], degrees)
-    sets = thr.predict(fitted.predict(x))
-    p = conformal.p_values(known, fitted.distributional_variance(x))
-    is_flagged = p <= 0.05
-    joined = sets | is_flagged[:, None]
-    live[degrees] = {
-        "flagged": is_flagged.mean(),
-        "thr covers": metrics.coverage(sets, labels[test]),
-        "with flags": metrics.coverage(joined, labels[test]),
-        "thr empty": metrics.empty_rate(sets),
-        "thr size": metrics.set_size(sets),
-        "size with flags": metrics.set_size(joined),
-    }
-pd.DataFrame(live).T.rename_axis("degrees")
+
+def flag_then_abstain(new_images, beta=0.05):
+    """Return thr's sets (n, K), the flags (n,) and the new sets (n, K)."""
+    thr_sets = thr.predict(fitted.predict(new_images))
+    new_scores = fitted.distributional_variance(new_images)
+    flagged = conformal.p_values(cal_scores, new_scores) <= beta
+    new_sets = thr_sets.copy()
+    new_sets[flagged] = True
+    return thr_sets, flagged, new_sets
+
 
 # %% [markdown]
-# At 60° many thr sets are empty. Flagging restores some coverage, but far from all. The longer runs
-# compare every model and set. Recall that cred and aps take labels from the top down, until their
-# total probability reaches $1 - \alpha$ (cred) or a calibrated threshold (aps). DistGP flags by its
-# distributional variance, and the others by their entropy.
+# Our shift is **impulse noise**, a corruption that turns random pixels black or white. Its severity
+# runs from 1 to 5, and severity 0 means the clean images.
+#
+# Returning every label raises the coverage even if the flags mean nothing. So Figure 19.10 includes
+# a control, which flags the same share of the inputs at random.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage against rotation, with a row for each data set and a column for cred, thr, aps and flagged thr. With aps sets, DistGP keeps more coverage at large angles than any of the five posteriors. With thr all models fall together. Flagging lifts every curve, but none stays at 0.95."}}
-flags = read("flagged.csv").query("alpha == 0.05 and level != 0.01")
-flag = np.where(flags["method"] == "distgp", V, "entropy")
-flags = flags[(flags["score"] == "none") | (flags["score"] == flag)]
-flags["sets"] = flags["set"] + np.where(flags["level"], ", flagged", "")
-shown = ["cred", "thr", "aps", "thr, flagged"]
+# %% label="abstain_coverage" tags=["hide-input"] mystnb={"image": {"alt": "Left: the share of inputs that are flagged rises with the severity of the noise. Right: the coverage of thr sets falls with the severity. With abstention the coverage is higher, and it is also above that of a control with random flags."}}
+rows, gains = {}, {}
+for severity in range(6):
+    x = images[test]
+    if severity > 0:
+        x = data.corrupt(x, "impulse_noise", severity)
+    thr_sets, flagged, new_sets = flag_then_abstain(x)
+    hit = thr_sets[np.arange(len(test)), labels[test]]
+    at_random = flagged.mean() + (1 - flagged.mean()) * hit
+    gains[severity] = (hit | flagged) - at_random
+    rows[severity] = {
+        "flagged": flagged.mean(),
+        "thr": hit.mean(),
+        "abstain": metrics.coverage(new_sets, labels[test]),
+        "control": at_random.mean(),
+        "rest": hit[~flagged].mean(),
+        "thr size": metrics.set_size(thr_sets),
+        "size": metrics.set_size(new_sets),
+    }
+live = pd.DataFrame(rows).T
 
-figure, axes = plt.subplots(2, 4, figsize=(8, 5.2), **SHARED)
-for row, name in zip(axes, runs, strict=True):
-    for ax, kind in zip(row, shown, strict=True):
-        its = flags[(flags["trained on"] == name) & (flags["sets"] == kind)]
-        ax.axhline(0.95, color="black", linewidth=0.7)
-        ax.set(title=kind, ylabel=f"{name}: coverage")
-        keys = draw(ax, its, "coverage")
-figure.legend(*keys, **BELOW)
-figure.suptitle("Laptop scale, α = β = 0.05. The black line is the target.")
+figure, (left, right) = plt.subplots(1, 2, figsize=(7, 3.3))
+left.plot(live["flagged"], "o-", color=COLOUR, mec="0.2")
+left.axhline(0.05, color="black", linewidth=0.7)
+left.set(ylabel="Share of inputs flagged", ylim=(0, 0.25))
+right.axhline(0.95, color="black", linewidth=0.7)
+right.plot(
+    live["abstain"], "o-", c=COLOUR, mec="0.2", label="thr and flags"
+)
+right.plot(live["control"], "k:", label="thr and random flags")
+right.plot(live["thr"], "s-", color="0.55", label="thr alone")
+right.set(ylabel="Coverage")
+right.legend(loc="lower left", fontsize=10)
+for ax in left, right:
+    ax.set(xlabel="Severity of the noise", xticks=range(6))
 plt.show()
 
 # %% [markdown]
-# A set can always cover more by being larger, so here are the coverages at 60° with their sizes.
-# TEMPERED is Chapter 12's control: SGD, at the temperature that gives its credible sets SGHMC's
-# size on validation images. The second table repeats "thr, flagged" for every flagging score.
-
-# %% tags=["hide-input"]
-plain = read("coverage.csv").query("alpha == 0.05").eval("sets = set")
-at_60 = pd.concat([plain, flags.query("sets == 'thr, flagged'")])
-at_60 = at_60.set_index(["severity", "trained on", "model", "sets"]).loc[4]
-covers, size = (at_60[f].unstack(sort=False) for f in ("coverage", "size"))
-empty = at_60["empty_rate"].xs("thr", level="sets").map("{:.0%}".format)
-cells = covers.map("{:.2f}".format) + size.map(" ({:.1f})".format)
-cells[shown].assign(**{"thr, empty": empty})
-
-# %% tags=["hide-input"]
-every = read("flagged.csv").query("alpha == level == 0.05 and set == 'thr'")
-every = pivot(every.query("severity == 4"), "coverage", "score")
-every.rename_axis(columns="Flagged thr at 60°, trained on")
-
-# %% [markdown]
-# Next come differences, in points, with paired 95% intervals: between models, then for DistGP. Its
-# *lead* is its cred coverage, less that of SGD tempered to the same mean size at each angle. Its
-# two seeds make many intervals wide. SGHMC and LAPLACE have only one, as has MFV on clothes, so the
-# intervals leave out their training.
-
-
-# %% tags=["hide-input"]
-def points(table, name):
-    ends = 100 * table[[name, f"{name}_low", f"{name}_high"]].clip(-1, 1)
-    return ends.T.apply(lambda x: "{:+.1f} ({:.1f}, {:.1f})".format(*x))
-
-
-gaps = {n: results.difference_table(r, "distgp") for n, r in runs.items()}
-gaps = pd.concat(gaps).query("alpha == 0.05 and severity == 4").droplevel(1)
-gaps = gaps.set_index([gaps.index, gaps["method"].str.upper(), "set"])
-points(gaps, "coverage").unstack(sort=False).add_suffix(" − DISTGP's, 60°")
-
-# %% tags=["hide-input"]
-own = pd.concat(map(results.summary_table, runs.values()), keys=runs)
-own = own.query("alpha == 0.05 and method == 'distgp'").droplevel(1)
-own = own.set_index([own.index, 15 * own.severity.rename("angle"), "set"])
-change = points(own, "difference").unstack()[["thr", "aps"]]
-change.add_suffix(" − cred").assign(lead=points(own, "lead")[:, :, "cred"])
-
-# %% [markdown]
-# **Does a distance-aware model keep more coverage?** It depends on the set. At 60°:
+# **Figure 19.10.** Abstaining recovers only part of the lost coverage, because most of the noisy
+# digits are not flagged. The horizontal lines mark $\beta$ on the left, and $1 - \alpha$ on the
+# right. The data are 901 MNIST test digits from 0 to 6, with impulse noise.
 #
-# - *With cred or aps, yes, by larger sets.* Far from its inducing points a GP's logits return to
-#   their prior, the probabilities flatten, and these sets grow. DistGP's aps sets cover over ten
-#   points more than any posterior's, and only against MFV does the interval include zero. (On
-#   digits LAPLACE's credible sets cover more still, with over eight labels.) With the ELBO alone
-#   the gain over the best posterior is gone, and we did not train the other networks on splices.
-# - *At equal size, it is not shown to beat a temperature.* Its lead is 1 point on digits and 12
-#   on clothes, but both intervals include zero, as at every rotation except 75° on clothes.
-# - *With thr, no gain is shown.* DistGP covers under a quarter. Flat probabilities fall *below*
-#   thr's cut-off: 75% of its sets are empty on digits, and 9% on clothes (of aps sets, under 1%).
-# - *Conformalising still lowers coverage,* as in Chapter 11, since cred covers too much on clean
-#   data. thr loses over 60 points. aps loses 4 or 5, with intervals that exclude zero up to 45°.
-# - *Flagging by a good score helps thr greatly,* but no model reaches the target, and a set of all
-#   ten labels is useful only if someone then looks at the input. On each data set some posterior's
-#   flag beats the distributional variance. DistGP's own mutual information, which rises both with
-#   distance and between classes, beats every posterior's flag. But we noticed that only afterwards,
-#   and the flagged figures have no intervals, so it needs a fresh test.
+# On clean digits, about 5% of the inputs are flagged, as the p-value promises. As the noise grows,
+# more inputs are flagged, and the coverage of thr falls. Here are the terms of Equation (19.12) at
+# severity 5. The last line gives our gain over the control, with a 95% paired interval.
+
+# %% tags=["hide-input"]
+worst = live.loc[5]
+gain, margin = 100 * gains[5].mean(), 196 * stats.sem(gains[5])
+print(f"Share flagged, ρ:         {worst['flagged']:.2f}")
+print(f"Coverage of the rest, c:  {worst['rest']:.2f}")
+print(f"Coverage with flags:      {worst['abstain']:.2f}")
+print(f"Gain over random flags:   {gain:.1f} ± {margin:.1f} points")
+
+# %% [markdown]
+# The flags do a little better than random flags, but the coverage stays below the target. A digit
+# with a few wrong pixels is still fairly close to the training data. The noise can change it enough
+# to lower the probability of its true label, but not enough to flag it.
+#
+# Abstention is therefore most useful against inputs that are very unfamiliar. For example, the same
+# rule flags all the images of random pixels in Figure 19.7.
+#
+# Remember that a set of all the labels contains no information. It is useful only if someone acts
+# on it, for example by examining the flagged input.
+#
+# ## What DistGP layers cannot do
+#
+# **They do not guarantee a high score for an unfamiliar input.** Each layer measures distance in
+# its own input, and earlier layers can shrink that distance. A wide Gaussian also looks familiar if
+# the next layer has a wide inducing Gaussian (Exercise 2). Chapter 20 shows this failure inside a
+# trained network.
+#
+# **They do not guarantee coverage under shift.** The conformal p-value controls false alarms on
+# familiar inputs. It promises nothing about how many shifted inputs are flagged.
+#
+# **They can cost accuracy.** In the longer runs, DistGP is about as accurate as one ordinary
+# network on digits, but it is about three percentage points less accurate on clothes.
 #
 # ## What to remember
 #
-# - Under the Wasserstein-2 distance a diagonal Gaussian is the point $(m, s)$. So a sparse GP can
-#   read Gaussians, and a wide one is far from narrow inducing Gaussians.
-# - Bounding $\lVert B \rVert_2$ stops distances from growing, but not from collapsing. A deep
-#   model's distance awareness is learnt, and must be measured.
-# - Entropy detects inputs *between* the classes. Distance can help with outliers of low entropy.
-# - A conformal p-value turns any score into a flag with a known rate of false alarms. Returning
-#   every label for flagged inputs keeps the guarantee, and under shift adds only what the score can
-#   detect.
+# - A deep GP passes samples from layer to layer. A DistGP network passes whole Gaussians, so each
+#   layer can see how uncertain the previous layer was.
+# - The Wasserstein-2 distance between two diagonal Gaussians is the ordinary distance between the
+#   points $(\mu, s)$. A DistGP layer is a sparse GP on these points.
+# - A linear layer stretches this distance by at most its spectral norm. It can still shrink the
+#   distance, so you must test whether a trained network notices outliers.
+# - The entropy detects inputs that lie between the classes. A distance can also detect unfamiliar
+#   inputs that receive a confident prediction.
+# - A conformal p-value turns any outlier score into a flag with a known rate of false alarms.
+#   Returning all the labels for flagged inputs keeps the coverage guarantee on familiar data.
 #
 # ## Check yourself
 #
-# **Q1.** How far apart are $\mathcal N(0, 1)$ and $\mathcal N(3, 25)$ in $W_2$? The second numbers
-# are variances.
+# **Q1.** One Gaussian has mean 0 and variance 1. Another has mean 6 and variance 81. What is the
+# Wasserstein-2 distance between them?
 #
-# <details><summary>A. 3</summary>
+# <details><summary>A. 6</summary>
 #
-# **No.** That counts only the means. The widths count too, which is why we use $W_2$.
-#
-# </details>
-# <details><summary>B. 5</summary>
-#
-# **Right.** The points are $(0, 1)$ and $(3, 5)$, and $\sqrt{3^2 + 4^2} = 5$.
+# **No.** That counts only the means. The standard deviations also differ.
 #
 # </details>
-# <details><summary>C. About 24</summary>
+# <details><summary>B. 10</summary>
+#
+# **Right.** The two points $(\mu, s)$ are $(0, 1)$ and $(6, 9)$, and $\sqrt{6^2 + 8^2} = 10$.
+#
+# </details>
+# <details><summary>C. About 80</summary>
 #
 # **No.** The second coordinate is the standard deviation, and not the variance.
 #
 # </details>
 #
-# **Q2.** Every linear map in a network has $\lVert B \rVert_2 \le 1$. What does that ensure for
-# each map?
+# **Q2.** The weights of a linear layer have a spectral norm of at most 1. What does this guarantee?
 #
-# <details><summary>A. Close inputs stay close</summary>
+# <details><summary>A. Inputs that are close together stay close together</summary>
 #
-# **Right.** It is an upper bound on distances, and nothing more.
-#
-# </details>
-# <details><summary>B. Distant inputs stay distant</summary>
-#
-# **No.** That needs a lower bound. $B = 0$ obeys ours, and merges all inputs.
+# **Right.** The Lipschitz bound is an upper bound on the distance between the outputs.
 #
 # </details>
-# <details><summary>C. All distances are preserved</summary>
+# <details><summary>B. Inputs that are far apart stay far apart</summary>
 #
-# **No.** That needs every singular value to be 1, and no fewer outputs than inputs.
+# **No.** That would need a lower bound. The matrix $B = 0$ satisfies our bound, and it gives the
+# same output for all inputs.
+#
+# </details>
+# <details><summary>C. All distances stay the same</summary>
+#
+# **No.** The bound limits only the largest singular value. The other singular values can be much
+# smaller than 1, and then some distances shrink.
 #
 # </details>
 #
-# **Q3.** Under a shift, 40% of inputs are flagged at $\beta = 0.05$, and thr covers half of the
-# rest. What is the coverage with flags?
+# **Q3.** Under a shift, 40% of the inputs are flagged, and we return all the labels for them. The
+# thr sets cover half of the remaining inputs. What is the overall coverage?
 #
-# <details><summary>A. 0.30</summary>
+# <details><summary>A. 30%</summary>
 #
-# **No.** That counts flagged inputs as misses. They get every label, so they are covered.
-#
-# </details>
-# <details><summary>B. At least 0.95</summary>
-#
-# **No.** Both guarantees need exchangeability, which the shift breaks.
+# **No.** That counts the flagged inputs as misses. Their sets hold every label, so they are
+# covered.
 #
 # </details>
-# <details><summary>C. 0.70</summary>
+# <details><summary>B. At least 95%</summary>
 #
-# **Right.** It is $0.4 + 0.6 \times 0.5$.
+# **No.** The coverage guarantee needs exchangeability, and the shift breaks exchangeability.
+#
+# </details>
+# <details><summary>C. 70%</summary>
+#
+# **Right.** The flagged inputs contribute 0.4, and the remaining inputs contribute
+# $0.6 \times 0.5 = 0.3$.
 #
 # </details>
 #
 # ## Exercises
 #
-# **1.** Find the barycentre of $\mathcal N(0, 1)$ and $\mathcal N(2, 9)$. What is its sum of
-# squared $W_2$ distances to them? Is that of the Gaussian with their average *variance* smaller or
-# larger?
+# **1.** Find the barycentre of $\mathcal N(0, 1)$ and $\mathcal N(2, 9)$, where the second numbers
+# are variances. Add up its squared Wasserstein-2 distances to the two Gaussians. Does the sum rise
+# or fall if you average the variances instead of the standard deviations?
 #
 # <details><summary>Hint</summary>
 #
-# Draw the points $(m, s)$.
+# Draw the two Gaussians as points $(\mu, s)$.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
-# The points are $(0, 1)$ and $(2, 3)$. Their midpoint is $(1, 2)$, or $\mathcal N(1, 4)$, and its
-# sum is $2 + 2 = 4$. The average variance gives $\mathcal N(1, 5)$, whose sum is larger:
-# $2 + (\sqrt 5 - 1)^2 + (3 - \sqrt 5)^2 \approx 4.11$.
+# The points are $(0, 1)$ and $(2, 3)$. Their average is $(1, 2)$, which is $\mathcal N(1, 4)$. The
+# sum of its squared distances is $2 + 2 = 4$.
+#
+# Averaging the variances gives $\mathcal N(1, 5)$. The sum rises to
+# $2 + (\sqrt 5 - 1)^2 + (3 - \sqrt 5)^2 \approx 4.11$. In fact, the barycentre has the smallest sum
+# of all Gaussians, just as the average of some points has the smallest sum of squared distances.
 #
 # </details>
 #
-# **2.** Instead of returning every label, someone *discards* the flagged inputs, and reports
-# coverage on the rest. Does that restore 95% at 60°?
+# **2.** Stack two copies of `tiny_layer`, so that the output of the first is the input of the
+# second. Give the first layer a very unfamiliar input, with mean 100 and standard deviation 1.
+# Predict the outlier scores of both layers, and then check your prediction.
 #
 # <details><summary>Hint</summary>
 #
-# Solve $r + (1 - r)\, c$ for $c$, with the figures in `live`.
+# Far from the inducing Gaussian, $\phi = 0$. Which Gaussian does the first layer then return?
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# r = live[60]["flagged"]
-# print(f"Coverage of the rest: {(live[60]['with flags'] - r) / (1 - r):.2f}")
+# mu_1, s_1, score_1 = distgp_layer([[100.0]], [[1.0]], **tiny_layer)
+# mu_2, s_2, score_2 = distgp_layer(mu_1, s_1, **tiny_layer)
+# print(score_1.round(3), score_2.round(3))
 # ```
 #
-# No: it is far below. An unflagged input need not be familiar, only ordinary in this one score.
-# Such inputs still get small sets, which are often wrong or empty.
+# The first layer's score is 1, and the layer returns its prior, $\mathcal N(0, 1)$. But this is
+# exactly the inducing Gaussian of the second layer, so the second layer's score is 0. A wide
+# Gaussian is an outlier only if the next layer's inducing Gaussians are different from it.
 #
 # </details>
 #
-# **3.** To catch more outliers, someone raises the level $\beta$ to 0.5. What happens to the thr
-# sets on *upright* clothes? What limits how small $\beta$ can be?
+# **3.** To detect more outliers, a colleague raises $\beta$ to 0.5. Predict the mean size of the
+# sets on clean digits. Another colleague wants almost no false alarms, and lowers $\beta$ to 0.001.
+# What happens then?
 #
 # <details><summary>Hint</summary>
 #
-# Use the second of the three facts, and look at the smallest value that $\pi$ can take.
+# There are 7 labels, and a thr set holds about one label. For the second colleague, find the
+# smallest value that Equation (19.11) can take with 500 calibration images.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
-# Half of the familiar images get all ten labels, so the mean size rises from about 1.3 to over 5.
-# At the other end, $\pi \ge 1 / (n + 1)$, so with 500 calibration images a level under $1 / 501$
-# flags nothing, however high the score.
+# ```python
+# for beta in 0.5, 0.001:
+#     _, flagged, new_sets = flag_then_abstain(images[test], beta)
+#     print(beta, flagged.mean(), metrics.set_size(new_sets))
+# ```
+#
+# With $\beta = 0.5$, about half of the clean digits get all 7 labels. The mean size is then about
+# $0.5 \times 7 + 0.5 \times 1 = 4$.
+#
+# A p-value is never below $1 / 501$, which is about 0.002. So with $\beta = 0.001$, no input is
+# ever flagged, however high its score is. That level needs at least 999 calibration images.
 #
 # </details>
 #
@@ -672,7 +1147,5 @@ change.add_suffix(" − cred").assign(lead=points(own, "lead")[:, :, "cred"])
 #   recognition. *Proceedings of the IEEE*.
 # - Popescu, Sharp, Cole, Kamnitsas and Glocker (2022). [Distributional Gaussian processes layers
 #   for out-of-distribution detection](https://arxiv.org/abs/2206.13346). *MELBA*.
-# - van Amersfoort, Smith, Teh and Gal (2020). [Uncertainty estimation using a single deep
-#   deterministic neural network](https://arxiv.org/abs/2003.02037). *ICML*.
 # - Xiao, Rasul and Vollgraf (2017). [Fashion-MNIST: a novel image dataset for benchmarking machine
 #   learning algorithms](https://arxiv.org/abs/1708.07747). *arXiv*.

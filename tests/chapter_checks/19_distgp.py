@@ -1,101 +1,111 @@
-# %% after="k_u = kernel(z, inputs)"
-as_gaussians = [gp.Gaussians(a[:, :1], a[:, 1:] ** 2) for a in (z, inputs)]
-assert np.allclose(k_u, jax.jit(gp.wasserstein_kernel)(*as_gaussians), atol=1e-5)
+# %% after="def kernel("
+# The hand example and Question 1, by the formula and by moving equal quantiles.
+levels = (np.arange(200_000) + 0.5) / 200_000
+for mean, sd, expected in (4, 4, 5), (6, 9, 10):
+    moved = stats.norm.ppf(levels, mean, sd) - stats.norm.ppf(levels)
+    assert np.isclose(np.sqrt(np.mean(moved**2)), expected, atol=1e-3)
+    assert np.isclose(kernel([[0]], [[1]], [[mean]], [[sd]], 1, expected), np.exp(-0.5))
 
 # Exercise 1.
 pair = gp.Gaussians([[0.0], [2.0]], [[1.0], [9.0]])
 middles = gp.Gaussians([[1.0], [1.0]], [[4.0], [5.0]])
 assert np.allclose((np.array(gp.wasserstein(pair, middles)) ** 2).sum(axis=0), [4, 4.11], atol=2e-3)
 
-# %% after="maps, scores = {}, {}"
-assert accuracy > 0.93
-first, last, entropy = (auroc[name] for name in auroc)
-assert first["Noise"] > 0.99
-assert last["Noise"] > 0.99
-assert first.drop("Noise").max() < 0.6 < last.min()
-assert first["Rotated by 60°"] < 0.5
-assert (entropy > last).drop("Noise").all()
-assert (last < entropy + 0.01).all()
+# %% after="def distgp_layer("
+import haiku as hk
+import jax
 
-# %% after="def read(file)"
-assert right["Digits"]["DISTGP"] > 0.95
-assert abs(right["Digits"]["DISTGP"] - right["Digits"]["SGD"]) < 0.01
-assert right["Fashion"]["DISTGP"] > 0.85
-assert 0.02 < right["Fashion"]["SGD"] - right["Fashion"]["DISTGP"] < 0.04
+# The example by hand.
+assert np.allclose([mu_out.item(), s_out.item(), score.item()], [0.736, 0.948, 0.865], atol=5e-4)
+assert np.allclose([mu_out / 2, s_out**2 - score], [[[0.368]], [[0.034]]], atol=5e-4)
 
-# %% after="other = pivot("
-ours, plain = other.loc["DISTGP", V], other.loc["DISTGP, ELBO only", V]
-assert ours["Fashion"].round(2) == 0.96
-assert plain["Fashion"].round(2) == 0.84
-assert abs(ours["Fashion"] - other["Fashion"]["ENS", MI]) < 0.01
-assert ours["Digits"] < other["Digits"]["ENS", "entropy"]
-assert plain["Fashion"] < other["Fashion"].xs(MI, level=1).min()
+# The page's kernel and layer are the package's.
+rng = np.random.default_rng(0)
+mu, z_mu, m = (rng.normal(size=shape) for shape in ((20, 3), (6, 3), (6, 2)))
+s, z_s, r = (rng.uniform(0.1, 1.5, shape) for shape in ((20, 3), (6, 3), (6, 2)))
+p, q = gp.Gaussians(mu, s**2), gp.Gaussians(z_mu, z_s**2)
+theirs = jax.jit(lambda p, q: gp.wasserstein_kernel(p, q, variance=1.7, lengthscale=1.3))(p, q)
+assert np.allclose(kernel(mu, s, z_mu, z_s, 1.7, 1.3), theirs, atol=1e-5)
 
-# %% after="def draw(ax"
-at = turned.pivot_table("auroc", ["trained on", "model", "score"], "severity")
-assert at[2]["Digits", "DISTGP", V] < at[2]["Digits", "SGD", "entropy"]
-assert (at.loc["Digits", "DISTGP", V] < at.loc["Digits", "ENS", "entropy"]).all()
-others = at.loc["Fashion"].drop(["DISTGP", "DISTGP, ELBO only"])
-assert (others[5] < others[3] - 0.05).all()
-assert at[5]["Fashion", "DISTGP", V] > others[5].max() + 0.04
+weights = {"z": np.hstack([z_mu, z_s]), "q_mean": m, "q_factor": r.T}
+weights |= {"log_variance": np.log(1.7), "log_lengthscale": np.full(3, np.log(1.3))}
 
-# %% after="live = {}"
-assert live[0]["flagged"] < 0.09 < live[60]["flagged"]
-assert live[60]["thr covers"] + 0.1 < live[60]["with flags"] < 0.9
-assert live[60]["thr empty"] > 0.3
+
+def both_kinds(p):
+    return [gp.DistGPActivation(2, inducing=6, diagonal=True, hidden=h)(p) for h in (False, True)]
+
+
+params = {"dist_gp_activation": weights, "dist_gp_activation_1": weights}
+last, hidden = jax.device_get(jax.jit(hk.transform(both_kinds).apply)(params, None, p))
+ours = distgp_layer(mu, s, z_mu, z_s, m, r, 1.7, 1.3)
+for a, b in zip(ours, (last.mean, np.sqrt(last.variance), *last.distributional), strict=True):
+    assert np.allclose(a, b, atol=2e-3)
+assert np.allclose(hidden.mean, last.mean + mu.mean(axis=1, keepdims=True), atol=1e-5)
+
+# The linear layer: the example by hand, and the Lipschitz bound.
+draws = rng.normal([1, 1], [1, 2], (200_000, 2)) @ [1, -2]
+assert np.allclose([draws.mean(), draws.var()], [-1, 17], rtol=0.03)
+for B in rng.normal(size=(50, 4, 3)):
+    before = distance.pdist(np.hstack([mu, s]))
+    after = distance.pdist(np.hstack([mu @ B.T, np.sqrt(s**2 @ B.T**2)]))
+    assert (after <= np.linalg.norm(B, 2) * before).all()
 
 # Exercise 2.
-r = live[60]["flagged"]
-assert (live[60]["with flags"] - r) / (1 - r) < 0.5
+mu_1, s_1, score_1 = distgp_layer([[100.0]], [[1.0]], **tiny_layer)
+assert np.allclose([mu_1.item(), s_1.item(), score_1.item()], [0, 1, 1])
+assert distgp_layer(mu_1, s_1, **tiny_layer)[2] < 1e-6
 
-# %% after="covers, size = "
-five = ["SGD", "ENS", "MFV", "SGHMC", "LAPLACE"]
-clean = flags.query("severity == 0 and model == 'DISTGP'").set_index(["trained on", "sets"])
+# %% after="means, widths = np.meshgrid("
+at_arrows = distgp_layer([[0.5], [0.5], [4.7]], [[0.2], [2.3], [0.2]], **five)[2]
+assert at_arrows[0] < 0.02
+assert (at_arrows[1:] > 0.95).all()
+
+# %% after="auroc = pd.DataFrame("
+assert accuracy > 0.93
+assert maps["Digits 0 to 6"].shape == (500, 12, 12)
+assert all(len(x) == 500 for x in kinds.values())
+assert maps["Random pixels"][0].min() > 0.15 > maps["Digits 7 to 9"][0].min()
+assert (auroc.loc["Random pixels", ["First layer", "Last layer"]] > 0.99).all()
+first, last, entropy = auroc.loc["Digits 7 to 9"]
+assert first < 0.5
+assert 0.6 < last < entropy
+assert last > first + 0.1
+
+# %% after="CURVES = {"
+table = pd.DataFrame(curves)
+spliced, plain, entropy, information = CURVES
 for name in runs:
-    mine, theirs = covers.loc[name, "DISTGP"], covers.loc[name].loc[five]
-    assert mine["aps"] > theirs["aps"].max() + 0.1
-    assert size["aps"][name, "DISTGP"] > size["aps"][name][five].max()
-    assert mine["thr"] < 0.25
-    assert mine["aps"] < mine["cred"]
-    assert covers["thr, flagged"][name, "DISTGP"] > mine["thr"] + 0.5
-    assert covers["aps"][name, "DISTGP, ELBO only"] < theirs["aps"].max()
-    assert clean["coverage"][name, "cred"] > 0.95
-assert covers["cred"].idxmax() == ("Digits", "LAPLACE")
-assert size["cred"]["Digits", "LAPLACE"] > 8
-assert covers["cred"]["Fashion"].idxmax() == "DISTGP"
-assert empty.xs("DISTGP", level="model").tolist() == ["75%", "9%"]
-assert at_60["empty_rate"].xs("aps", level="sets").max() < 0.01
-sizes = plain.query("severity == 0 and set == 'cred'").set_index(["model", "trained on"])["size"]
-assert np.allclose(sizes["TEMPERED"], sizes["SGHMC"], atol=0.1)
+    assert (table[name].idxmin(axis=1) == plain).all()
+    assert (table[name][spliced] > table[name][plain] + 0.08).all()
+assert (table["Digits"].idxmax(axis=1) == entropy).all()
+ensemble = table["Clothes"][[entropy, information]]
+assert (ensemble.idxmax() == 45).all()
+assert (ensemble.loc[75] < ensemble.loc[45] - 0.05).all()
+assert (table["Clothes"][spliced] > ensemble.max(axis=1) + 0.04)[[15, 75]].all()
+
+behind = {}
+for title, name in runs.items():
+    run = results.shipped(name)
+    assert run.manifest["scale"] == "laptop"
+    saved = pd.read_csv(run.folder / "coverage.csv").query("severity == 0")
+    assert (saved.query("method == 'distgp'")["train_seeds"] == 2).all()
+    right = saved.query("variant == 'default'").groupby("method")["accuracy"].mean()
+    behind[title] = right["sgd"] - right["distgp"]
+assert abs(behind["Digits"]) < 0.01
+assert 0.02 < behind["Clothes"] < 0.04
+
+# %% after="worst = live.loc[5]"
+assert conformal.p_values(np.arange(99), [94.5]) == 0.05
+assert np.allclose(live["abstain"], live.eval("flagged + (1 - flagged) * rest"))
+assert len(test) == 901
+assert 0.02 < live["flagged"][0] < 0.09
+assert live["flagged"][0] + 0.03 < worst["flagged"] < 0.25
+assert worst["thr"] < worst["control"] < worst["abstain"] < live["thr"][0] - 0.02
+assert worst["abstain"] < 0.93
+assert 0 < gain < 4
+assert flag_then_abstain(kinds["Random pixels"])[1].all()
 
 # Exercise 3.
-assert round(clean["size"]["Fashion", "thr"], 1) == 1.3
-
-# %% after="every = pivot("
-best = every.loc[["SGD", "ENS", "MFV", "SGHMC", "LAPLACE"]].max()
-assert every.max(axis=None) < 0.95
-assert (every.loc["DISTGP", V] < best).all()
-assert (every.loc["DISTGP", MI] > best).all()
-
-# %% after="def points("
-assert len(gaps) == 2 * 6 * 3
-aps, thr = (gaps.xs(kind, level="set") for kind in ("aps", "thr"))
-aps = aps.drop("TEMPERED", level="method")
-assert ((aps["coverage_high"] < 0) == (aps.index.get_level_values("method") != "MFV")).all()
-assert thr.eval("coverage_low < 0 < coverage_high").all()
-seeds = at_60["train_seeds"].xs("cred", level="sets").drop("ENS", level="model")
-assert (seeds.xs("DISTGP", level="model") == 2).all()
-once = {(name, model) for name in runs for model in ("SGHMC", "LAPLACE")} | {("Fashion", "MFV")}
-assert set(seeds.index[seeds == 1]) == once
-
-# %% after="change = points("
-cred, thr, aps = (own.xs(kind, level="set") for kind in ("cred", "thr", "aps"))
-assert (100 * cred["lead"].xs(60, level="angle")).round().tolist() == [1, 12]
-decided = cred.query("angle > 0 and not lead_low < 0 < lead_high")
-assert decided.index.tolist() == [("Fashion", 75)]
-assert (decided["lead_low"] > 0).all()
-assert (thr["difference"].xs(60, level="angle") < -0.6).all()
-assert (thr["difference_high"] < 0).all()
-assert aps["difference"].xs(60, level="angle").between(-0.055, -0.035).all()
-assert (aps.query("angle <= 45")["difference_high"] < 0).all()
-assert (aps.query("angle == 60")["difference_high"] > 0).all()
+assert abs(live["thr size"][0] - 1) < 0.15
+assert abs(metrics.set_size(flag_then_abstain(images[test], 0.5)[2]) - 4) < 0.4
+assert conformal.p_values(cal_scores, [2.0]) == 1 / 501
