@@ -9,27 +9,25 @@
 # ---
 
 # %% [markdown]
-# # Segmenting a brain and flagging what was never seen
+# # Flagging unfamiliar tissue in a brain scan
 #
-# A network that sorts each pixel of a brain scan into three healthy tissues will sort a tumour into
-# them too. We could train a fourth class, but nobody can list everything that may go wrong in a
-# head. **Can a network trained only on healthy tissue point to the pixels that are unlike it?**
+# Suppose that we train a network to label every pixel of a brain scan as one of three healthy
+# tissues. If the scan contains a **lesion**, which is a region of abnormal tissue, the network will
+# label the lesion as healthy tissue too. It has no other label to give.
+#
+# We could add a fourth class for lesions. But we would need labelled examples, and nobody can
+# collect examples of everything that may go wrong in a brain. **Can a network that has seen only
+# healthy tissue point to the pixels that are unlike anything in its training data?**
 #
 # *You will be able to*
 #
-# - train a DistGP network to *segment* an image, giving each pixel a class, and score it by Dice;
-# - set an outlier score's threshold on healthy data alone, and measure its false-positive rate;
-# - follow an outlier through the layers, and find where its score drops.
+# - turn a DistGP network's distributional variance into a map of unfamiliar pixels;
+# - set a threshold for that map without any example of a lesion, and check its false-positive rate;
+# - follow a lesion through the layers, and explain why a layer can miss it.
 #
-# *You need* Chapter 19, on DistGP layers, and Chapter 2's threshold. *It runs* in a minute or so,
-# with no download. It trains a small network, and loads a longer run that comes with the package.
-# It uses nilearn and nibabel, which are the package's extra `mri`.
-#
-# Popescu et al. (2022) built DistGP-Seg for this purpose, and tested it on real tumours. We
-# implement their method, but **we do not reproduce their results**. As in Chapter 19, its design
-# comes from the first author's public code and diagrams. Their network works in three dimensions,
-# and ours in two. The data, the lesions (patches of abnormal tissue) and the baselines are our own,
-# and every lesion is synthetic. Nothing in this chapter is a medical tool.
+# *You need* Chapter 19 for DistGP layers, and Chapter 2 for the conformal threshold. *It runs* in
+# about half a minute, with no download and no training. It needs the Python packages nilearn and
+# nibabel.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -90,647 +88,814 @@ def set_up():
 set_up()
 
 # %% tags=["hide-input"]
-import tempfile
-
-import haiku as hk
 import jax
 import matplotlib.pyplot as plt
-import nibabel
 import numpy as np
-import optax
 import pandas as pd
-from helpers import brain, gp, metrics, plots
+from helpers import brain, conformal, diagrams, gp, plots
 from matplotlib.colors import ListedColormap
-from numpy.lib.stride_tricks import sliding_window_view as windows
-from scipy import stats
-from scipy.ndimage import distance_transform_edt
+from matplotlib.patches import Patch
+from nilearn import datasets
 
-pd.set_option("display.float_format", "{:.3f}".format)
-plt.rcParams["figure.dpi"] = 140
+plots.use_book_style()
+pd.set_option("display.float_format", "{:.2f}".format)
 
 # %% [markdown]
-# ## One brain, split with care
+# ## The idea: a map of outlier scores
 #
-# An MRI scan is a block of *voxels*, the pixels of three dimensions. In a *T1-weighted* scan the
-# cerebrospinal fluid (CSF) is dark, grey matter is grey, and white matter is bright. Our brain is
-# the MNI152 template (Fonov et al., 2009, 2011), an average of many people's scans, in voxels of 1
-# mm. It comes with the probability of each tissue at each voxel, and we take the likeliest as the
-# label. We cut it into *axial* slices, which are level when you stand up.
+# In Chapter 19, each Gaussian process (GP) layer of a DistGP network reported an **outlier score**,
+# $a = v_\text{dist} / \sigma^2$. This is the layer's distributional variance, as a share of its
+# prior variance. The score is 0 when the layer's input is at one of its inducing points, and it is
+# 1 when the input is far from all of them.
 #
-# With only one brain, it is easy to test on the training data by accident. Neighbouring slices are
-# nearly the same picture, so slices can't be dealt out at random. Nor can we train on the left and
-# test on the right, because this template is exactly its own mirror image. So we deal out whole
-# *slabs* of slices, and throw away four slices between each slab and the next.
+# If we apply such a network at every pixel, we get one outlier score for each pixel. These scores
+# form a map. Training puts the inducing points among healthy tissue, so we hope that the map is
+# high on anything else.
 #
-# An average is also far smoother than any one scan. So we add two of a scanner's faults: noise, and
-# a *bias field*, a gain that drifts by up to 10% across the slice.
+# To flag a pixel we also need a threshold. We can find one from healthy scans alone, because they
+# show us how high the score of a healthy pixel can be. Figure 20.1 shows the three steps.
 
-# %%
-run = brain.load()  # the longer run
-parts = "train", "validation", "calibration", "test"
-train, validation, calibration, test = map(brain.simulate, parts)
+# %% label="pipeline" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of three steps. First, healthy scans with tissue labels train a DistGP network. Second, other healthy scans give scores of healthy pixels, and these give a threshold. Third, a new scan gives a map of scores, and the pixels above the threshold are flagged."}}
+ax = diagrams.canvas(height=3.9)
+titles = "1. Train", "2. Set the threshold", "3. Flag"
+for height, title in zip((3.7, 2.4, 1.1), titles, strict=True):
+    ax.text(0.1, height, title, weight="bold", va="center")
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "A noisy axial slice of a brain, its three tissue labels, the heights of the slabs in each part of the data, and the three tissues' overlapping histograms of intensity."}}
-COLOURS = [plots.COLOURS[name] for name in ("mfv", "sghmc", "ens")]
-AS_SCAN = {"cmap": "gray", "vmin": 0, "vmax": 1.2}
-AS_TISSUES = {"cmap": ListedColormap(["k", *COLOURS]), "clim": (-1, 2)}
-DATA = "MNI152 template with simulated noise; each slice is 145 mm wide"
-
-
-def show(ax, image, title, style):
-    """Draw a slice with the face at the top."""
-    ax.set_title(title, fontsize=10)
-    ax.set(xticks=[], yticks=[])
-    return ax.imshow(image, origin="lower", interpolation="none", **style)
-
-
-figure, axes = plt.subplots(2, 2, figsize=(7.5, 6), layout="constrained")
-show(axes[0, 0], test.images[5], "A test slice", AS_SCAN)
-show(axes[0, 1], test.labels[5], "Its labels", AS_TISSUES)
-for part, heights in run.manifest["settings"]["slices"].items():
-    axes[1, 0].bar(part, 1, bottom=heights, color="0.3")
-axes[1, 0].set(xlabel="Part", ylabel="Height of the slice (mm)")
-for k, colour in enumerate(COLOURS):
-    style = {"color": colour, "label": brain.TISSUES[k], "lw": 1.6}
-    pixels = train.images[train.labels == k]
-    axes[1, 1].hist(pixels, 80, range=(0, 1.2), histtype="step", **style)
-axes[1, 1].set(xlabel="Intensity", ylabel="Training pixels")
-axes[1, 1].legend(frameon=False, loc="upper left", fontsize=9)
-figure.suptitle(DATA, fontsize=11)
+train_box = diagrams.box(
+    ax, 0.75, 3.15, "Healthy scans,\nwith labels", diagrams.GREEN
+)
+network_box = diagrams.box(ax, 2.6, 3.15, "DistGP\nnetwork")
+cal_box = diagrams.box(
+    ax, 0.75, 1.85, "Other\nhealthy scans", diagrams.GREEN
+)
+healthy_box = diagrams.box(ax, 2.6, 1.85, "Scores of\nhealthy pixels")
+tau_box = diagrams.box(ax, 4.35, 1.85, "Threshold\n$\\tau$")
+new_box = diagrams.box(ax, 0.75, 0.5, "A new scan", diagrams.GREY)
+map_box = diagrams.box(ax, 2.6, 0.5, "Map of\nscores")
+flag_box = diagrams.box(
+    ax, 4.35, 0.5, "Flag pixels\nabove $\\tau$", diagrams.ORANGE
+)
+diagrams.arrow(ax, train_box, network_box)
+diagrams.arrow(ax, cal_box, healthy_box)
+diagrams.arrow(ax, healthy_box, tau_box)
+diagrams.arrow(ax, new_box, map_box)
+diagrams.arrow(ax, map_box, flag_box)
+diagrams.arrow(ax, tau_box, flag_box)
 plt.show()
 
 # %% [markdown]
-# The histograms overlap, but not much. So any network has to be compared with the *intensity-only
-# rule*: give each pixel the tissue that is commonest at its intensity. To do better, a network must
-# use the neighbouring pixels.
+# **Figure 20.1.** Neither the network nor the threshold needs an example of a lesion. The network
+# from step 1 computes the scores in steps 2 and 3.
 #
-# Errors on the CSF, which is rare, would hardly change the accuracy. The usual measure is the
-# **Dice** overlap, one tissue at a time. If $A$ is the set of pixels predicted to be of that
-# tissue, and $B$ the true set,
+# Popescu et al. (2022) proposed this use of DistGP layers, and tested it on real tumours. We use
+# their method on a much smaller scale, with **synthetic lesions** that we paint into the scans
+# ourselves. So we do not reproduce their results, and nothing in this chapter is a medical tool.
+#
+# ## An example by hand
+#
+# Take the smallest possible case. The input is the brightness $x$ of one pixel, which is called its
+# **intensity**. There is one healthy tissue, and the GP has one inducing point, at the intensity
+# 0.8. Let the prior variance be 1, and let the lengthscale be 0.2. With one inducing point, the
+# outlier score is one minus the square of the kernel:
 #
 # $$
-# \text{Dice} = \frac{2\,|A \cap B|}{|A| + |B|}.
+# a(x) = 1 - \exp\left(-\frac{(x - 0.8)^2}{0.2^2}\right).
 # $$
 #
-# It is 1 when they agree and 0 when they don't meet. Pixels in neither set do not count.
+# We have nine healthy pixels that were not used in training. Their intensities are 0.74, 0.77,
+# 0.78, 0.79, 0.80, 0.81, 0.83, 0.85 and 0.90.
 #
-# ## A segmenter in three lines
+# A flag on a healthy pixel is a **false positive**. We choose the share of healthy pixels that we
+# are willing to flag, and call it the target **false-positive rate**, $\alpha$. Then we use the
+# conformal threshold of Chapter 2. With $n$ healthy scores,
 #
-# A segmenter is a classifier that never flattens its image. Each layer slides over every pixel, and
-# the last gives $K = 3$ Gaussian logits at each. Here is the smallest DistGP network of that kind:
-# a sparse GP on patches of 3 × 3, a convolution of the Gaussians that it gives, and a GP on those.
-# Nothing is padded, so each output belongs to the centre of the 5 × 5 pixels that it reads.
+# $$
+# \begin{aligned}
+# \tau &= \text{the $k$-th smallest score}, \\
+# k &= \lceil (n + 1)(1 - \alpha) \rceil .
+# \end{aligned} \tag{20.1}
+# $$
 #
-# We train it on small tiles, by Chapter 19's ELBO alone, with no splices. Every labelled pixel
-# counts as an example, so $N$ is their number. Pixels outside the brain have the label −1, and are
-# left out.
+# We flag a new pixel if $a(x) > \tau$. If a new healthy pixel is exchangeable with the $n$ pixels,
+# its score exceeds $\tau$ with probability at most $\alpha$.
+#
+# Let $\alpha = 0.2$, so that $k = 10 \times 0.8 = 8$. The highest of the nine scores belongs to the
+# intensity 0.90, which is the farthest from 0.8. The 8th smallest belongs to 0.74. So
+# $\tau = 1 - e^{-0.09} \approx 0.09$.
+#
+# A new pixel of intensity 0.84 has the score $1 - e^{-0.04} \approx 0.04$, so we do not flag it. A
+# new pixel of intensity 1.10 has the score $1 - e^{-2.25} \approx 0.89$, so we flag it. Figure 20.2
+# shows the whole example.
 
 
-# %%
-@hk.without_apply_rng
-@hk.transform
-def small(images):
-    x = (images[..., None] - 0.7) / 0.25  # of order 1, in one channel
-    x = gp.ConvGP(2, 3, inducing=16, diagonal=True)(x)
-    x = gp.GaussianConv(4, 3)(x)
-    last = gp.DistGPActivation(3, inducing=16, diagonal=True, hidden=False)
-    return last(x)
+# %% label="one_pixel" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the outlier score against intensity. The curve is zero at the inducing point 0.8, and rises to one on both sides. Nine healthy pixels lie near the bottom of the curve. A horizontal threshold passes through the second highest of them. A bright pixel lies far above the threshold."}}
+def toy_score(intensity):
+    """Return the outlier score of the example."""
+    return 1 - np.exp(-((intensity - 0.8) ** 2) / 0.2**2)
 
 
-rng = np.random.default_rng(0)
-tiles = windows(train.images, (12, 12), axis=(1, 2))
-middles = windows(train.labels[:, 2:-2, 2:-2], (8, 8), axis=(1, 2))
-in_brain = np.argwhere(middles[..., 4, 4] >= 0)
-N, STEPS = int((train.labels >= 0).sum()), 300
-adam = optax.flatten(optax.adam(optax.cosine_decay_schedule(0.03, STEPS)))
+nine = np.array([0.74, 0.77, 0.78, 0.79, 0.80, 0.81, 0.83, 0.85, 0.90])
+toy_tau = conformal.threshold(toy_score(nine), 0.2)
+axis = np.linspace(0.4, 1.25, 200)
 
-
-def batch(size):
-    at = tuple(rng.choice(in_brain, size).T)
-    return tiles[at], middles[at]
-
-
-def step(params, state, t, x, y):
-    def loss(params):
-        f = small.apply(params, x)
-        return -gp.elbo(jax.random.key(t), params, f, y, N) / N
-
-    updates, state = adam.update(jax.grad(loss)(params), state)
-    return optax.apply_updates(params, updates), state
-
-
-init, step, apply = (  # for so little work, plain compiling is quicker
-    jax.jit(f, compiler_options={"xla_backend_optimization_level": 0})
-    for f in (small.init, step, small.apply)
+figure, ax = plt.subplots(figsize=(diagrams.WIDTH, 3.1))
+ax.plot(axis, toy_score(axis), color=diagrams.BLUE)
+ax.axhline(toy_tau, color="black", ls="--", lw=1)
+ax.plot(nine, toy_score(nine), "o", color=diagrams.GREEN, mec="white")
+ax.plot(1.1, toy_score(1.1), "o", color=diagrams.ORANGE, ms=9)
+ax.text(
+    0.8, 0.45, "nine\nhealthy\npixels", color=diagrams.GREEN, ha="center"
 )
-params = init(jax.random.key(0), batch(64)[0])
-state = adam.init(params)
-for t in range(STEPS):
-    params, state = step(params, state, t, *batch(16))
+diagrams.arrow(ax, (0.8, 0.42), (0.8, 0.13), diagrams.GREEN)
+ax.text(
+    1.09, 0.82, "a bright\npixel is\nflagged", c=diagrams.ORANGE, va="top"
+)
+ax.text(0.42, toy_tau + 0.03, r"threshold $\tau$")
+ax.set(xlabel="Intensity, $x$", ylabel="Outlier score, $a(x)$")
+ax.set(xlim=(0.4, 1.25), ylim=(-0.05, 1.05))
+plt.show()
 
 # %% [markdown]
-# It was trained on tiles, but it can take a whole slice. We give it a validation slice, into which
-# we have painted a bright lesion, and compute two kinds of score. The prediction's *entropy* is
-# high where no one tissue has most of the probability. A layer's *distributional variance*
-# $v_\text{dist}$, as a share of its prior variance, is 0 at an inducing point and 1 far from them
-# all (Chapter 17). The inducing points start on healthy tissue, and training uses no other, so we
-# hope that it is high on lesions.
+# **Figure 20.2.** The healthy pixels alone fix the threshold. Any pixel whose score is above the
+# dashed line is flagged, whether it is too bright or too dark.
+#
+# The rest of the chapter does the same thing with a real network. The network reads a
+# **patch**, which is a small square of neighbouring pixels, so it can also notice an unusual
+# texture.
+#
+# ## The data: one brain
+#
+# Magnetic resonance imaging (MRI) gives a three-dimensional picture of the brain. We cut it into
+# horizontal **slices**, 1 mm apart, and treat each slice as an image.
+#
+# Our brain is the MNI152 template (Fonov et al., 2009, 2011), which is an average of many people's
+# scans. It tells us the most likely tissue at each pixel, and we use that tissue as the label. The
+# three tissues are cerebrospinal fluid (CSF), grey matter and white matter.
+#
+# An average of many scans is much smoother than a real scan. So `brain.simulate` imitates a
+# scanner. It adds noise to each pixel, and it lets the brightness drift slowly across the slice.
+# Figure 20.3 shows one simulated slice.
+
+# %% label="tissues" tags=["hide-input"] mystnb={"image": {"alt": "A noisy horizontal slice of a brain, beside the same slice coloured by its three tissues. The fluid is dark in the scan, grey matter is grey, and white matter is bright."}}
+TISSUE_COLOURS = [diagrams.BLUE, diagrams.GREEN, plots.COLOURS["ens"]]
+AS_SCAN = {"cmap": "gray", "clim": (0, 1.2)}
+AS_TISSUES = {
+    "cmap": ListedColormap(["k", *TISSUE_COLOURS]),
+    "clim": (-1, 2),
+}
+AS_SCORE = {"cmap": plt.get_cmap("cividis").with_extremes(bad="black")}
+AS_FLAGS = {"cmap": ListedColormap([diagrams.ORANGE])}
+KEY = [
+    Patch(color=colour, label=name)
+    for colour, name in zip(TISSUE_COLOURS, brain.TISSUES, strict=True)
+]
+
+
+def show(ax, picture, title, style):
+    """Draw a slice, with the front of the head at the top."""
+    ax.set(title=title, xticks=[], yticks=[])
+    return ax.imshow(picture, origin="lower", interpolation="none", **style)
+
+
+healthy = brain.simulate("validation")
+figure, axes = plt.subplots(1, 2, figsize=(6.2, 3.1))
+show(axes[0], healthy.images[4], "A simulated scan", AS_SCAN)
+show(axes[1], healthy.labels[4], "Its labels", AS_TISSUES)
+figure.legend(handles=KEY, loc="outside right center")
+plt.show()
+
+# %% [markdown]
+# **Figure 20.3.** In this kind of scan, CSF is dark, grey matter is grey, and white matter is
+# bright. The front of the head is at the top. The data are the MNI152 template with simulated
+# noise, and each picture of a slice is 145 mm wide.
+#
+# With only one brain, we must split the data carefully. Neighbouring slices are almost the same
+# picture. If we split the slices at random, the test set would contain near copies of training
+# slices. So we split the brain into **slabs**, which are groups of neighbouring slices. We leave
+# four unused slices between one slab and the next, as in Figure 20.4.
+
+# %% label="slabs" tags=["hide-input"] mystnb={"image": {"alt": "A side view of the brain, with a column of coloured bands beside it for each of the four parts of the data. The training, validation, test and calibration slabs alternate from the bottom of the brain to the top, with gaps between them."}}
+volume = np.asarray(datasets.load_mni152_template().dataobj)
+parts = brain.load().manifest["settings"]["slices"]
+part_colours = {
+    "train": "0.45",
+    "validation": diagrams.GREEN,
+    "calibration": diagrams.BLUE,
+    "test": diagrams.ORANGE,
+}
+figure, (left, right) = plt.subplots(
+    1, 2, figsize=(7, 2.9), sharey=True, width_ratios=(1, 1.15)
+)
+left.imshow(volume[105, 20:215].T, cmap="gray", origin="lower")
+for part, colour in part_colours.items():
+    right.bar(part, 1, bottom=np.array(parts[part]) - 0.5, color=colour)
+    for z in parts[part]:
+        left.axhspan(z - 0.5, z + 0.5, fc=colour, alpha=0.45, lw=0)
+left.set(xticks=[], xlabel="The brain from the side", ylim=(0, 160))
+left.set_ylabel("Height (mm)")
+right.set_xlabel("Part of the data")
+right.tick_params(axis="x", labelsize=10)
+plt.show()
+
+# %% [markdown]
+# **Figure 20.4.** Each part of the data has slabs from several heights, and no two parts touch. We
+# train on the training slabs, and set thresholds on the calibration slabs. Our pictures show a
+# validation slice, and our tables use the test slabs.
+#
+# ## A network that labels every pixel
+#
+# Giving a class to every pixel is called **segmentation**. The segmentation network of Popescu et
+# al., **DistGP-Seg**, has three GP layers, with a convolution between each GP layer and the next.
+# Layer 1 is a sparse GP on patches of 5 × 5 pixels. Layers 2 and 3 are DistGP layers. Layer 3 gives
+# three Gaussian logits at each pixel, one for each tissue.
+#
+# Each convolution combines the Gaussians of neighbouring pixels. The first convolution has
+# `dilation=2`, which means that it uses every second pixel, and so it covers a larger area. Our
+# function also returns the inputs of layers 2 and 3, because we shall look at them later.
+
+# %%
+import haiku as hk
+
+
+def segmenter(slices):
+    """Map slices (n, H, W, 1) to Gaussians at every pixel."""
+    output_1 = gp.ConvGP(2, side=5, diagonal=True)(slices)
+    input_2 = gp.GaussianConv(12, side=5, dilation=2)(output_1)
+    output_2 = gp.DistGPActivation(2, diagonal=True)(input_2)
+    input_3 = gp.GaussianConv(12, side=5)(output_2)
+    logits = gp.DistGPActivation(3, hidden=False)(input_3)
+    return input_2, input_3, logits
+
+
+network = hk.without_apply_rng(hk.transform(segmenter))
+run = brain.load()  # the trained weights, and their results
+
+# %% [markdown]
+# The package comes with this network already trained. It has 32 inducing points in each layer. It
+# was trained for 600 steps on healthy training slices, with the evidence lower bound of Chapter 19
+# and without spliced images. The training was repeated with three random seeds. Our pictures of
+# slices use the first seed.
+#
+# We should first check that the network can segment. The usual measure is the **Dice score**. Let
+# $A$ be the set of pixels that are predicted to be one tissue, and let $B$ be the set of pixels
+# that truly are that tissue. Then
+#
+# $$
+# \text{Dice} = \frac{2\,|A \cap B|}{|A| + |B|}. \tag{20.2}
+# $$
+#
+# The Dice score is 1 if the two sets are equal, and 0 if they do not overlap. For example, if $A$
+# has 6 pixels, $B$ has 4 pixels, and 3 pixels are in both sets, then the Dice score is $6 / 10$.
+#
+# The table compares DistGP-Seg with two other methods. The first method ignores the neighbouring
+# pixels, and predicts the most common tissue for each intensity. The second is a small **U-Net**
+# (Ronneberger et al., 2015), the standard convolutional network for segmentation. The numbers are
+# Dice scores on the test slabs, averaged over the three seeds.
+
+# %% tags=["hide-input"]
+METHODS = {
+    "intensity": "One pixel's intensity",
+    "distgp": "DistGP-Seg",
+    "unet": "U-Net",
+}
+on_test = run.tissue.query("part == 'test'")
+tissue = on_test.pivot_table("dice", "method", "tissue").loc[list(METHODS)]
+tissue.rename(index=METHODS).rename_axis(index=None, columns="Dice score")
+
+# %% [markdown]
+# DistGP-Seg is better than the intensity alone, and it is only 0.01 to 0.02 behind the U-Net. For
+# every tissue, the 95% paired intervals of both differences, over the three seeds, exclude zero. So
+# a stack of GP layers can segment a brain.
+#
+# ## A map of unfamiliar pixels
+#
+# Now we paint a synthetic lesion into the slice of Figure 20.3. The lesion is an ellipse that is
+# brighter than any healthy tissue.
+#
+# The method `run.predict` applies the trained network, and returns the tissue probabilities and
+# several maps of scores. The scores of single pixels are noisy, so `smoothed(5)` replaces each
+# score by the average over a square of 5 × 5 pixels.
 
 # %%
 painted = brain.simulate("validation", lesion="bright")
-image, labels, lesion = (array[7] for array in painted)
-f = apply(params, np.pad(image, 2)[None])
-probs = gp.softmax_samples(f.mean[0], f.variance[0]).mean(axis=0)
-tissues = np.where(image > 0, probs.argmax(axis=-1), -1)
+image = painted.images[4]  # the middle slice, of shape (181, 145)
+lesion = painted.lesions[4]  # True inside the synthetic lesion
 
-first, last = (np.asarray(share[0]) for share in f.distributional)
-entropy = metrics.entropy(probs.reshape(-1, 3)).reshape(image.shape)
-scores = {"Entropy": entropy, "Layer 1": first[1:-1, 1:-1], "Layer 2": last}
+maps = run.predict(image[None]).smoothed(5)
+tissues = maps.probs["distgp"][0].argmax(axis=-1)
+layer_1 = maps.scores["layer 1"][0]
 
-ours, true = tissues[labels >= 0] == 1, labels[labels >= 0] == 1
-dice = 2 * (ours & true).sum() / (ours.sum() + true.sum())
-print(f"Dice for grey matter, outside the lesion: {dice:.2f}")
+# %% [markdown]
+# Figure 20.5 shows the predicted tissues and two maps of uncertainty. One is the entropy of the
+# predicted probabilities. The other is the outlier score of layer 1.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "A slice with a bright synthetic lesion, and the small network's tissues, entropy and two layers' distributional variance. The lesion is labelled as white matter. Entropy traces the borders between tissues, and the distributional variance is high in the lesion."}}
-cividis = plt.get_cmap("cividis").with_extremes(bad="black")
-figure, axes = plt.subplots(1, 5, figsize=(8, 2.7), layout="constrained")
+
+# %% label="lesion_maps" tags=["hide-input"] mystnb={"image": {"alt": "Four pictures of one slice with a bright synthetic lesion: the scan, the predicted tissues, the entropy, and the outlier score of layer 1. The lesion is labelled as healthy tissue. The entropy is high along the borders between tissues. The outlier score is high in the lesion and on the rim of the brain, and low elsewhere."}}
+def outline(ax, mask):
+    """Draw the edge of a synthetic lesion."""
+    ax.contour(mask, [0.5], colors="white", linewidths=0.8)
+
+
+entropy = maps.scores["distgp entropy"][0]
+figure, axes = plt.subplots(1, 4, figsize=(7.5, 3.3))
 show(axes[0], image, "Synthetic lesion", AS_SCAN)
-show(axes[1], tissues, "Predicted tissues", AS_TISSUES)
-for ax, (name, score) in zip(axes[2:], scores.items(), strict=True):
-    masked = np.where(image > 0, score, np.nan)
-    title = name.replace("Layer", r"$v_\mathrm{dist}$, layer")
-    drawn = show(ax, masked, title, {"cmap": cividis, "clim": (0, 1.1)})
-    auroc = metrics.auroc(score[labels >= 0], score[lesion])
-    ax.set_xlabel(f"AUROC {auroc:.2f}")
-figure.colorbar(drawn, ax=axes, shrink=0.6, label="Nats, or share")
-figure.suptitle(f"The small network. {DATA}", fontsize=11)
+predicted = np.where(image > 0, tissues, -1)
+show(axes[1], predicted, "Predicted tissues", AS_TISSUES)
+outline(axes[1], lesion)
+panels = (entropy, "Entropy", "Nats"), (layer_1, "Layer 1", "Outlier score")
+for ax, (values, title, unit) in zip(axes[2:], panels, strict=True):
+    drawn = show(ax, values, title, {**AS_SCORE, "clim": (0, 0.8)})
+    under = ax.inset_axes((0.05, -0.09, 0.9, 0.05))
+    figure.colorbar(drawn, under, orientation="horizontal", label=unit)
+    under.set_xticks([0, 0.4, 0.8])
+below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "fontsize": 10}
+axes[1].legend(handles=KEY, **below)
 plt.show()
 
 # %% [markdown]
-# A few seconds of training give a fair segmentation, in which the lesion is called white matter.
-# Entropy is high on the borders between tissues, where nothing is wrong. Distributional variance is
-# high in the lesion. The AUROC under each map is the chance that a pixel of the lesion scores
-# higher than a healthy one. But this is one seed, one slice, and the easiest lesion imaginable.
+# **Figure 20.5.** The outlier score marks the synthetic lesion, while the entropy also marks the
+# borders between healthy tissues. In the second picture, a white line shows the edge of the lesion.
 #
-# ## DistGP-Seg against a U-Net
+# As we expected, the network labels the lesion as healthy tissue. The entropy is a poor warning,
+# because it is high wherever the network cannot choose between two tissues. That happens along
+# the borders, where nothing is wrong.
 #
-# `gp.segmenter` has three GP layers. Each reads a window of 5 × 5, and the second spreads its
-# window over 9 × 9 by skipping every other pixel. So an output depends on a square that is
-# $1 + 4 + 8 + 4 = 17$ pixels wide. That is the authors' design; but where they have 250 inducing
-# points in a layer, we have 32.
+# The outlier score answers a different question: has the network seen a patch like this one?
+# Borders between tissues are common in the training data, so their scores are low. The patches in
+# the lesion are new, so their scores are high.
 #
-# Its rival is a small **U-Net** (Ronneberger et al., 2015), the usual network for this work. A
-# U-Net shrinks the image to gather context, enlarges it again, and copies the fine detail across.
-# We trained both on the same tiles, by `bayes-conformal brain` with `--seeds 3 --out DIR`. Each
-# *seed* sets the starting weights, the noise in the training scans, and the tiles drawn from them.
-# Tables give the mean over the three seeds ± their standard deviation (sd). The run keeps only the
-# first seed's weights, so every picture of a slice from here on uses those.
-
-
-# %% tags=["hide-input"]
-def with_spread(rows, value, index, columns, digits=3):
-    """Tabulate the mean and sd over seeds, of each seed's own average."""
-    each = rows.groupby([*index, columns, "seed"])[value].mean().unstack()
-    text = f"{{:.{digits}f}}".format
-    mean, sd = each.mean(axis=1).map(text), each.std(axis=1).map(text)
-    return (mean + " ± " + sd).unstack()
-
-
-settings = run.manifest["settings"]
-SCALE = f"{settings['steps']} steps, mean ± sd of {settings['seeds']} seeds"
-on_test = run.tissue.query("part == 'test'")
-tissue = with_spread(on_test, "dice", ["method"], "tissue")
-print(f"Dice on the MNI152 test slabs ({SCALE})")
-tissue.loc[["intensity", "distgp", "unet"]]
-
-# %% [markdown]
-# Could other seeds reverse that order? To compare two methods, we subtract their Dice seed by seed,
-# and put a 95% *paired interval* round the mean difference. Three values give a poor estimate of
-# the spread. *Student's $t$* allows for that, by reaching 4.3 standard errors each way, not 1.96.
-
+# The score is also high on the **rim**, the outer edge of the brain. We return to the rim below.
+#
+# ## A threshold from healthy scans
+#
+# We apply Equation (20.1) with $\alpha = 0.01$. The healthy scores come from all the brain pixels
+# of the calibration slabs, with each slice scanned twice.
 
 # %%
-def paired(a, b):
-    """Return the mean of a - b over the seeds, and its 95% interval."""
-    d = a - b
-    reach = stats.t.ppf(0.975, len(d) - 1) * stats.sem(d)
-    mean = d.mean()
-    return {"difference": mean, "low": mean - reach, "high": mean + reach}
+calibration = brain.simulate("calibration", repeats=2)
+cal_maps = run.predict(calibration.images).smoothed(5)
+in_brain = calibration.images > 0
+cal_scores = cal_maps.scores["layer 1"][in_brain]
+
+tau = conformal.threshold(cal_scores, 0.01)
+flagged = layer_1 > tau
+
+print(f"Threshold: {tau:.2f}, from {len(cal_scores):,} healthy pixels")
+print(f"Share of the lesion that is flagged: {flagged[lesion].mean():.2f}")
+
+# %% [markdown]
+# Figure 20.6 shows where this threshold lies, and which pixels it flags.
 
 
-rows = run.tissue.query("part == 'test'")
-by_seed = rows.pivot_table("dice", "seed", ["method", "tissue"])
-tissue_gaps = {
-    (f"{a} − {b}", t): paired(by_seed[a, t], by_seed[b, t])
-    for a, b in [("unet", "distgp"), ("distgp", "intensity")]
-    for t in brain.TISSUES
+# %% label="threshold" tags=["hide-input"] mystnb={"image": {"alt": "Left: a histogram of the outlier scores of healthy pixels, with a tall peak near zero and a long thin tail. The threshold lies in the tail, and the scores of the synthetic lesion lie to its right. Right: the flagged pixels cover the lesion, and parts of the rim of the brain."}}
+def show_flags(ax, picture, is_flagged, title):
+    """Draw a slice, with its flagged pixels in colour."""
+    show(ax, picture, title, AS_SCAN)
+    show(ax, np.where(is_flagged, 1, np.nan), title, AS_FLAGS)
+
+
+figure, (left, right) = plt.subplots(
+    1, 2, figsize=(7, 3.2), width_ratios=(1.8, 1)
+)
+bins = np.linspace(0, 0.7, 57)
+groups = {
+    "healthy calibration pixels": (cal_scores, diagrams.GREEN),
+    "the synthetic lesion": (layer_1[lesion], diagrams.ORANGE),
 }
-pd.DataFrame(tissue_gaps).T
-
-# %% [markdown]
-# Every interval is above zero. The U-Net is ahead of DistGP-Seg by 0.01 to 0.02, and DistGP-Seg is
-# ahead of the intensity-only rule by 0.05 to 0.10. So a stack of GPs can segment.
-#
-# **These intervals cover only the randomness of training.** Every seed is tested on the same 12
-# slices of one template, with the same noise and, below, the same lesions. Another head or scanner
-# could change the results by far more, and no number of seeds would show it.
-#
-# ## Four synthetic lesions, and seven scores
-#
-# A bright patch proves little, since a threshold on intensity would find it. So we paint four kinds
-# of ellipse, 20 to 36 mm across, before adding the noise. None imitates a real disease.
-#
-# | Lesion | Filled with | What is odd about it |
-# |---|---|---|
-# | bright | One value, above any tissue's | Its intensity |
-# | dark | One value, between CSF and grey matter | It is too large and too flat |
-# | striped | Waves between grey and white matter | Its texture |
-# | speckled | Pixels drawn at random from the same slice | Its texture, and nothing else |
-#
-# Each of DistGP-Seg's three layers has a distributional variance, and **the paper's score is the
-# last layer's**. Against these we set each network's entropy; the rarity of a pixel's intensity,
-# $-\log p(\text{intensity})$; and the error of an **autoencoder**. That is a network which squeezes
-# the image through a narrow code, here one number for every 16 pixels, and redraws it. Trained on
-# healthy slices, it should redraw only healthy tissue well (Baur et al., 2021). Single pixels are
-# noisy, so we average every score over a window of 5 × 5.
-#
-# A pixel is flagged when its score passes a threshold, which we must choose without seeing a
-# lesion. So we fix a *false-positive rate* $\alpha$, the share of healthy pixels that may be
-# flagged. Then we take Chapter 2's threshold $\tau$: the $\lceil (n+1)(1-\alpha) \rceil$-th
-# smallest score among the $n$ pixels of the healthy calibration slices. The run has saved it for
-# each score and seed.
-
-# %%
-KINDS = ["bright", "dark", "striped", "speckled"]
-examples = [brain.simulate("validation", lesion=k).images[7] for k in KINDS]
-maps = run.predict(np.stack(examples)).smoothed(5).scores
-tau = {name: run.threshold(name, 0.01, window=5) for name in maps}
-flagged = {name: maps[name] > tau[name] for name in maps}
-
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Four kinds of synthetic lesion, one in each row, with the pixels that five scores flag. Layers 1 and 2 flag the bright lesion and the rim of the brain. Layer 3 flags no lesion. The autoencoder flags the speckled one."}}
-def flag(ax, image, is_flagged, name):
-    show(ax, image, name, AS_SCAN)
-    red = {"cmap": ListedColormap([plots.COLOURS["sgd"]])}
-    show(ax, np.where(is_flagged, 1, np.nan), name, red)
-
-
-shown = ["layer 1", "layer 2", "layer 3", "distgp entropy", "autoencoder"]
-figure, axes = plt.subplots(4, 6, figsize=(8, 7.6), layout="constrained")
-for i, (kind, row) in enumerate(zip(KINDS, axes, strict=True)):
-    show(row[0], examples[i], kind, AS_SCAN)
-    for ax, name in zip(row[1:], shown, strict=True):
-        flag(ax, examples[i], flagged[name][i], name)
-title = "Synthetic lesions, first seed. In colour: flagged at α = 1%."
-figure.suptitle(f"{title}\n{DATA}")
+for words, (values, colour) in groups.items():
+    left.hist(values, bins, density=True, fc=colour, alpha=0.8, label=words)
+left.axvline(tau, ymax=0.72, color="black", ls="--", label="threshold")
+left.set(xlabel="Outlier score of layer 1", ylabel="Density")
+left.legend(loc="upper right", fontsize=10)
+show_flags(right, image, flagged, "Flagged pixels")
 plt.show()
 
 # %% [markdown]
-# On this validation slice, layer 2 flags the bright lesion, layer 1 part of it, and layer 3 none.
-# Entropy flags part of the bright and dark ones, and the autoencoder much of the speckled one. No
-# score here finds the striped one. The first two layers also flag the healthy rim of the brain.
+# **Figure 20.6.** A threshold that was set without any lesion flags almost all of the synthetic
+# lesion. On the left, 1% of the healthy scores lie to the right of the dashed line. On the right,
+# the flagged pixels are orange.
 #
-# ## Is the false-positive rate kept?
+# The false positives are not spread evenly. Almost all of them lie on the rim, where the image
+# drops suddenly to black. The rim is healthy, but its patches are rare and varied, and 32 inducing
+# points are too few to represent them all. Remember that the outlier score measures the distance to
+# the *inducing points*, and not the distance to the training data.
 #
-# Chapter 2's guarantee needs the calibration and test scores to be exchangeable, and these are not.
-# The test slabs hold other anatomy, and a pixel is more like its neighbours than like those of
-# another slab. So the rate is only a target, and we have to measure what we really got.
+# This also explains why the threshold is so far above the typical healthy score. The threshold must
+# be above 99% of the healthy scores, and the rim holds more than 1% of the pixels. So the scores of
+# the rim decide the threshold.
+#
+# ### Do we get the false-positive rate that we asked for?
+#
+# The guarantee of Chapter 2 needs a new pixel to be exchangeable with the calibration pixels. That
+# is not true here. The test slabs show different parts of the brain from the calibration slabs, so
+# their scores have a somewhat different distribution. A large number of pixels does not solve this
+# problem, because all of them come from just three slabs.
+#
+# So $\alpha$ is only a target, and we must measure the rate that we get. The table gives the share
+# of healthy test pixels that each layer flags, averaged over the three seeds. Each layer has its
+# own thresholds.
 
 # %% tags=["hide-input"]
+LAYERS = ["layer 1", "layer 2", "layer 3"]
 found = run.detection.query("window == 5")
-ORDER = [*shown[:4], "unet entropy", "autoencoder", "intensity"]
-in_percent = found.assign(rate=100 * found["false_positive_rate"])
-rates = with_spread(in_percent, "rate", ["score"], "target_rate", 2)
-print(f"Healthy test pixels flagged (%), by target ({SCALE})")
-rates.loc[ORDER].rename(columns="{:.1%}".format)
+rates = found.pivot_table("false_positive_rate", "score", "target_rate")
+in_per_cent = rates.loc[LAYERS].map("{:.2%}".format)
+in_per_cent = in_per_cent.rename(
+    index=str.capitalize, columns="{:.1%}".format
+)
+in_per_cent.rename_axis(index=None, columns="Target rate")
 
 # %% [markdown]
-# The mean rates run from about half their target to over twice it. Both entropies exceed every
-# target with every seed. Keep that in mind when two scores come out close.
+# The measured rates are near their targets, but they are not equal to them. For example, layer 1
+# flags about 1.3% of the healthy pixels when the target is 1%. On scans from a different scanner,
+# the error can be much larger (Exercise 1).
 #
-# ## Which score finds the lesions?
+# ## The last layer misses the lesion
 #
-# Now the Dice overlap between the flagged pixels and the lesions, on the test slabs. No setting of
-# any model was chosen by looking at lesions.
+# So far we have used layer 1. Popescu et al. use the outlier score of the *last* layer. That is a
+# natural choice, because the last layer depends on the largest area of the image. Figure 20.7
+# compares the three layers, and it shows a negative result.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "A grid of detection Dice, as mean and standard deviation over three seeds, for seven scores and four kinds of synthetic lesion. Intensity and layers 1 and 2 lead on bright lesions, the entropies on striped ones, and the autoencoder on speckled ones. No score does well on dark ones, and layer 3 is near zero on all."}}
-at_one = found.query("target_rate == 0.01")
-texts = with_spread(at_one, "dice", ["score"], "synthetic_lesion", 2)
-at_one = at_one.pivot_table("dice", "score", "synthetic_lesion")
-at_one, texts = at_one.loc[ORDER, KINDS], texts.loc[ORDER, KINDS]
-figure, ax = plt.subplots(figsize=(7, 3.6), layout="constrained")
-ax.imshow(at_one, cmap="Blues", clim=(0, 1), aspect="auto")
-for (i, j), value in np.ndenumerate(at_one):
-    colour = "white" if value > 0.6 else "black"
-    ax.text(j, i, texts.iloc[i, j], ha="center", va="center", color=colour)
-ax.set_xticks(range(4), KINDS)
-ax.set_yticks(range(7), ORDER)
-ax.set(xlabel="Synthetic lesion", ylabel="Score")
-ax.set_title(f"Dice at α = 1%, MNI152 test slabs\n({SCALE})", fontsize=11)
+# %% label="three_layers" tags=["hide-input"] mystnb={"image": {"alt": "Top row: the outlier score maps of the three layers. The synthetic lesion is clear in layers 1 and 2, and almost invisible in layer 3. Bottom row: layers 1 and 2 flag the lesion, and layer 3 flags healthy fluid in the middle of the brain instead."}}
+taus = {}
+figure, axes = plt.subplots(2, 3, figsize=(6.4, 4.9))
+for (top, bottom), name in zip(axes.T, LAYERS, strict=True):
+    taus[name] = conformal.threshold(cal_maps.scores[name][in_brain], 0.01)
+    values = maps.scores[name][0]
+    style = {**AS_SCORE, "clim": (0, 0.8)}
+    drawn = show(top, values, name.capitalize(), style)
+    show_flags(bottom, image, values > taus[name], "")
+axes[0, 0].set_ylabel("Outlier score")
+axes[1, 0].set_ylabel("Flagged pixels")
+figure.colorbar(drawn, ax=axes[0], extend="max")
 plt.show()
 
 # %% [markdown]
-# Here are paired intervals between the leading scores and their rivals, on the three kinds that
-# some score finds. Nothing does well on the dark lesions.
-
-# %% tags=["hide-input"]
-by_kind = found.query("target_rate == 0.01").pivot_table(
-    "dice", "seed", ["synthetic_lesion", "score"]
-)
-kind_gaps = {
-    (kind, f"{a} − {b}"): paired(by_kind[kind, a], by_kind[kind, b])
-    for kind, a, b in [
-        ("bright", "intensity", "layer 2"),
-        ("bright", "intensity", "autoencoder"),
-        ("striped", "distgp entropy", "autoencoder"),
-        ("striped", "unet entropy", "autoencoder"),
-        ("speckled", "autoencoder", "layer 1"),
-    ]
-}
-pd.DataFrame(kind_gaps).T
-
-# %% [markdown]
-# No score wins on every kind. The autoencoder is best on the speckled lesions, but both entropies
-# beat it on the striped ones, and intensity beats it on the bright ones. There, intensity's lead
-# over layer 2 is *undecided*: the interval includes zero.
+# **Figure 20.7.** Layers 1 and 2 detect the synthetic lesion, but layer 3 flags only healthy CSF.
+# Each layer has its own threshold, for a target false-positive rate of 1%.
 #
-# Next are the averages over the four kinds at each $\alpha$, without the window (1) and with it
-# (5), and then the intervals in three of those settings. Dice can fall as $\alpha$ rises, because
-# it also counts the false positives.
+# Layer 2 finds the lesion very unfamiliar. How can that information disappear in the next layer? To
+# find out, we look at what each layer receives.
+#
+# At each pixel, the input of layer 2 or layer 3 is a Gaussian in 12 dimensions. As in Chapter 19,
+# we treat this Gaussian as a point whose coordinates are its means and its standard deviations. We
+# divide each coordinate by the layer's lengthscale. We cannot draw 24 coordinates, so Figure 20.8
+# shows the two directions in which the points vary most, which are called the **principal
+# components**.
 
-# %% tags=["hide-input"]
-by = ["window", "score"]
-overall = with_spread(run.detection, "dice", by, "target_rate")
-print(f"Dice, averaged over the four kinds ({SCALE})")
-overall.reindex(ORDER, level="score").rename(columns="{:.1%}".format)
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Paired intervals over three seeds for ten differences in Dice, in three settings. At 1%, nearly every score is clearly ahead of layer 3, and at 5% only the autoencoder is. With the window, the autoencoder is clearly ahead of layer 2 and of intensity. The intervals that involve layer 1 are wide."}}
-PAIRS = [(name, "layer 3") for name in ORDER if name != "layer 3"]
-PAIRS += [("layer 1", "distgp entropy")]
-PAIRS += [("autoencoder", b) for b in ("layer 1", "layer 2", "intensity")]
-by = ["window", "target_rate", "seed"]
-averages = run.detection.pivot_table("dice", by, "score")
+# %% label="collapse" tags=["hide-input"] mystnb={"image": {"alt": "Two scatter plots of the pixels of one slice, with the inducing Gaussians as crosses. In the input of layer 2, the pixels of the synthetic lesion form a separate cluster, far from every cross. In the input of layer 3, they lie at the edge of the healthy pixels, among the crosses."}}
+def centre_of(values):
+    """Cut the margin from a layer's maps, to match the slice."""
+    margin = (values.shape[1] - len(image)) // 2
+    return values[0, margin : margin + 181, margin : margin + 145]
+
+
+weights = run.weights["distgp"]
+standardised = (np.pad(image, 8)[None, ..., None] - 0.7) / 0.25
+stages = jax.device_get(jax.jit(network.apply)(weights, standardised))
+modules = "dist_gp_activation", "dist_gp_activation_1"
+is_healthy = painted.labels[4] >= 0
+
+nearest, widths, explained = {}, {}, {}
 figure, axes = plt.subplots(
-    1, 3, figsize=(8, 4.2), sharex=True, sharey=True, layout="constrained"
+    1, 2, figsize=(7, 3.4), sharex=True, sharey=True
 )
-panels = (1, 0.01), (5, 0.01), (5, 0.05)
-for ax, (window, alpha) in zip(axes, panels, strict=True):
-    its = averages.loc[window, alpha]
-    for i, (a, b) in enumerate(PAIRS):
-        mean, low, high = paired(its[a], its[b]).values()
-        ax.hlines(i, low, high, color="0.2")
-        fill = "white" if low <= 0 <= high else "0.2"
-        ax.plot(mean, i, "o", color="0.2", markerfacecolor=fill)
-    ax.axvline(0, color="0.6", lw=1, zorder=0)
-    ax.set_title(f"Window {window}, α = {alpha:.0%}", fontsize=11)
-axes[0].set_yticks(range(len(PAIRS)), [f"{a} − {b}" for a, b in PAIRS])
+for ax, number in zip(axes, (2, 3), strict=True):
+    gaussians, module = stages[number - 2], weights[modules[number - 2]]
+    lengthscale = np.tile(np.exp(module["log_lengthscale"]), 2)
+    mu, s = (
+        centre_of(gaussians.mean),
+        np.sqrt(centre_of(gaussians.variance)),
+    )
+    points = np.concatenate([mu, s], axis=-1) / lengthscale
+    z = np.hstack([module["z"][:, :12], abs(module["z"][:, 12:])])
+    z = z / lengthscale
+    nearest[number] = np.linalg.norm(points[..., None, :] - z, axis=-1).min(
+        -1
+    )
+    widths[number] = s.mean(axis=-1)
+
+    origin = points[image > 0].mean(axis=0)
+    spread, directions = np.linalg.eigh(np.cov(points[image > 0].T))
+    explained[number] = spread[-2:].sum() / spread.sum()
+    plane = directions[:, [-1, -2]]
+    plane = plane * np.sign((points[lesion].mean(axis=0) - origin) @ plane)
+    flat = (points - origin) @ plane
+    ax.scatter(*flat[is_healthy].T, s=2, c="0.75", label="healthy pixels")
+    ax.scatter(
+        *flat[lesion].T, s=2, c=diagrams.ORANGE, label="synthetic lesion"
+    )
+    crosses = (z - origin) @ plane
+    ax.plot(
+        *crosses.T,
+        "x",
+        c=diagrams.BLUE,
+        mew=1.5,
+        label="inducing Gaussians",
+    )
+    ax.set(title=f"The input of layer {number}", aspect="equal")
+    ax.set_xlabel("First principal component")
+axes[0].set_ylabel("Second principal component")
+key = figure.legend(
+    *ax.get_legend_handles_labels(), loc="outside lower center", ncols=3
+)
+for handle in key.legend_handles[:2]:
+    handle.set_sizes([30])
+plt.show()
+
+# %% [markdown]
+# **Figure 20.8.** The synthetic lesion is far from the inducing Gaussians of layer 2, but it lands
+# among the inducing Gaussians of layer 3. Each dot is one pixel of the slice. Both axes are
+# measured in lengthscales.
+#
+# A flat picture can hide distances, so we also measure them with all 24 coordinates. For each pixel
+# we find the distance to the nearest inducing Gaussian, in lengthscales.
+
+# %% tags=["hide-input"]
+for number, distances in nearest.items():
+    in_lesion = np.median(distances[lesion])
+    elsewhere = np.median(distances[is_healthy])
+    print(f"Layer {number}, median distance:")
+    print(f"  lesion {in_lesion:.2f}, healthy pixels {elsewhere:.2f}")
+
+# %% [markdown]
+# In layer 2, the lesion is more than twice as far from the inducing Gaussians as a typical healthy
+# pixel is. In layer 3, most of this difference has gone. This is the **feature collapse** of
+# Chapter 18: an unfamiliar input has been mapped to familiar features. For this network and this
+# slice, we can follow the collapse in three steps.
+#
+# 1. **The means become ordinary.** Far from its inducing Gaussians, a GP does not return an extreme
+#    mean. It moves back towards its prior mean. So the lesion leaves layer 2 with means that are
+#    within the range of healthy tissue.
+# 2. **The widths are large, but large widths are familiar.** Layer 2 does give the lesion wide
+#    Gaussians, as Chapter 19 intended. They are about twice as wide as those of a typical healthy
+#    pixel. But the Gaussians of healthy CSF are almost as wide. So layer 3 has met wide inputs in
+#    training, and some of its inducing Gaussians are wide.
+# 3. **The small difference that remains is below the threshold.** The lesion's score in layer 3 is
+#    still above the typical healthy score. But some healthy CSF has a much higher score, and that
+#    CSF decides the threshold.
+#
+# Nothing in training prevents this collapse, because the network is trained only on healthy
+# pixels. The practical lesson is to look at the outlier score of every layer.
+#
+# This result does not refute Popescu et al. Their network is three-dimensional, it has 250
+# inducing points in each layer, and their code trains it for many more steps than ours.
+#
+# ## Harder lesions
+#
+# A bright lesion is an easy test, because its intensity alone reveals it. So we add three kinds of
+# synthetic lesion whose intensities all occur in healthy tissue. None of them imitates a real
+# disease.
+#
+# - A **dark** lesion has one constant intensity, between the intensities of CSF and grey matter.
+# - A **striped** lesion has waves between the intensities of grey matter and white matter.
+# - A **speckled** lesion is filled with pixels drawn at random from the same slice.
+#
+# Figure 20.9 shows the four kinds, and the outlier score of layer 1 for each kind.
+
+# %% label="four_lesions" tags=["hide-input"] mystnb={"image": {"alt": "Top row: one slice with a bright, a dark, a striped and a speckled synthetic lesion. Bottom row: the outlier score of layer 1. It is high in the bright lesion, moderately raised in the speckled one, and low in the dark and striped ones."}}
+KINDS = ["bright", "dark", "striped", "speckled"]
+examples = [brain.simulate("validation", lesion=k).images[4] for k in KINDS]
+four = run.predict(np.stack(examples)).smoothed(5).scores["layer 1"]
+figure, axes = plt.subplots(2, 4, figsize=(7.5, 4.4))
+for i, (top, bottom) in enumerate(axes.T):
+    show(top, examples[i], KINDS[i].capitalize(), AS_SCAN)
+    drawn = show(bottom, four[i], "", {**AS_SCORE, "clim": (0, 0.5)})
+    outline(top, lesion)
+axes[0, 0].set_ylabel("Synthetic lesion")
+axes[1, 0].set_ylabel("Outlier score, layer 1")
+bar = figure.colorbar(drawn, ax=axes[1], extend="max")
+bar.ax.axhline(tau, color="red")
+plt.show()
+
+# %% [markdown]
+# **Figure 20.9.** Layer 1 notices a lesion only if the lesion's patches are unusual. The white
+# lines show the edges of the synthetic lesions. The red line on the colour bar is the threshold.
+#
+# The dark lesion is unusual only because it is so large. Each of its small patches looks like a
+# healthy patch, so layer 1 cannot detect it. The stripes raise the score only slightly. The
+# speckled lesion has a clearly raised score, but most of it stays below the threshold that the rim
+# has set.
+#
+# One slice is not enough for a comparison, so we now use all the test slabs. We compare the three
+# layers with four other scores, which also need only healthy training data:
+#
+# - the **entropy of DistGP-Seg**, as in Figure 20.5;
+# - the **entropy of the U-Net**;
+# - the **rarity of the intensity**, which is high if few training pixels have that intensity;
+# - the **error of an autoencoder**. An autoencoder is a network that compresses an image and then
+#   reconstructs it. If it is trained on healthy slices, it should reconstruct a lesion badly (Baur
+#   et al., 2021).
+#
+# Every score gets its own threshold from Equation (20.1), with $\alpha = 0.01$. We measure
+# detection by the Dice score of Equation (20.2), where $A$ is now the set of flagged pixels and $B$
+# is the set of lesion pixels. No setting of any model was chosen by looking at lesions. Figure
+# 20.10 shows the results.
+
+# %% label="detection" tags=["hide-input"] mystnb={"image": {"alt": "Dice scores of seven outlier scores on four kinds of synthetic lesion, with one dot for each of three seeds. The rarity of the intensity and layers 1 and 2 do best on bright lesions. Nothing does well on dark ones. The two entropies do best on striped ones, and the autoencoder on speckled ones. Layer 3 is near zero on all four."}}
+SCORES = {
+    "layer 1": "Layer 1",
+    "layer 2": "Layer 2",
+    "layer 3": "Layer 3",
+    "distgp entropy": "Entropy of DistGP-Seg",
+    "unet entropy": "Entropy of the U-Net",
+    "intensity": "Rarity of the intensity",
+    "autoencoder": "Error of the autoencoder",
+}
+at_one = found.query("target_rate == 0.01")
+by_kind = at_one.pivot_table("dice", "seed", ["synthetic_lesion", "score"])
+figure, axes = plt.subplots(
+    1, 4, figsize=(7.5, 3.2), sharex=True, sharey=True
+)
+for ax, kind in zip(axes, KINDS, strict=True):
+    for place, name in enumerate(SCORES):
+        seeds = by_kind[kind, name]
+        colour = plots.COLOURS["distgp"] if name in LAYERS else "0.75"
+        ax.barh(place, seeds.mean(), color=colour)
+        ax.plot(seeds, place + np.array([-0.2, 0, 0.2]), "k.", ms=4)
+    ax.set(title=kind.capitalize(), xlabel="Dice score", xlim=(-0.04, 1))
+    ax.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+axes[0].set_yticks(range(len(SCORES)), SCORES.values())
 axes[0].invert_yaxis()
-axes[1].set_xlabel("Difference in Dice, averaged over the four kinds")
-figure.suptitle(
-    f"95% paired intervals over {settings['seeds']} seeds. Hollow: includes "
-    f"zero.\nMNI152 test slabs, {settings['steps']} steps",
-    fontsize=11,
-)
 plt.show()
 
 # %% [markdown]
-# **In our run the paper's score, layer 3, has the lowest mean in every setting.** Up to
-# $\alpha = 1\%$ it finds almost nothing, with any seed. At 1%, layers 1 and 2 are ahead of it by
-# about 0.2, though mostly on the easy, bright lesions. At 5% it varies so much between seeds that
-# their lead is undecided.
+# **Figure 20.10.** No score detects every kind of synthetic lesion. Each dot is one training seed,
+# and each bar is the mean of three seeds. The blue bars are distributional variances. The data are
+# the 12 test slices, each scanned twice. The target false-positive rate is 1%, and the measured
+# rates lie between 0.8% and 1.7%.
 #
-# The order of the others is less clear, and depends on the window. At 1%, layer 1 beats the same
-# network's entropy without the window, and is undecided with it. The autoencoder beats layer 2 and
-# intensity with the window, and loses to both without it. Against layer 1 it is undecided at 1%.
-# Layer 1 varies much between seeds, and it does best with the first, which our pictures show.
+# The figure supports three conclusions.
 #
-# We chose these comparisons after seeing the means, and each interval is 95% by itself, not all of
-# them together. So one that barely clears zero is weak evidence.
+# 1. **Layers 1 and 2 detect bright lesions, and layer 3 detects almost nothing.** So the failure in
+#    Figure 20.7 is not an accident of one slice or one seed.
+# 2. **The entropy can miss an obvious lesion.** The U-Net's entropy has a Dice score near zero on
+#    bright lesions, because the U-Net labels them with confidence.
+# 3. **The best score depends on the lesion.** The autoencoder is the best on speckled lesions, and
+#    the two entropies are the best on striped lesions. On bright lesions, the simple rarity of the
+#    intensity is at least as good as any layer.
 #
-# None of this refutes the paper. We have an eighth of its inducing points, a very short training,
-# and lesions that we made up. But we can ask what went wrong here.
+# ## What this experiment cannot show
 #
-# ## Why the last layer misses
+# **It cannot show how the method works on other people.** All three seeds use the same brain and
+# the same synthetic lesions. Their spread shows only the randomness of training. A different head
+# or a different scanner could change the results much more.
 #
-# Let us follow the bright lesion through the first seed's layers, and see where each layer's false
-# positives fall on healthy validation slices. The *rim* is the brain's outer 4 mm.
-
-
-# %%
-def is_rim(slices):
-    depth = [distance_transform_edt(np.pad(s > 0, 1)) for s in slices]
-    return np.stack(depth)[:, 1:-1, 1:-1] <= 4
-
-
-healthy, truth = validation.images[1::3], validation.labels[1::3]
-on_healthy = run.predict(healthy).smoothed(5).scores
-
-why = {}
-for name in "layer 1", "layer 2", "layer 3":
-    is_false = on_healthy[name] > tau[name]
-    why[name] = {
-        "median score, healthy": np.nanmedian(on_healthy[name]),
-        "median score, bright lesion": np.median(maps[name][0][lesion]),
-        "threshold": tau[name],
-        "false positives at the rim": is_rim(healthy)[is_false].mean(),
-        "false positives in CSF": (truth[is_false] == 0).mean(),
-    }
-pd.DataFrame(why)
-
-# %% [markdown]
-# **A high variance need not reach the next layer.** In the lesion, the distributional variance of
-# layers 1 and 2 is over five times its healthy median. That of layer 3 is not even doubled. Here is
-# the likely reason. Given an input far from its inducing points, a layer returns nothing extreme.
-# It falls back towards its prior: the prior mean, and a variance near $\sigma^2$. The next
-# convolution mixes those Gaussians, and can shrink distances, since Chapter 19's bound limits only
-# stretching. What reaches layer 3 is close to its inducing points, and no term in the ELBO prevents
-# that. This is Chapter 17's feature collapse. The small network had one layer fewer in which it
-# could happen. We have looked inside only one of the three networks.
+# **It cannot show that a flagged pixel is diseased.** A flag says only that the pixel is
+# unfamiliar. The rim is unfamiliar and healthy. The dark lesion is abnormal, but it looks familiar.
 #
-# Chapter 19 eased the same collapse by training the last layer to give a high variance to spliced
-# images. **We did not try that remedy here**, so we don't know whether it would rescue layer 3.
-#
-# **Far from the inducing points is not the same as far from the data.** With 32 points, a layer
-# covers what is common, and leaves out what is healthy but rare. For layers 1 and 2 that is the
-# rim, where the image drops to black. For layer 3 it is CSF. These pixels make up over 80% of the
-# false positives, and push the threshold above the subtler lesions.
-#
-# ## A scan of your own
-#
-# Set `SCAN` to a T1-weighted scan in the NIfTI format (`.nii` or `.nii.gz`). It must be
-# *skull-stripped*, with all but the brain blanked out, or else come with a `MASK` of the brain.
-# `read_scan` turns it upright, resamples it to 1 mm, and matches its intensities to the template's.
-# With no file, we make one from a simulated scan, stored back to front and on another scale.
-#
-# **This is no medical tool.** The models were trained on one smooth brain. They will flag healthy
-# tissue in yours, and you have just seen them miss lesions three centimetres wide. On Colab,
-# remember that uploading a scan hands it to someone else's computer.
-
-# %%
-SCAN, MASK = None, None
-
-if SCAN:
-    scan = brain.read_scan(SCAN, mask=MASK)
-else:
-    voxels = 900 * painted.images[3:6, ::-1].T
-    stored = nibabel.Nifti1Image(voxels, np.diag([1, -1, 1, 1]))
-    with tempfile.TemporaryDirectory() as folder:
-        nibabel.save(stored, f"{folder}/scan.nii.gz")
-        scan = brain.read_scan(f"{folder}/scan.nii.gz")
-
-middle = scan.images[len(scan.images) // 2]
-yours = run.predict(middle[None]).smoothed(5)
-predicted = np.where(middle > 0, yours.probs["distgp"][0].argmax(-1), -1)
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "The middle slice of a scan read from a NIfTI file, its predicted tissues, and the pixels flagged by the first layer and by the autoencoder."}}
-figure, axes = plt.subplots(1, 4, figsize=(8, 3), layout="constrained")
-show(axes[0], middle, "The middle slice", AS_SCAN)
-show(axes[1], predicted, "DistGP-Seg's tissues", AS_TISSUES)
-for ax, name in zip(axes[2:], ["layer 1", "autoencoder"], strict=True):
-    flag(ax, middle, yours.scores[name][0] > tau[name], name)
-source = SCAN or "MNI152 template with a synthetic lesion"
-figure.suptitle(f"{source}\nFirst seed, 1 mm pixels. Not for diagnosis.")
-plt.show()
-
-# %% [markdown]
-# The face is at the top again, and the right of the brain is on the right. The flags use the
-# template's thresholds for 1%. On a scan from any other source that rate does not hold (Exercise
-# 1).
+# **It cannot choose the best score for real lesions.** We needed no lesion to set a threshold, but
+# we did need lesions to learn which layer works. A real application needs real lesions for that
+# test.
 #
 # ## What to remember
 #
-# - A stack of GP layers can segment nearly as well as a U-Net. Always show the intensity-only rule
-#   beside both, and split the data so that no near copy of a test image is trained on.
-# - Entropy is high between known classes. It can be low on something unlike any of them.
-# - Distributional variance measures distance from one layer's inducing points, in that layer's
-#   input. It can be high in one layer and low in the next, so look at every layer.
-# - Thresholds need only healthy data. Pixels are not exchangeable, so measure the rate that you
-#   get.
-# - The best score depends on the anomaly, and a ranking can change with the seed. Test on several
-#   kinds, with several seeds.
+# - A DistGP network that is trained on healthy tissue gives a map of outlier scores. The map can
+#   flag tissue that is unlike anything in the training data.
+# - The entropy answers a different question. It is high on the borders between familiar classes.
+# - A threshold needs only healthy scans: take a high quantile of their scores. Pixels from
+#   different scans are not exchangeable, so measure the false-positive rate that you get.
+# - Rare healthy structures have high scores too, and they raise the threshold.
+# - A high outlier score in one layer can disappear in the next layer, so look at every layer.
 #
 # ## Check yourself
 #
-# **Q1.** A lesion has 100 pixels. A score flags 80 of them, and 220 healthy pixels. What is its
-# Dice?
+# **Q1.** A lesion has 100 pixels. A score flags 80 of them, and it also flags 220 healthy pixels.
+# What is the Dice score?
 #
 # <details><summary>A. 0.80</summary>
 #
-# **No.** That is the share of the lesion found. Dice also counts the false positives.
+# **No.** That is the share of the lesion that is flagged. The Dice score also counts the false
+# positives.
 #
 # </details>
 # <details><summary>B. 0.25</summary>
 #
-# **No.** That divides the overlap by the union, which is another measure.
+# **No.** That divides the overlap by the size of the union, which is a different measure.
 #
 # </details>
 # <details><summary>C. 0.40</summary>
 #
-# **Right.** It is $2 \times 80 / (300 + 100)$.
+# **Right.** There are 300 flagged pixels, so the Dice score is $2 \times 80 / (300 + 100)$.
 #
 # </details>
 #
-# **Q2.** You calibrate on a million pixels of one healthy scan, at $\alpha = 1\%$. Is a new healthy
-# scan's rate close to 1%?
+# **Q2.** You set a threshold on a million pixels of one healthy scan, with a target false-positive
+# rate of 1%. Will it flag about 1% of the pixels in another person's healthy scan?
 #
-# <details><summary>A. Not necessarily, as the new pixels are not exchangeable with them</summary>
+# <details><summary>A. Not necessarily, because the two scans' pixels are not exchangeable</summary>
 #
-# **Right.** One scan's pixels share its anatomy and its scanner, so measure the rate on other
-# scans.
-#
-# </details>
-# <details><summary>B. Yes, as a million scores fix the threshold very precisely</summary>
-#
-# **No.** They fix that one scan's quantile. The new scan's may differ.
+# **Right.** All the pixels of one scan share one brain and one scanner. You must measure the rate
+# on other scans.
 #
 # </details>
-# <details><summary>C. Yes, as long as the network segments the new scan accurately</summary>
+# <details><summary>B. Yes, because a million scores fix the threshold very precisely</summary>
 #
-# **No.** The guarantee does not depend on accuracy, and accuracy cannot replace exchangeability.
+# **No.** They fix the quantile of that one scan precisely. The quantile of another scan may be
+# different.
+#
+# </details>
+# <details><summary>C. Yes, if the network segments the new scan accurately</summary>
+#
+# **No.** The guarantee depends on exchangeability. Good accuracy cannot replace that condition.
 #
 # </details>
 #
-# **Q3.** In a lesion, layer 1's distributional variance is high and layer 3's is ordinary. What
-# does that show?
+# **Q3.** Inside a lesion, the outlier score of layer 1 is high, but the outlier score of layer 3 is
+# the same as in healthy tissue. What does this show?
 #
-# <details><summary>A. The lesion's patches resemble healthy patches</summary>
+# <details><summary>A. The lesion's patches look like healthy patches</summary>
 #
-# **No.** Then layer 1's variance would be low too.
-#
-# </details>
-# <details><summary>B. The lesion's features end near layer 3's inducing points</summary>
-#
-# **Right.** Each layer measures distance in its own input, and the layers between have shrunk it.
+# **No.** In that case the score of layer 1 would be low too.
 #
 # </details>
-# <details><summary>C. Layer 3's threshold was set too high</summary>
+# <details><summary>B. The lesion's features are near the inducing Gaussians of layer 3</summary>
 #
-# **No.** The scores are alike, so a lower one would flag healthy pixels as readily as the lesion.
+# **Right.** Each layer measures distance in its own input. The earlier layers have mapped the
+# lesion to familiar features.
+#
+# </details>
+# <details><summary>C. The threshold of layer 3 is too high</summary>
+#
+# **No.** The lesion and the healthy tissue have the same scores. So a lower threshold would flag
+# healthy pixels as often as it flags the lesion.
 #
 # </details>
 #
 # ## Exercises
 #
-# **1.** A healthy person is scanned with twice the noise. What happens to the false-positive rates?
+# **1.** A healthy person is scanned by a scanner with twice as much noise. You keep the old
+# threshold of layer 1. What happens to the false-positive rate?
 #
 # <details><summary>Hint</summary>
 #
-# `brain.simulate` takes `noise`, which was 0.05. Keep the old thresholds.
+# `brain.simulate` takes the argument `noise`. Its default value is 0.05.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
 # noisy = brain.simulate("validation", noise=0.1).images[1::3]
-# on_noisy = run.predict(noisy).smoothed(5).scores
-# pd.Series({n: (on_noisy[n][noisy > 0] > tau[n]).mean() for n in tau})
+# noisy_scores = run.predict(noisy).smoothed(5).scores["layer 1"]
+# print(np.mean(noisy_scores[noisy > 0] > tau))
 # ```
 #
-# The autoencoder now flags over 10% of a healthy brain, and layer 1 over 3%. The scores that
-# respond to texture respond to noise too, so every scanner needs its own calibration.
+# Layer 1 now flags more than 3% of the healthy pixels, although the target is 1%. Noisier patches
+# are farther from the inducing points, so the scores rise. Each scanner needs its own calibration
+# scans.
 #
 # </details>
 #
-# **2.** Most of layer 1's false positives are at the rim. Leave the rim out, calibrate again, and
-# see how much more of the speckled lesion is flagged.
+# **2.** The rim decides the threshold of layer 1. Leave out the outer 4 mm of the brain, and set
+# the threshold again. How much of the speckled lesion is flagged now? What does this change cost?
 #
 # <details><summary>Hint</summary>
 #
-# Pass `conformal.threshold` the scores of the healthy calibration pixels that are not at the rim.
+# SciPy's `ndimage.distance_transform_edt` gives the distance from each pixel of a mask to the
+# nearest pixel outside the mask. One pixel is 1 mm wide.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# from helpers import conformal
+# from scipy import ndimage
 #
-# slices = calibration.images[1::3]
-# score = run.predict(slices).smoothed(5).scores["layer 1"]
-# new = conformal.threshold(score[~is_rim(slices)], 0.01)
-# speckled = maps["layer 1"][3][lesion]
-# before, after = (speckled > tau["layer 1"]).mean(), (speckled > new).mean()
-# print(f"Share of the lesion flagged: {before:.2f}, then {after:.2f}")
+# depths = [ndimage.distance_transform_edt(mask) for mask in in_brain]
+# is_inner = np.stack(depths) > 4
+# new_tau = conformal.threshold(cal_maps.scores["layer 1"][is_inner], 0.01)
+#
+# speckled = brain.simulate("validation", lesion="speckled").images[4]
+# score = run.predict(speckled[None]).smoothed(5).scores["layer 1"][0]
+# print(np.mean(score[lesion] > tau), np.mean(score[lesion] > new_tau))
 # ```
 #
-# Much more is flagged, but the rim is no longer examined. We thought of this after seeing the
-# results, and tried it on one seed, so it is only a lead: a fair test would need new data, and the
-# same change for every score.
+# The old threshold flags less than a third of the speckled lesion, and the new threshold flags more
+# than three quarters of it. The cost is that we do not examine the rim, so we would miss a
+# lesion there.
+#
+# We thought of this change after looking at the results. A fair test of it would need new data.
 #
 # </details>
 #
-# **3.** Lesions fill a share $r$ of the brain. What is the best Dice that any score can reach at a
-# false-positive rate $\alpha$?
+# **3.** Lesions fill a share $r$ of the brain. What is the highest Dice score that any outlier
+# score can reach, if its false-positive rate is $\alpha$?
 #
 # <details><summary>Hint</summary>
 #
-# At best, every pixel of the lesions is flagged. How many others are?
+# In the best case, every lesion pixel is flagged. What share of the brain is then flagged in total?
 #
 # </details>
 # <details><summary>Solution</summary>
 #
-# The flagged share is then $r + \alpha(1 - r)$, and the overlap is $r$. So Dice is at most
-# $2r / (2r + \alpha(1 - r))$. With $r = 0.04$ and $\alpha = 0.05$ that is 0.625, even for a perfect
-# score. Detection Dice depends on the lesions' size, so it can't be compared between data sets.
+# The flagged share of the brain is $r + \alpha(1 - r)$, and the overlap with the lesions is $r$. So
+#
+# $$
+# \text{Dice} \le \frac{2r}{2r + \alpha(1 - r)}.
+# $$
+#
+# With $r = 0.04$ and $\alpha = 0.05$, even a perfect score reaches only 0.625. The Dice score of a
+# detector depends on the size of the lesions, so you cannot compare it between data sets.
 #
 # </details>
 #

@@ -1,99 +1,150 @@
-# %% after="run = brain.load()"
-# The template is its own mirror image.
-assert np.array_equal(train.labels, train.labels[..., ::-1])
+# %% after="def toy_score("
+from helpers import metrics
 
-# %% after="painted = brain.simulate("
-assert np.isclose(dice, metrics.dice(ours, true))
-assert dice > 0.85
-assert (tissues[lesion] == 2).mean() > 0.5
-aurocs = [metrics.auroc(score[labels >= 0], score[lesion]) for score in scores.values()]
-assert max(aurocs[1:]) > max(0.9, aurocs[0])
+assert toy_tau == toy_score(0.74) < toy_score(0.9) == toy_score(nine).max()
+assert np.allclose(toy_score(np.array([0.74, 0.84, 1.1])), 1 - np.exp([-0.09, -0.04, -2.25]))
+assert toy_score(np.array([0.74, 0.84, 1.1])).round(2).tolist() == [0.09, 0.04, 0.89]
+one = gp.SparseGP(np.array([[0.8]]), np.ones((1, 1)), np.ones((1, 1)), lengthscale=0.2)
+theirs = jax.jit(lambda x: one.predict(x).distributional)(nine[:, None])
+assert np.allclose(theirs, toy_score(nine), atol=1e-3)
 
-# %% after="def paired("
-assert settings["seeds"] == len(by_seed) == 3
-assert len(settings["slices"]["test"]) == 12
-assert round(stats.t.ppf(0.975, 2), 1) == 4.3
-a, b = by_seed["unet", "CSF"], by_seed["distgp", "CSF"]
-assert np.allclose(list(paired(a, b).values())[1:], stats.ttest_rel(a, b).confidence_interval())
-assert tissue["CSF"]["unet"] == f"{a.mean():.3f} ± {a.std():.3f}"
-gaps = pd.DataFrame(tissue_gaps).T
-assert (gaps["low"] > 0).all()
-assert gaps["difference"]["unet − distgp"].between(0.01, 0.02).all()
-assert gaps["difference"]["distgp − intensity"].between(0.05, 0.10).all()
+# The Dice score by hand, Question 1 and Exercise 3.
+places = np.arange(10_000)
+assert metrics.dice(places < 6, (places >= 3) & (places < 7)) == 0.6
+assert metrics.dice(places < 300, (places >= 220) & (places < 320)) == 0.4
+assert metrics.dice(places < 400 + 0.05 * 9600, places < 400) == 0.625
 
-# %% after="def flag("
-# What the prose reads from the figure. All four lesions are in the same place.
-hit = pd.DataFrame({name: its[:, lesion].mean(axis=1) for name, its in flagged.items()}, KINDS)
-assert hit["layer 2"]["bright"] > hit["layer 1"]["bright"] > 0.1
-assert hit["layer 3"].max() < 0.05
-assert hit["distgp entropy"]["dark"] > 0.1
-assert hit["autoencoder"]["speckled"] > 0.4
+# %% after="part_colours = {"
+heights = sorted((z, part) for part in parts for z in parts[part])
+steps = zip(heights, heights[1:], strict=False)  # noqa: RUF007
+assert all(b[0] - a[0] == 5 for a, b in steps if a[1] != b[1])
+assert (np.diff(parts["calibration"]) > 1).sum() == 2
+assert len(parts["test"]) == 12
+assert healthy.images.shape == (9, 181, 145)
 
-# %% after="rates = with_spread("
-ratios = found.assign(ratio=found["false_positive_rate"] / found["target_rate"])
-ratio = ratios.pivot_table("ratio", "score", "target_rate").to_numpy()
-assert round(ratio.min(), 1) == 0.5
-assert 2 < ratio.max() < 2.5
-assert (ratios[ratios["score"].str.endswith("entropy")]["ratio"] > 1).all()
+# %% after="METHODS = {"
+from scipy import stats
 
-# %% after="kind_gaps = {"
-assert at_one["bright"].nlargest(3).index.tolist() == ["intensity", "layer 2", "layer 1"]
-assert set(at_one["striped"].nlargest(2).index) == {"distgp entropy", "unet entropy"}
-assert at_one["dark"].max() < 0.15
-assert at_one.loc["layer 3"].max() < 0.01
-gaps = pd.DataFrame(kind_gaps).T
-assert gaps["low"].iloc[0] < 0 < gaps["difference"].iloc[0]
-assert (gaps["low"].iloc[1:] > 0).all()
-for name in set(ORDER) - {"autoencoder"}:
-    assert paired(by_kind["speckled", "autoencoder"], by_kind["speckled", name])["low"] > 0
+settings = run.manifest["settings"]
+assert [settings[key] for key in ("seeds", "steps", "repeats", "noise")] == [3, 600, 2, 0.05]
+assert settings["sizes"]["inducing"] == 32
+by_seed = on_test.pivot_table("dice", "seed", ["method", "tissue"])
+for a, b in ("unet", "distgp"), ("distgp", "intensity"):
+    assert (stats.ttest_rel(by_seed[a], by_seed[b]).confidence_interval().low > 0).all()
+assert (tissue.loc["unet"] - tissue.loc["distgp"]).between(0.01, 0.02).all()
 
+# %% after="def outline("
+from scipy import ndimage
 
-# %% after="averages = run.detection"
-def verdict(a, b, window, alpha):
-    """Return 1 if a is ahead, -1 if b is, and 0 if it is undecided."""
-    gap = paired(*(averages.loc[window, alpha][name] for name in (a, b)))
-    return int(gap["low"] > 0) - int(gap["high"] < 0)
+truth = painted.labels[4]
+depth = ndimage.distance_transform_edt(image > 0)
+mixed = ndimage.maximum_filter(truth, 3) != ndimage.minimum_filter(truth, 3)
+inner = (depth > 4) & ~ndimage.binary_dilation(lesion, iterations=4)
+assert np.median(entropy[inner & mixed]) > 1.5 * np.median(entropy[inner & ~mixed])
+assert (entropy[truth >= 0] > np.median(entropy[lesion])).sum() > lesion.sum()
+assert np.median(layer_1[lesion]) > 5 * np.median(layer_1[inner & mixed])
 
+# %% after="def show_flags("
+from scipy import ndimage
 
-means = averages.groupby(["window", "target_rate"]).mean()
-assert (means.idxmin(axis=1) == "layer 3").all()
-assert averages.query("target_rate <= 0.01")["layer 3"].max() < 0.005
-for name in "layer 1", "layer 2":
-    assert at_one.loc[name, "bright"] > 0.8 * at_one.loc[name].sum()
-    for window in 1, 5:
-        assert verdict(name, "layer 3", window, 0.01) == 1
-        assert round((means[name] - means["layer 3"])[window, 0.01], 1) == 0.2
-        assert verdict(name, "layer 3", window, 0.05) == 0
-assert [verdict("layer 1", "distgp entropy", window, 0.01) for window in (1, 5)] == [1, 0]
-for name, expected in ("layer 2", [-1, 1]), ("intensity", [-1, 1]), ("layer 1", [0, 0]):
-    assert [verdict("autoencoder", name, window, 0.01) for window in (1, 5)] == expected
-assert (averages["layer 1"].unstack().idxmax(axis=1) == 0).all()
-
-# The alt text.
-ahead = [sum(verdict(a, b, *panel) for a, b in PAIRS[:6]) for panel in panels]
-assert min(ahead[:2]) >= 5
-assert ahead[2] == verdict("autoencoder", "layer 3", 5, 0.05) == 1
-
-# %% after="def is_rim("
-from helpers import conformal
-
-table = pd.DataFrame(why).T
-rise = table["median score, bright lesion"] / table["median score, healthy"]
-assert rise.iloc[:2].min() > 5
-assert rise["layer 3"] < 2
-assert (table["false positives at the rim"].iloc[:2] > 0.8).all()
-assert table["false positives in CSF"]["layer 3"] > 0.8
+assert np.isclose(tau, run.threshold("layer 1", 0.01, window=5), rtol=1e-2)
+assert flagged[lesion].mean() > 0.95
+is_rim = np.stack([ndimage.distance_transform_edt(np.pad(m, 1))[1:-1, 1:-1] for m in in_brain]) <= 4
+assert is_rim[cal_maps.scores["layer 1"] > tau].mean() > 0.95
+assert is_rim[in_brain].mean() > 0.01
+assert tau > 4 * np.median(cal_scores)
 
 # Exercise 1.
 noisy = brain.simulate("validation", noise=0.1).images[1::3]
-on_noisy = run.predict(noisy).smoothed(5).scores
-rate = {name: (on_noisy[name][noisy > 0] > tau[name]).mean() for name in tau}
-assert rate["autoencoder"] > 0.1
-assert rate["layer 1"] > 0.03
+assert (run.predict(noisy).smoothed(5).scores["layer 1"][noisy > 0] > tau).mean() > 0.03
+
+# %% after="in_per_cent = rates"
+ratio = rates.loc[LAYERS] / rates.columns
+assert ((ratio > 0.45) & (ratio < 1.5)).all(axis=None)
+assert round(100 * rates[0.01]["layer 1"], 1) == 1.3
+assert (100 * rates[0.01].agg(["min", "max"])).round(1).tolist() == [0.8, 1.7]
+
+# %% after="taus = {}"
+hit = [(maps.scores[name][0][lesion] > taus[name]).mean() for name in LAYERS]
+assert min(hit[:2]) > 0.75
+assert hit[2] < 0.05
+for name in LAYERS:
+    assert np.isclose(taus[name], run.threshold(name, 0.01, window=5), rtol=1e-2)
+
+assert (painted.labels[4][maps.scores["layer 3"][0] > taus["layer 3"]] == 0).mean() > 0.9
+
+# Step 3 of the explanation.
+last = maps.scores["layer 3"][0]
+assert np.nanmedian(last[~lesion]) < np.median(last[lesion]) < taus["layer 3"] / 2
+assert (calibration.labels[cal_maps.scores["layer 3"] > taus["layer 3"]] == 0).mean() > 0.8
+
+# %% after="def centre_of("
+# The page's network is the package's.
+unsmoothed = run.predict(image[None]).scores
+for name, share in zip(LAYERS, stages[2].distributional, strict=True):
+    assert np.allclose(centre_of(share)[image > 0], unsmoothed[name][0][image > 0], atol=2e-3)
+
+far = {n: np.median(d[lesion]) for n, d in nearest.items()}
+usual = {n: np.median(d[is_healthy]) for n, d in nearest.items()}
+assert far[2] > 2 * usual[2]
+assert far[3] - usual[3] < (far[2] - usual[2]) / 3
+assert min(explained.values()) > 0.5
+
+
+# Steps 1 and 2 of the explanation.
+def up_to_layer_2(x):
+    x = gp.GaussianConv(12, side=5, dilation=2)(gp.ConvGP(2, side=5, diagonal=True)(x))
+    return gp.DistGPActivation(2, diagonal=True)(x)
+
+
+def is_ordinary(gaussians):
+    """Say for each channel whether the lesion's median mean is among healthy pixels' means."""
+    means = centre_of(np.asarray(gaussians.mean))
+    low, high = np.quantile(means[is_healthy], [0.01, 0.99], axis=0)
+    return (low < np.median(means[lesion], axis=0)) & (np.median(means[lesion], axis=0) < high)
+
+
+output_2 = jax.jit(hk.transform(up_to_layer_2).apply)(weights, None, standardised)
+width = np.median(widths[3][lesion])
+csf = widths[3][painted.labels[4] == 0]
+inducing = abs(weights[modules[1]]["z"][:, 12:]).mean(axis=1)
+assert not is_ordinary(stages[0]).all()
+assert is_ordinary(output_2).all()
+assert round(width / np.median(widths[3][is_healthy])) == 2
+assert np.median(csf) > 0.75 * width
+assert (inducing > 0.85 * width).sum() >= 3
+
+# %% after="examples = [brain"
+from scipy import ndimage
+
+bright, dark, striped, speckled = four[:, lesion]
+assert max((dark > tau).mean(), (striped > tau).mean()) < 0.1
+assert np.median(cal_scores) < np.median(striped) < 2 * np.median(cal_scores)
+assert np.median(bright) > np.median(speckled) > 2 * np.median(cal_scores)
 
 # Exercise 2.
-slices = calibration.images[1::3]
-score = run.predict(slices).smoothed(5).scores["layer 1"]
-new = conformal.threshold(score[~is_rim(slices)], 0.01)
-speckled = maps["layer 1"][3][lesion]
-assert (speckled > new).mean() > (speckled > tau["layer 1"]).mean() + 0.3
+is_inner = np.stack([ndimage.distance_transform_edt(mask) for mask in in_brain]) > 4
+new_tau = conformal.threshold(cal_maps.scores["layer 1"][is_inner], 0.01)
+assert (speckled > tau).mean() < 1 / 3
+assert (speckled > new_tau).mean() > 3 / 4
+
+# %% after="by_kind = at_one"
+from scipy import stats
+
+
+def beats(kind, a, b):
+    return stats.ttest_rel(by_kind[kind, a], by_kind[kind, b]).confidence_interval().low > 0
+
+
+means = by_kind.mean().unstack(0)
+assert means["bright"].nlargest(3).index.tolist() == ["intensity", "layer 2", "layer 1"]
+assert by_kind["bright"][["layer 1", "layer 2"]].min(axis=None) > 0.6
+assert beats("bright", "layer 1", "layer 3")
+assert beats("bright", "layer 2", "layer 3")
+assert means.loc["layer 3"].max() < 0.01
+assert means["bright"]["unet entropy"] < 0.01
+assert (at_one.query("score == 'unet entropy' and synthetic_lesion == 'bright'").auroc < 0.2).all()
+assert means["dark"].max() < 0.15
+entropies = {"distgp entropy", "unet entropy"}
+assert all(beats("striped", a, b) for a in entropies for b in SCORES.keys() - entropies)
+assert all(beats("speckled", "autoencoder", b) for b in SCORES.keys() - {"autoencoder"})
