@@ -9,25 +9,26 @@
 # ---
 
 # %% [markdown]
-# # Should I conformalise? Audit your own model
+# # Audit your own model
 #
-# Chapter 11 showed that conformalising, or replacing credible sets by conformal ones, can raise a
-# model's coverage under shift or lower it. It forecast which from clean data, by a rule that can
-# fail. In practice you have a trained classifier, some held-out examples, and a decision to make
-# today. **Will conformalising raise your model's coverage under shift, or lower it?**
+# You have trained a classifier, and you want it to return prediction sets. You could use its
+# credible sets, which take the most probable labels until their total probability exceeds
+# $1 - \alpha$. Or you could **conformalise** the model, which means replacing the credible sets by
+# conformal sets.
 #
-# Scemama and Kapusta (2024) end their paper by asking for such a diagnostic. We build one round
-# their rule, prove the part that can be proved, and measure the rest. It needs only predicted
-# probabilities, so the model need not be Bayesian, or even a neural network.
+# If future data are like your held-out data, conformal sets have a coverage guarantee. But your
+# data may shift, and Chapter 11 showed that conformalising can then raise the coverage or lower it.
+# **Can you tell which will happen to your model, before you have seen any shifted data?**
 #
 # *You will be able to*
 #
-# - judge whether a model is over- or underconfident, and how many rows that verdict takes;
-# - read from a threshold when the direction of the change in coverage is certain;
-# - say what a test for shift can and can't show without labels;
-# - audit your own classifier, and make the sets that the audit recommends.
+# - decide whether your model's credible sets over-cover or under-cover, and how many examples this
+#   decision needs;
+# - read from a conformal threshold whether the direction of the change in coverage is certain;
+# - choose which sets to use, and watch for a shift without any labels;
+# - do all of this for your own classifier with one command.
 #
-# *You need* Chapters 2, 3 and 11. *It runs* in about half a minute, with no download.
+# *You need* Chapters 2, 3 and 11. *It runs* in about 20 seconds, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -90,42 +91,84 @@ set_up()
 # %% tags=["hide-input"]
 import contextlib
 import tempfile
-import textwrap
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from helpers import audit, conformal, data, plots
-from scipy import stats
+from helpers import audit, conformal, data, diagrams, metrics, plots
+
+plots.use_book_style()
+
+# %% [markdown]
+# ## The plan
+#
+# We shall answer this question with a short procedure, which we call an **audit**. Scemama and
+# Kapusta (2024) end their paper by asking for such a tool. The audit needs only the model's
+# predicted probabilities. So the model does not have to be Bayesian, or even a neural network.
+#
+# Figure 22.1 shows the five steps. We first take each step by hand, and then we let the package do
+# them all.
+
+# %% label="audit_steps" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the five steps of the audit. Export the probabilities. Test whether credible sets over-cover or under-cover. Forecast the effect of conformalising. Choose the sets. Watch for a shift. The first four steps use labelled held-out examples, and the last uses new inputs without labels."}}
+ax = diagrams.canvas(height=3.7)
+steps = [
+    "1. Export the probabilities",
+    "2. Do the credible sets\nover-cover or under-cover?",
+    "3. Will conformalising raise\nor lower the coverage?",
+    "4. Choose the sets",
+    "5. Watch for a shift",
+]
+heights = [3.42, 2.66, 1.78, 1.02, 0.3]
+colours = [diagrams.BLUE] * 4 + [diagrams.ORANGE]
+boxes = [
+    diagrams.box(ax, 1.5, height, words, colour)
+    for height, words, colour in zip(heights, steps, colours, strict=True)
+]
+for place in range(4):
+    diagrams.arrow(ax, boxes[place], boxes[place + 1])
+ax.plot([2.9, 3, 3, 2.9], [3.6, 3.6, 0.85, 0.85], color=diagrams.BLUE)
+ax.plot([2.9, 3, 3, 2.9], [0.55, 0.55, 0.05, 0.05], color=diagrams.ORANGE)
+ax.text(
+    3.15, 2.2, "Before use:\nheld-out examples,\nwith labels", va="center"
+)
+ax.text(3.15, 0.3, "During use: new\ninputs, no labels", va="center")
+plt.show()
+
+# %% [markdown]
+# **Figure 22.1.** The audit makes its decision from held-out examples alone. Only the last step
+# looks at the data that the model meets later.
+#
+# ## Step 1: export the probabilities
+#
+# Take $n$ labelled examples that you used neither to train the model nor to tune it. These are your
+# calibration examples. The audit needs two arrays: the predicted probabilities, of shape $(n, K)$
+# for $K$ classes, and the true labels, of shape $(n,)$. We call one example's probabilities and
+# label a **row**.
+#
+# In place of your model, we use two everyday classifiers from scikit-learn. We train both on 2,500
+# MNIST digits (LeCun et al., 1998).
+#
+# - The first is a **logistic regression** with very weak regularisation. It fits its training set
+#   perfectly, so its largest probability is usually close to 1.
+# - The second is a **random forest**, which averages many decision trees. The trees often disagree,
+#   so the forest gives some probability to most classes.
+#
+# We split the 2,000 test digits in half. One half gives our calibration rows. We keep the other
+# half as future data, and we shall not look at it until the audit has made its forecast.
+
+# %%
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
-pd.set_option("display.float_format", "{:.3f}".format)
-plt.rcParams["figure.dpi"] = 140
-plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
-
-# %% [markdown]
-# ## Two everyday classifiers
-#
-# We train two scikit-learn models on 2,500 MNIST digits (LeCun et al., 1998), and choose them to
-# err in opposite ways. Logistic regression with almost no penalty separates its training set, and
-# gives top probabilities near 1. A random forest averages trees that disagree, and so leaves some
-# probability on most classes.
-#
-# Neither model sees the 2,000 test digits. Half of those are our calibration *rows*: a row is one
-# example's probabilities and label. The other half stand for the future. We shall rotate them, but
-# only once the audit has made its forecast.
-
-# %%
-ALPHA = 0.05
-digits = data.load_digits()
-cal, future = conformal.calibration_split(len(digits.test.labels), 1000)
-labels, future_labels = digits.test.labels[cal], digits.test.labels[future]
-
 
 def pixels(images):
+    """Turn images (n, 28, 28, 1) into vectors (n, 784), from 0 to 1."""
     return images.reshape(len(images), -1) / 255
 
+
+digits = data.load_digits()
+cal, future = conformal.calibration_split(len(digits.test.labels), 1000)
+labels = digits.test.labels[cal]
 
 models = {
     "logistic": LogisticRegression(C=100, max_iter=1000),
@@ -137,606 +180,839 @@ for name, model in models.items():
     probs[name] = model.predict_proba(pixels(digits.test.images[cal]))
 
 # %% [markdown]
-# The audit is one call. Here is its whole report on the forest. Read the verdict and the
-# recommendation now, and skim the rest: the chapter explains each part in turn.
+# For your own model, save the two arrays in one file. Here is the code for a PyTorch model that
+# returns logits. The call to `eval` switches off dropout, and stops the updates of batch
+# normalisation.
+#
+# ```python
+# model.eval()
+# probs, labels = [], []
+# with torch.no_grad():
+#     for x, y in calibration_loader:
+#         logits = model(x.to(device))
+#         probs.append(logits.double().softmax(dim=1).cpu().numpy())
+#         labels.append(y.numpy())
+# np.savez(
+#     "calibration.npz",
+#     probs=np.concatenate(probs),
+#     labels=np.concatenate(labels),
+# )
+# ```
+#
+# In Keras, `model.predict` gives the probabilities if the last layer is a softmax. For an ensemble
+# or a Bayesian network, save the average of the members' probabilities.
+#
+# Take care to apply the softmax exactly once. A second softmax makes all the probabilities nearly
+# equal, and the credible sets then hold almost every label.
+#
+# ## Step 2: do the credible sets over-cover or under-cover?
+#
+# A model **under-covers** if its credible sets cover less than $1 - \alpha$ on clean data, which
+# are data without any shift. It **over-covers** if they cover more. We use $\alpha = 0.05$.
+#
+# We could simply count the covered rows. But a count is noisy. If you toss a fair coin 100 times
+# and see 53 heads, you do not conclude that the coin is biased. We need to know whether our count
+# is too far from the target to be chance.
+#
+# ### An example by hand
+#
+# Suppose that the credible sets cover all of 50 rows. Does the model over-cover? If its true
+# coverage were exactly 95%, all 50 rows would be covered with probability $0.95^{50} \approx 0.08$.
+# That is not very surprising, so we cannot decide.
+#
+# Now suppose that they cover all of 100 rows. That has probability $0.95^{100} \approx 0.006$. We
+# would rarely see such a result by chance, so we conclude that the model over-covers.
+#
+# ### An interval for the coverage
+#
+# The model is fixed, and its credible sets need no calibration. So each row is covered
+# independently of the others, with the same unknown probability $c$. The number of covered rows
+# therefore has a binomial distribution, like the number of heads in $n$ tosses of a biased coin.
+#
+# Suppose that we count $k$ covered rows. We rule out a value of $c$ in two cases:
+#
+# - $c$ is too low if it gives a count of $k$ or more with a probability below 2.5%;
+# - $c$ is too high if it gives a count of $k$ or fewer with a probability below 2.5%.
+#
+# The remaining values of $c$ form the 95% **Clopper-Pearson interval** (Clopper and Pearson, 1934).
+# It is also called the *exact* interval, because it uses the binomial distribution itself, and not
+# a normal approximation. This matters here, because the approximation is poor when $c$ is
+# close to 1.
+#
+# The audit's **verdict** compares the whole interval with the target $1 - \alpha$. If the interval
+# contains the target, the verdict is "undecided".
 
 # %%
-found = {
-    name: audit.from_arrays(p, labels, alpha=ALPHA)
-    for name, p in probs.items()
-}
-found["forest"]
+from scipy import stats
 
-# %% [markdown]
-# ## The verdict, and when to withhold it
-#
-# The paper calls a model *overconfident* if its credible sets (cred) cover less than $1 - \alpha$
-# of the calibration rows, and *underconfident* if they cover more. But a count is noisy. Toss a
-# fair coin 100 times, and you will seldom see exactly 50 heads. You would not call it biased for
-# that.
-#
-# A credible set uses nothing from the calibration data, so each independent row is such a toss: it
-# is covered with some unknown probability $c$. Of $n$ rows, the number covered is
-# $k \sim \text{Binomial}(n, c)$.
-#
-# Which values of $c$ could have given our $k$? Rule out those so low that $k$ or more successes
-# have a probability under 2.5%, and those so high that $k$ or fewer do. What is left is the
-# interval of Clopper and Pearson (1934). It is called *exact* because it uses the binomial law
-# itself. The usual normal approximation is poor just where we work, with $c$ near 1 and few misses.
-#
-# The audit gives a verdict only when the whole interval is on one side of the target.
+ALPHA = 0.05
 
 
-# %%
 def interval(k, n):
+    """Return the 95% Clopper-Pearson interval for k covered rows of n."""
     return stats.binomtest(k, n).proportion_ci(0.95, method="exact")
 
 
 def verdict(k, n):
+    """Compare that interval with the target coverage."""
     low, high = interval(k, n)
-    if low <= 1 - ALPHA <= high:
-        return "undecided"
-    return "overconfident" if high < 1 - ALPHA else "underconfident"
+    if high < 1 - ALPHA:
+        return "under-covers"
+    if low > 1 - ALPHA:
+        return "over-covers"
+    return "undecided"
 
 
+n = len(labels)
 covered = {}
-for name, p in probs.items():
-    cred = conformal.credible_sets(p, ALPHA)
-    covered[name] = cred[np.arange(len(labels)), labels]
-    k, n = covered[name].sum(), len(labels)
+for name in models:
+    cred = conformal.credible_sets(probs[name], ALPHA)
+    covered[name] = cred[np.arange(n), labels]
+    k = covered[name].sum()
     low, high = interval(k, n)
-    print(f"{name}: {k} of {n}, {low:.3f} to {high:.3f}, {verdict(k, n)}")
+    print(f"{name}: {k} of {n} rows are covered")
+    print(f"  interval {low:.3f} to {high:.3f}: {verdict(k, n)}")
 
 # %% [markdown]
-# How many rows does that take? Imagine that the calibration rows arrive one at a time.
+# The logistic regression under-covers, and the forest over-covers.
+#
+# ### How many rows do you need?
+#
+# We had 1,000 rows. Figure 22.2 shows the intervals that we would have obtained from fewer rows.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Running coverage of credible sets against the number of calibration rows. A grey funnel round 0.95 narrows as rows are added. The forest's curve, near 1, leaves it early. The logistic model's curve, near 0.93, wanders in and out along its lower edge for several hundred rows."}}
-COLOURS = {"logistic": plots.COLOURS["sgd"], "forest": plots.COLOURS["mfv"]}
-sizes = np.arange(20, 1001)
-funnel = stats.binom.interval(0.95, sizes, 1 - ALPHA) / sizes
-arrival = np.random.default_rng(0).permutation(len(labels))
+# %% label="intervals" tags=["hide-input"] mystnb={"image": {"alt": "The interval for the coverage of each model's credible sets, against the number of rows. Both intervals narrow as rows are added. The forest's interval is above the target after fewer than 100 rows. The logistic regression's interval needs several hundred rows to stay below the target."}}
+COLOURS = {"logistic": diagrams.ORANGE, "forest": diagrams.BLUE}
+TITLES = {"logistic": "Logistic regression", "forest": "Random forest"}
+sizes = np.arange(20, 1001, 5)
+order = np.random.default_rng(0).permutation(n)
 
-figure, ax = plt.subplots(figsize=(7, 3.6), layout="constrained")
-ax.fill_between(sizes, *funnel, color="0.9", label="undecided")
-ax.axhline(1 - ALPHA, color="black", linewidth=0.7, label="target")
-for (name, hits), line in zip(covered.items(), ("-", "--"), strict=True):
-    running = hits[arrival].cumsum()[sizes - 1] / sizes
-    ax.plot(sizes, running, line, color=COLOURS[name], label=name)
-ax.set(xlabel="Calibration rows, n", ylabel="Coverage of cred so far")
-ax.set(xlim=(20, 1000), ylim=(0.85, 1.005))
-ax.legend(frameon=False, loc="lower right", ncols=2)
-ax.set_title("MNIST, 2,500 training digits, α = 0.05", fontsize=10)
+bands = {}
+figure, ax = plt.subplots(figsize=(6.5, 3.4))
+for name, colour in COLOURS.items():
+    counts = covered[name][order].cumsum()[sizes - 1]
+    bands[name] = np.array(list(map(interval, counts, sizes)))
+    ax.fill_between(sizes, *bands[name].T, fc=colour, alpha=0.25)
+    ax.plot(sizes, counts / sizes, color=colour)
+ax.axhline(1 - ALPHA, color="black", linewidth=0.8)
+ax.text(990, 0.953, "target", ha="right")
+ax.text(990, 0.98, TITLES["forest"], c=COLOURS["forest"], ha="right")
+ax.text(990, 0.89, TITLES["logistic"], c=COLOURS["logistic"], ha="right")
+ax.set(xlabel="Number of rows, $n$", ylabel="Coverage of credible sets")
+ax.set(xlim=(0, 1000), ylim=(0.85, 1.005))
 plt.show()
 
 # %% [markdown]
-# At any one $n$, a model whose true coverage is exactly on target lands in the grey funnel at least
-# 95% of the time. The forest is far from the target, and leaves the funnel early. The logistic
-# model is closer, and its curve stays near the funnel's edge, where a few rows can change the
-# verdict. On 500 rows, both 94% and 96% are undecided.
+# **Figure 22.2.** A model that is close to the target needs more rows for a verdict. Each line is
+# the coverage on the first $n$ calibration digits, and the band around it is the 95%
+# Clopper-Pearson interval. The verdict is "undecided" wherever the band includes the target.
 #
-# The report gives the least $n$ at which the observed coverage would lie outside the funnel, as
-# `rows_to_decide`. The funnel's half-width is about two standard errors,
-# $2\sqrt{\alpha(1 - \alpha)/n}$, so for a gap $g$ from the target (Chapter 11's surplus),
+# The forest is far from the target, and 100 rows are enough for its verdict. The logistic
+# regression is closer. Its band moves away from the target and back again, and its verdict settles
+# only after more than 600 rows.
+#
+# We can estimate the number of rows in advance. Let $e = c - (1 - \alpha)$ be the **excess
+# coverage**, which is negative for a model that under-covers. Near the target, a coverage measured
+# on $n$ rows has the standard error $\sqrt{\alpha (1 - \alpha) / n}$. The interval extends about
+# two standard errors on each side. So the interval excludes the target when
 #
 # $$
-# n \approx \frac{4\alpha(1 - \alpha)}{g^2}.
+# |e| > 2 \sqrt{\frac{\alpha (1 - \alpha)}{n}} .
 # $$
 #
-# Halve the gap, and you need four times the rows. Choose $n$ first and look once: if you stop
-# whenever the curve leaves the funnel, you will often stop on noise.
+# Square both sides, and solve for $n$:
 #
-# ## When the direction is certain
+# $$
+# n > \frac{4\, \alpha (1 - \alpha)}{e^2}. \tag{22.1}
+# $$
 #
-# The verdict is about clean data, which are like the calibration rows. What we want is the
-# *direction*: on shifted data that we have never seen, will a conformal set $C$ cover more than
-# cred ("up") or less ("down")? That sounds hopeless, but there is one way to know. If every $C(x)$
-# lies *inside* the credible set of the same input, then whenever $C$ covers, so does cred, on any
-# data.
+# With $\alpha = 0.05$, an excess coverage of 2 percentage points needs about 500 rows. An excess of
+# 1 point needs about 2,000 rows. These numbers are only a minimum: they give a verdict about half
+# of the time (Exercise 3).
 #
-# Write $m_y$ for the total probability of the labels ranked above $y$. From Chapters 1 and 3, the
-# three sets keep $y$ when
+# Choose $n$ first, and compute the interval once. If you add rows one at a time and stop at the
+# first verdict, you give chance many opportunities to produce a wrong verdict.
+#
+# ## Step 3: will conformalising raise or lower the coverage?
+#
+# The verdict describes clean data. Our question is about shifted data. The **effect of
+# conformalising** is the coverage of the conformal sets minus the coverage of the credible sets, on
+# the same data. We want to forecast the **direction** of this effect under shift: *up* if it is
+# positive, and *down* if it is negative.
+#
+# ### When the direction is certain
+#
+# How can we know anything about data that we have never seen? Suppose that, for every possible
+# input, the conformal set lies inside the credible set. We then say that the sets are **nested**.
+# Whenever the conformal set contains the true label, the credible set contains it too. So the
+# conformal sets cannot cover more than the credible sets, on any data.
+#
+# To see when this happens, recall the three kinds of set from Chapters 1 to 3. Let $p_y$ be the
+# probability of label $y$, and let $m_y$ be the total probability of the labels that are ranked
+# above $y$. The sets keep label $y$ under these conditions:
 #
 # $$
 # \begin{aligned}
 # \text{cred:} &\quad m_y \le 1 - \alpha, \\
-# \text{aps:} &\quad m_y + U p_y \le \tau, \\
-# \text{thr:} &\quad 1 - p_y \le \tau,
-# \end{aligned}
+# \text{thr:} &\quad 1 - p_y \le \tau, \\
+# \text{aps:} &\quad m_y + U p_y \le \tau.
+# \end{aligned} \tag{22.2}
 # $$
 #
-# where $U$ is uniform on $[0, 1]$. The left-hand sides for aps and thr are their scores $s(x, y)$,
-# and each has its own threshold $\tau$. There are $K$ classes.
+# Here cred is the credible set, and thr and aps are conformal sets. The random number $U$ is
+# uniform between 0 and 1. The left-hand sides for thr and aps are their scores, $s(x, y)$. Each
+# score has its own threshold $\tau$, which comes from the calibration rows.
 #
-# **Claim 1.** If $\tau \le 1 - \alpha$, every aps set lies inside the credible set. The same holds
-# for thr.
+# Take an example with $\alpha = 0.1$ and five labels, whose probabilities are 0.55, 0.25, 0.14,
+# 0.05 and 0.01. The values of $m_y$ are 0, 0.55, 0.80, 0.94 and 0.99, so cred keeps the first three
+# labels.
 #
-# *Proof.* Both scores are at least $m_y$. For aps that is because $U p_y \ge 0$. For thr, $1 - p_y$
-# is the probability of all the other labels, and those ranked above $y$ are among them. So if the
-# conformal set keeps $y$, then
-#
-# $$
-# m_y \le s(x, y) \le \tau \le 1 - \alpha,
-# $$
-#
-# and cred keeps it too. ∎
-#
-# So conformalising can't raise this model's coverage, under any shift. There is a mirror image for
-# thr, which keeps the labels whose probability reaches its cut-off, or *cut*, $1 - \tau$.
-#
-# **Claim 2.** If the cut is at most $\alpha / (K - 1)$, and at most $1/K$, every thr set contains
-# the credible set.
-#
-# *Proof.* Take a label $y$ that cred keeps. If it is ranked first, then $p_y \ge 1/K$. If not, it
-# and the labels below it hold $1 - m_y \ge \alpha$ between them. There are at most $K - 1$ of them,
-# and $y$ is the most probable, so $p_y \ge \alpha / (K - 1)$. Either way $p_y$ reaches the cut. ∎
-#
-# aps has no such mirror. Unless $\tau \ge 1$, a large $U$ makes it drop a top label whose
-# probability is above $\tau$, and cred never drops the top label.
-#
-# The proofs hold for any probabilities, so let us try the audit's directions on 50,000 random
-# predictions that have nothing to do with digits.
+# The thr set keeps the labels with $p_y \ge 1 - \tau$. With $\tau = 0.8$, it keeps the first two
+# labels. With $\tau = 0.98$, it keeps the first four. Figure 22.3 shows all three sets.
 
-# %%
-noise = np.random.default_rng(0).dirichlet([0.2] * 10, size=50_000)
-cred = conformal.credible_sets(noise, ALPHA)
-rows = {}
-for name, p in probs.items():
-    for score in "thr", "aps":
-        fitted = conformal.calibrate(p, labels, ALPHA, score)
-        sets, said = fitted.predict(noise, seed=1), found[name].sets[score]
-        rows[name, score] = {
-            "threshold": f"{fitted.threshold:.4f}",
-            "audit says": said["direction"],
-            "certain": said["certain"],
-            "always inside cred": (sets <= cred).all(),
-            "always contains cred": (sets >= cred).all(),
-        }
-pd.DataFrame.from_dict(rows, orient="index")
+# %% label="nested_sets" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of five labels in order of probability, inside three nested frames. The thr set with threshold 0.8 holds two labels. The credible set holds three. The thr set with threshold 0.98 holds four. The fifth label is outside all the sets."}}
+from matplotlib.patches import FancyBboxPatch
+
+example = np.array([0.55, 0.25, 0.14, 0.05, 0.01])
+frames = [
+    (r"thr with $\tau = 0.98$", 1 - example <= 0.98, diagrams.BLUE),
+    ("cred", conformal.credible_sets([example], 0.1)[0], diagrams.GREY),
+    (r"thr with $\tau = 0.8$", 1 - example <= 0.8, diagrams.ORANGE),
+]
+ax = diagrams.canvas(height=2.9)
+for depth, (words, kept, colour) in enumerate(frames):
+    corner = 0.08 + 0.1 * depth, 0.08 + 0.1 * depth
+    width = 0.45 + 0.88 * kept.sum() - corner[0]
+    height = 2.72 - 0.45 * depth
+    look = {"boxstyle": "round,pad=0,rounding_size=0.1", "lw": 1.8}
+    frame = FancyBboxPatch(
+        corner, width, height, ec=colour, fill=False, **look
+    )
+    ax.add_patch(frame)
+    top_right = corner[0] + width - 0.1, corner[1] + height - 0.24
+    ax.text(*top_right, words, color=colour, ha="right", weight="bold")
+for place, value in enumerate(example):
+    middle = 0.89 + 0.88 * place
+    ax.bar(middle, 1.3 * value, 0.5, bottom=0.62, color="0.7")
+    ax.text(middle, 0.67 + 1.3 * value, f"{value:.2f}", ha="center")
+    ax.text(middle, 0.4, f"label {place}", ha="center", fontsize=10)
+plt.show()
 
 # %% [markdown]
-# Three of the four directions are certain. "Certain" rules out the opposite direction, and says
-# nothing of how far coverage will move. It may not move at all.
+# **Figure 22.3.** With a low threshold, the thr set lies inside the credible set. With a very high
+# threshold, it contains the credible set. The bars are the probabilities of one prediction, and
+# $\alpha = 0.1$.
 #
-# ## When it is only a tendency
+# The figure shows only one prediction. The next two claims show that the threshold alone can
+# guarantee the same nesting for *every* prediction.
 #
-# Where neither claim applies, neither set need contain the other, and a shift can send coverage
-# either way (Exercise 1). The audit then gives **the paper's rule: up if cred covers less than
-# $1 - \alpha$ of the calibration rows, and down if more.** Conformalising moves clean coverage to
-# the target, and the rule assumes that shift keeps the sign of that move.
+# **Claim 1.** If $\tau \le 1 - \alpha$, every thr or aps set lies inside the credible set.
 #
-# Can the rule contradict a claim? A threshold covers at least $\lceil (n + 1)(1 - \alpha) \rceil$
-# of its $n$ rows, which is a share above $1 - \alpha$. Under Claim 1 cred covers those rows too, so
-# the rule agrees. Under Claim 2 cred's coverage can lie between $1 - \alpha$ and thr's, and the rule
-# then says down. That gap is under two rows, unless scores tie, and the audit follows the proof.
+# *Proof.*
 #
-# The forecasts are made: up for the logistic model, and down for the forest. Now we rotate the
-# other 1,000 digits. `shifted` takes any number of named data sets, with labels or without.
+# 1. The aps score is at least $m_y$, because $U p_y \ge 0$.
+# 2. The thr score is also at least $m_y$. The score $1 - p_y$ is the total probability of all the
+#    other labels, and these include the labels that are ranked above $y$.
+# 3. Now take any label $y$ in the conformal set, so that $s(x, y) \le \tau$. Then
+#
+# $$
+# m_y \le s(x, y) \le \tau \le 1 - \alpha. \tag{22.3}
+# $$
+#
+# So $m_y \le 1 - \alpha$, and by Equation (22.2) the credible set keeps $y$ too. ∎
+#
+# Under Claim 1, conformalising cannot raise the coverage, whatever the shift is. The second claim
+# gives the opposite nesting, for thr. We assume that $\alpha \le 1/2$.
+#
+# **Claim 2.** If $\tau \ge 1 - \alpha / (K - 1)$, every thr set contains the credible set.
+#
+# *Proof.* Take any label $y$ in the credible set. We first show that $p_y$ cannot be very small.
+#
+# 1. Suppose that $y$ is ranked first. The largest of $K$ probabilities is at least $1 / K$. Since
+#    $\alpha \le 1/2$, this is at least $\alpha / (K - 1)$.
+# 2. Suppose that $y$ is not ranked first. Consider the group of $y$ and all the labels ranked below
+#    it. The total probability of this group is $1 - m_y$. Since cred keeps $y$, this total is at
+#    least $\alpha$.
+# 3. The group has at most $K - 1$ labels, and $y$ is the most probable of them. So $p_y$ is at
+#    least the group's average, which is at least $\alpha / (K - 1)$.
+#
+# In both cases,
+#
+# $$
+# p_y \ge \frac{\alpha}{K - 1} \ge 1 - \tau. \tag{22.4}
+# $$
+#
+# So by Equation (22.2), thr keeps $y$ too. ∎
+#
+# Under Claim 2, conformalising with thr cannot lower the coverage, whatever the shift is.
+#
+# Claim 2 does not hold for aps. The aps score of the top label is $U p_y$. If both $U$ and $p_y$
+# are close to 1, this score can exceed $\tau$, and aps drops the top label. A credible set always
+# keeps the top label.
+#
+# ### When the direction is only a tendency
+#
+# If neither claim applies, the sets need not be nested. The conformal set may be larger than the
+# credible set for some inputs, and smaller for other inputs. The direction then depends on which
+# inputs the shift brings (Exercise 1).
+#
+# In this case the audit uses the rule of Scemama and Kapusta, which Chapter 11 called **the paper's
+# rule**. On clean data, conformalising moves the coverage to the target. The rule says that, under
+# shift, conformalising tends to move the coverage in the same direction:
+#
+# - *up*, if the credible sets cover less than $1 - \alpha$ of the calibration rows;
+# - *down*, if they cover more.
+#
+# This rule is usually right on the book's models, and the replication report measures how often.
+# But it is a tendency, and not a theorem. Figure 22.4 puts the three cases together.
+
+# %% label="three_cases" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a line of thr thresholds, in three parts. Up to one minus alpha, thr lies inside cred, and the direction is down for certain. From one minus alpha over K minus one, thr contains cred, and the direction is up for certain. Between them, the paper's rule gives only a tendency."}}
+ax = diagrams.canvas(height=2.3)
+cases = [
+    (
+        0.1,
+        "Claim 1",
+        "thr lies\ninside cred",
+        "Down,\nfor certain",
+        diagrams.ORANGE,
+    ),
+    (
+        1.7,
+        "No claim",
+        "the sets may\nnot be nested",
+        "Only a\ntendency",
+        diagrams.GREY,
+    ),
+    (
+        3.3,
+        "Claim 2",
+        "thr contains\ncred",
+        "Up,\nfor certain",
+        diagrams.BLUE,
+    ),
+]
+for start, claim, reason, outcome, colour in cases:
+    ax.fill_between([start, start + 1.6], 0.85, 2.25, fc=colour, alpha=0.13)
+    words = {"x": start + 0.8, "ha": "center", "va": "center"}
+    ax.text(y=2.08, s=claim, **words)
+    ax.text(y=1.68, s=reason, fontsize=10, **words)
+    ax.text(y=1.15, s=outcome, color=colour, weight="bold", **words)
+diagrams.arrow(ax, (0.07, 0.85), (4.98, 0.85), "black")
+for place, words in (
+    (1.7, r"$1 - \alpha$"),
+    (3.3, r"$1 - \alpha / (K - 1)$"),
+):
+    ax.plot([place, place], [0.77, 0.93], color="black")
+    ax.text(place, 0.55, words, ha="center")
+ax.text(2.5, 0.15, r"The threshold of thr, $\tau$", ha="center")
+plt.show()
+
+# %% [markdown]
+# **Figure 22.4.** The threshold tells you whether the direction is certain. For aps only Claim 1
+# applies, so every aps threshold above $1 - \alpha$ gives a tendency. The line is not drawn to
+# scale.
+#
+# The code follows the figure. It tries the two claims first, because a proof is stronger than a
+# tendency.
+
 
 # %%
-angles = [0, 5, 10, 15, 30, 45]
-turned = [
-    pixels(data.rotate(digits.test.images[future], a)) for a in angles
-]
-later = {}
-for name, model in models.items():
-    shifted = {
-        f"{angle}°": (model.predict_proba(x), future_labels)
-        for angle, x in zip(angles, turned, strict=True)
-    }
-    later[name] = audit.from_arrays(probs[name], labels, shifted=shifted)
+def forecast(score, tau, cred_coverage, K):
+    """Forecast the direction of the effect of conformalising."""
+    if tau <= 1 - ALPHA:
+        return "down, for certain"
+    if score == "thr" and tau >= 1 - ALPHA / (K - 1):
+        return "up, for certain"
+    if cred_coverage < 1 - ALPHA:
+        return "up, as a tendency"
+    if cred_coverage > 1 - ALPHA:
+        return "down, as a tendency"
+    return "undecided"
 
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage, set size and the share of empty sets against rotation, for each model. For the logistic model, thr and aps cover a little more than cred, and all three fall steeply. For the forest, cred stays near 1 with large sets, aps falls slowly, and thr falls steeply, as more of its sets are empty. Crosses mark the angles at which the audit warns of shift."}}
-def curve(name, kind, figure):
-    return np.array([s["sets"][kind][figure] for s in later[name].shifted])
+fitted, forecasts = {}, {}
+for name in models:
+    for score in "thr", "aps":
+        predictor = conformal.calibrate(probs[name], labels, ALPHA, score)
+        tau = predictor.threshold
+        direction = forecast(score, tau, covered[name].mean(), K=10)
+        print(f"{name}, {score}: threshold {tau:.3f}, {direction}")
+        fitted[name, score] = predictor
+        forecasts[name, score] = direction
 
+# %% [markdown]
+# Both thresholds of the forest are below 0.95, so Claim 1 applies to both. For the logistic
+# regression, the threshold of thr is above $1 - 0.05 / 9 \approx 0.994$, so Claim 2 applies. Only
+# one of the four forecasts needs the paper's rule.
+#
+# A certain direction rules out the opposite direction. It does not say how large the effect will
+# be, and the effect may be zero.
+#
+# ### Testing the forecasts
+#
+# Now we use the 1,000 future digits. We shift them by adding Gaussian noise to their pixels, as a
+# worse camera would do. The severity of this corruption runs from 1 to 5, and severity 0 means the
+# clean images.
 
+# %%
+future_images = digits.test.images[future]
+future_labels = digits.test.labels[future]
+
+new_probs = {}
+for severity in range(6):
+    images = future_images
+    if severity > 0:
+        images = data.corrupt(images, "gaussian_noise", severity)
+    for name, model in models.items():
+        new_probs[name, severity] = model.predict_proba(pixels(images))
+
+# %% [markdown]
+# We keep the thresholds from the clean calibration rows. Figure 22.5 shows the coverage and the
+# size of each kind of set.
+
+# %% label="under_noise" tags=["hide-input"] mystnb={"image": {"alt": "Coverage and mean set size against the severity of the noise, for each model. For the logistic regression, thr and aps cover about two points more than cred at every severity, and all sets are small. For the forest, cred stays near 1 with large sets, aps rises from the target to a little below cred, and thr falls steadily with sets of about one label."}}
 LINES = {
     "cred": {"color": "0.55", "marker": "o"},
-    "thr": {"color": "#785EF0", "marker": "s", "ls": "--"},
-    "aps": {"color": "black", "marker": "^", "ls": ":"},
+    "thr": {"color": "#785EF0", "marker": "s", "ls": "--", "ms": 7},
+    "aps": {"color": "black", "marker": "^", "ls": ":", "ms": 4},
 }
+hits, set_sizes = {}, {}
 figure, axes = plt.subplots(
-    3,
-    2,
-    figsize=(7, 6),
-    height_ratios=(5, 3, 2),
-    sharex=True,
-    sharey="row",
-    layout="constrained",
+    2, 2, figsize=(7, 4.8), height_ratios=(3, 2), sharex=True, sharey="row"
 )
-for (top, middle, bottom), name in zip(axes.T, models, strict=True):
+for (top, bottom), name in zip(axes.T, models, strict=True):
     for kind, line in LINES.items():
-        top.plot(angles, curve(name, kind, "coverage"), label=kind, **line)
-        middle.plot(angles, curve(name, kind, "size"), **line)
-        bottom.plot(angles, curve(name, kind, "empty"), **line)
-    warned = np.compress(
-        [s["warning"] for s in later[name].shifted], angles
-    )
-    top.plot(warned, 0.27 + 0 * warned, "kx", label="warning of shift")
+        each = [new_probs[name, severity] for severity in range(6)]
+        if kind == "cred":
+            sets = [conformal.credible_sets(p, ALPHA) for p in each]
+        else:
+            sets = [fitted[name, kind].predict(p, seed=0) for p in each]
+        sets = np.stack(sets)
+        hits[name, kind] = sets[:, np.arange(len(future)), future_labels]
+        set_sizes[name, kind] = sets.sum(axis=2).mean(axis=1)
+        top.plot(hits[name, kind].mean(axis=1), label=kind, **line)
+        bottom.plot(set_sizes[name, kind], **line)
     top.axhline(1 - ALPHA, color="black", linewidth=0.7)
-    top.set_title(f"{name}: {found[name].verdict}")
-    top.legend(frameon=False, loc=(0.02, 0.12), fontsize=9, handlelength=3)
-    middle.set_ylim(0, 10)
-    bottom.set_xlabel("Rotation (degrees)")
-axes[0, 0].set_ylabel("Coverage")
-axes[1, 0].set_ylabel("Mean size (labels)")
-axes[2, 0].set_ylabel("Share empty")
-figure.suptitle("MNIST, 1,000 rotated digits, α = 0.05", fontsize=10)
-plt.show()
-
-# %% [markdown]
-# From 10° on, all four forecasts hold. At 30° the forest's thr sets cover over 20 points less than
-# its credible sets. About 5% of them are empty, so most of the misses are sets of wrong labels.
-#
-# Notice two more things. *Up is not enough:* conformalised, the logistic model still covers under
-# half of the digits at 45°. And *the forest's high coverage takes large sets:* even on upright
-# digits cred holds more than five of the ten labels, and thr little more than one.
-#
-# ## The recommendation
-#
-# That is why the audit gives the mean size of the sets that it recommends. For an overconfident
-# model they are thr. Otherwise, if the data may shift, they are the *union* of thr and
-# cred. The union contains the conformal set, so it keeps the guarantee on clean data. It contains
-# the credible set, so it never covers less than cred on any data. Whether its sets are small enough
-# to be useful is for you to judge. For the forest, Claim 1 makes the union simply cred, and the
-# mean size of aps lies between cred's and thr's. Chapter 15 compares other remedies.
-#
-# The recommendation is a list of steps, most with a line of code that carries them out. Shifted
-# data add a step if the recommended sets clearly miss the target there. Here are the logistic
-# model's steps, given the digits at 30°.
-
-# %%
-at_30 = models["logistic"].predict_proba(turned[angles.index(30)])
-shifted = {"30°": (at_30, future_labels)}
-advised = audit.from_arrays(probs["logistic"], labels, shifted=shifted)
-for step in advised.recommendation["steps"]:
-    print(textwrap.fill(step["text"], 76), f"  {step['code']}\n", sep="\n")
-
-# %% [markdown]
-# In those lines, `probs` is the array that you audited, and `new_probs` the predictions that need
-# sets. Recalibrating restores the coverage at 30°, but with sets about three times as large.
-#
-# ## A warning without labels
-#
-# Once a model is in use, inputs are plentiful and labels are not. Coverage can't be measured
-# without labels, but the model's outputs can be compared with those on the calibration rows. If
-# nothing has changed, the two have the same distribution. Rabanser et al. (2019) found that testing
-# a classifier's outputs in this way was the best of the shift detectors that they tried.
-#
-# The audit makes two tests. One compares the predictions' entropies, $-\sum_k p_k \log p_k$, by
-# Kolmogorov and Smirnov's statistic: the largest gap between two cumulative distributions. The
-# other, a chi-squared test, compares how often each class is ranked first. Each gives a p-value:
-# the chance of so large a difference if nothing has changed. The audit warns when either is at most
-# 0.005, so at most about one unshifted data set in 100 gets a warning.
-#
-# Those warnings are the crosses in the figure above. A warning does not mean that coverage is low:
-# at 10° the forest's credible sets still cover over 98%. Nor does the lack of one mean that
-# coverage has held. Suppose that the images stay as they are, but the labels 1 and 7 change places.
-
-# %%
-upright = models["logistic"].predict_proba(turned[0])
-swapped = np.array([0, 7, 2, 3, 4, 5, 6, 1, 8, 9])[future_labels]
-blind = audit.from_arrays(
-    probs["logistic"], labels, shifted={"1 and 7": (upright, swapped)}
-).shifted[0]
-print("Shift detected:", blind["warning"])
-print("Coverage of thr:", blind["sets"]["thr"]["coverage"])
-print("Share of its sets that are empty:", blind["sets"]["thr"]["empty"])
-
-# %% [markdown]
-# The model's outputs are exactly what they were, so no test of them could notice. Only new labels
-# can show that coverage has fallen.
-#
-# ## Coverage by class and by size
-#
-# The guarantee is an average over all rows, so the report also gives the coverage of each class and
-# of each size of set. On the rows that set it, a threshold covers $1 - \alpha$ by construction, so
-# measuring it there proves nothing. The audit splits the rows into five parts, and tests each part
-# with a threshold from the other four.
-#
-# Read the intervals before the coverages. With about 100 rows in a class, a few points either way
-# is noise, and the worst of ten classes will usually look bad. The recommendation advises a
-# threshold for each class only if a shortfall is clear after allowing for that. Chapter 14 takes up
-# the subject.
-#
-# ## How often is the forecast right?
-#
-# Four out of four is an anecdote. To measure the rule we took the book's saved models of the five
-# posteriors, at nine temperatures from 0.25 to 4 and three values of $\alpha$, each with 20
-# calibration sets of its own, for thr and aps under each shift. One such combination is a *case*.
-# A rule sees only the calibration rows, and is right if it names the direction on shifted images
-# that are not copies of those rows. One shift is natural: OrganAMNIST's images from other CT scans
-# (Chapter 13). The rest are rotations and corruptions.
-#
-# Could another rule do better? We compare the paper's with three:
-#
-# - **The same, with a verdict:** undecided while the interval includes $1 - \alpha$.
-# - **By size,** which the paper also suggests: up if the conformal sets are larger on clean data.
-# - **The hard half:** the claims where they apply, and otherwise by size on the half of the rows
-#   with the lowest top probability, which should be the most like shifted ones. It is undecided
-#   within two standard errors. It was the best of eight rules that we tried on rotated digits, so
-#   only the other data can test it.
-#
-# The counts come with the package, from the script `tools/measure_audit.py`. The *quick*,
-# *laptop* and *overnight* scales have smaller networks and less training than the paper's.
-
-# %%
-record = audit.track_record(by_method=True)
-OUTCOMES = ["right", "undecided", "wrong"]
-
-
-def shares(rows, by):
-    counts = rows.groupby(by, sort=False)[OUTCOMES].sum()
-    return 100 * counts.div(counts.sum(axis=1), axis=0)
-
-
-by_rule = shares(record, ["run", "shift", "rule"])
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Bars of the share of cases in which each of four rules is wrong or undecided, on digits, CIFAR-10, RetinaMNIST, and OrganAMNIST's corruptions and other scans. Every rule is wrong in only a few per cent. Waiting for a verdict is almost never wrong, but is far more often undecided."}}
-RULES = {
-    "paper": "The paper's rule",
-    "verdict": "With a verdict",
-    "size": "By size",
-    "hard half": "The hard half",
-}
-SHIFTS = {
-    ("digits", "synthetic"): "Digits,\nrotated",
-    ("cifar10", "synthetic"): "CIFAR-10,\ncorrupted",
-    ("retinamnist", "synthetic"): "RetinaMNIST,\ncorrupted",
-    ("organamnist", "synthetic"): "OrganAMNIST,\ncorrupted",
-    ("organamnist", "natural"): "OrganAMNIST,\nother scans",
-}
-figure, axes = plt.subplots(
-    1, 5, figsize=(7, 2.9), sharex=True, sharey=True, layout="constrained"
-)
-for ax, (shift, title) in zip(axes, SHIFTS.items(), strict=True):
-    bars = by_rule.xs(shift, level=(0, 1)).loc[list(RULES)]
-    names, wrong = list(RULES.values()), bars["wrong"]
-    ax.barh(names, wrong, color=plots.COLOURS["sgd"], label="wrong")
-    rest = bars["undecided"]
-    ax.barh(names, rest, left=wrong, fc="0.8", label="undecided")
-    ax.set_title(title, fontsize=9)
-axes[0].invert_yaxis()
-axes[2].set_xlabel("Share of cases (%)")
-key = ax.get_legend_handles_labels()
-figure.legend(*key, frameon=False, loc="outside lower center", ncols=2)
-scales = "Digits at quick scale, CIFAR-10 at overnight, the rest at laptop"
-figure.suptitle(scales, fontsize=10)
-plt.show()
-
-# %% [markdown]
-# Shorter bars are better. Cases in which the coverage did not change have no sign, and are left
-# out. The paper's rule is undecided only when cred covers exactly $1 - \alpha$.
-#
-# **The paper's rule is good.** It is right more than nine times in ten in every panel, the natural
-# shift included. Waiting for a verdict is wrong in under 1% of cases, but often gives no direction.
-#
-# Are the small differences real? Give each rule a mark: its share of right calls, with an undecided
-# call as half right, like a coin's. Cases that share a model are far from independent, so we take
-# one difference in marks for each of the five posteriors, and Student's 95% interval on their mean.
-# A rule is *better* if that interval is above zero for one of OrganAMNIST's two kinds of shift, and
-# below zero for neither.
-
-# %%
-each = shares(record, ["run", "shift", "method", "rule"])
-marks = (each["right"] + each["undecided"] / 2).unstack()
-gains = marks[["hard half", "size"]].sub(marks["paper"], axis=0)
-gains = gains.groupby(["run", "shift"])
-mean, margin = gains.mean(), gains.sem() * stats.t.ppf(0.975, df=4)
-print("Points above the paper's rule")
-mean.map("{:+.1f}".format) + margin.map(" ± {:.1f}".format)
-
-# %% [markdown]
-# **The hard half is not shown to be better,** so the audit keeps to the paper's rule. On the
-# organs it leads by under a point, and both intervals include zero. The rule by size does pass, by
-# about a point, and leads by less on CIFAR-10. The report gives each set's size less cred's: trust
-# a tendency less if that has the other sign.
-#
-# The intervals leave out that the five posteriors share their images and their shifts, and that
-# the other four start from, or include, SGD's network. They must not share calibration sets too:
-# scored on the same three for every model, the hard half seemed to pass, by the luck of those sets.
-#
-# **What the audit adds is to say which directions are certain.** Here are the two kinds apart, in
-# per cent.
-
-# %%
-ours = record.query("rule == 'audit'")
-by_kind = shares(ours, ["certain", "run", "shift"])
-by_kind.sort_index().round(1).astype(str)
-
-# %% [markdown]
-# The certain directions were never wrong, as the proofs require. All the errors are among the
-# tendencies.
-#
-# Don't read these shares as the odds for your own model. The cases come from a few networks, and
-# from just one natural shift. Extreme temperatures make many of them easy: on OrganAMNIST, always
-# saying "down" is right nearly nine times in ten.
-#
-# ## Your own model
-#
-# Save its probabilities on examples that it was neither trained nor tuned on, with their labels.
-# From scikit-learn, a table with a column for each class will do. The audit looks for a column
-# called `label`, and works out which others are probabilities. Or you can name the columns.
-
-# %%
-table = pd.DataFrame(probs["forest"], columns=models["forest"].classes_)
-table = table.add_prefix("p_").assign(digit=labels)
-with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-    table.to_csv("cal.csv", index=False)
-    mine = audit.from_files(
-        "cal.csv", label_column="digit", class_columns="p_*"
+    top.set(title=TITLES[name], ylim=(0.8, 1.01))
+    bottom.set(
+        xlabel="Severity of the noise", xticks=range(6), ylim=(0, 10)
     )
-print(mine.recommendation["steps"][0]["code"])
+axes[0, 0].legend(loc="lower left", handlelength=3)
+axes[0, 0].set_ylabel("Coverage")
+axes[1, 0].set_ylabel("Mean number\nof labels")
+plt.show()
 
 # %% [markdown]
-# For a file, each step's line is a command for the terminal. In place of `NEW`, name a file of
-# predictions for new rows, which need no labels: `sets` writes each row's set, as CSV. The audit is
-# a command too, with the same flags for columns:
+# **Figure 22.5.** Conformalising raises the coverage of the logistic regression, and it lowers the
+# coverage of the forest. The horizontal line is the target, 95%. On the left, the curves of thr and
+# aps almost coincide. The data are 1,000 MNIST digits with Gaussian noise.
+#
+# The table sets each forecast beside the measured effect of conformalising at severity 5. The
+# effects are in percentage points, with 95% paired intervals over the 1,000 digits.
+
+# %% tags=["hide-input"]
+effects, table = {}, []
+for (name, score), direction in forecasts.items():
+    change = 100.0 * hits[name, score][5] - 100.0 * hits[name, "cred"][5]
+    effect, margin = change.mean(), 1.96 * stats.sem(change)
+    effects[name, score] = effect, margin
+    table.append([name, score, direction, f"{effect:+.1f} ± {margin:.1f}"])
+columns = ["Model", "Set", "Forecast", "Effect (points)"]
+pd.DataFrame(table, columns=columns).set_index(["Model", "Set"])
+
+# %% [markdown]
+# All four directions agree with the forecasts. Three of them had to agree, because we proved them.
+# The figure also shows three things that a direction does not tell you.
+#
+# **"Up" does not mean that the target is reached.** The noise hardly affects the logistic
+# regression, and its conformal sets cover about 94% at every severity. They are a little below the
+# target even at severity 0, by an amount that chance can explain with 1,000 rows (Chapter 2). A
+# stronger shift could lower all three curves, and the direction would still be up.
+#
+# **"Down" means below cred, and not below the target.** The noise spreads the forest's
+# probabilities over more labels. So its aps sets grow, and their coverage rises above the target.
+# They still cover less than the credible sets, as Claim 1 requires.
+#
+# **High coverage can need large sets.** The forest's credible sets keep their coverage, but they
+# hold more than five of the ten labels even on clean digits. Its thr sets hold little more than one
+# label, and at severity 5 they cover less than 85%.
+#
+# ## Step 4: choose the sets
+#
+# If conformalising would lower your coverage, you have a third choice. You can take the **union**
+# of the thr set and the credible set, which keeps every label that is in either set. The union has
+# two useful properties.
+#
+# - It contains the thr set. So it keeps the conformal guarantee on clean data.
+# - It contains the credible set. So it never covers less than cred, on any data.
+#
+# The cost is that the union is at least as large as both sets. Figure 22.6 shows the advice that
+# the audit gives.
+
+# %% label="decision" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a decision with three questions. If thr keeps every label, get more rows or unrounded probabilities first. Otherwise, if the credible sets under-cover, use thr. Otherwise, if the data may shift, use the union of thr and cred. If the data will not shift, use thr."}}
+ax = diagrams.canvas(height=4.1)
+questions = [
+    "Does thr always\nkeep every label?",
+    "Do the credible\nsets under-cover?",
+    "Might your\ndata shift?",
+]
+answers = [
+    ("First get more rows, or\nunrounded probabilities", diagrams.ORANGE),
+    ("Use thr", diagrams.GREEN),
+    ("Use the union of\nthr and cred", diagrams.GREEN),
+]
+asked = []
+for place, question in enumerate(questions):
+    level = 3.7 - 1.18 * place
+    asked.append(diagrams.box(ax, 0.95, level, question))
+    answer = diagrams.box(ax, 3.75, level, *answers[place])
+    diagrams.arrow(ax, asked[-1], answer)
+    ax.text(2.2, level + 0.07, "yes", ha="center")
+asked.append(diagrams.box(ax, 0.95, 0.27, "Use thr", diagrams.GREEN))
+for place, words in enumerate(["no", "no, or undecided", "no"]):
+    diagrams.arrow(ax, asked[place], asked[place + 1])
+    ax.text(1.05, 3.12 - 1.18 * place, words, va="center")
+plt.show()
+
+# %% [markdown]
+# **Figure 22.6.** The audit recommends thr for a model that under-covers. For any other model it
+# recommends the union, unless you know that the data will not shift.
+#
+# **The first question** checks that conformal sets can be useful at all. With $\alpha = 0.05$ and
+# fewer than 19 rows, the threshold is infinite, and every set holds every label. The sets also hold
+# every label if too many rows give the true label a probability of zero. That can happen when you
+# round the probabilities before you save them.
+#
+# **The second question** is the verdict of Step 2. If the credible sets under-cover, they miss the
+# target even on clean data. Conformalising fixes that, and it should also raise the coverage under
+# shift. The audit chooses thr rather than aps because thr usually gives smaller sets (Chapter 3).
+#
+# **The third question** is for you to answer. If the data will not shift, thr reaches the target
+# with small sets. If the data may shift, the union protects you from losing coverage by
+# conformalising.
+#
+# So the audit recommends thr for our logistic regression, and the union for our forest. Here is the
+# union on the noisiest digits.
+
+# %%
+thr = conformal.calibrate(probs["forest"], labels, ALPHA, "thr")
+union = thr.predict(new_probs["forest", 5], include_credible=True)
+print(f"coverage:  {metrics.coverage(union, future_labels):.3f}")
+print(f"mean size: {metrics.set_size(union):.1f} labels")
+
+# %% [markdown]
+# By Claim 1, the forest's thr sets lie inside its credible sets. So this union is simply the
+# credible set. It covers well, but a set with eight of the ten labels is of little use. The audit
+# reports the size of every kind of set, and you must judge whether the extra coverage is worth the
+# extra labels.
+#
+# ## Step 5: watch for a shift, without labels
+#
+# When a model is in use, you usually have many new inputs and no labels. You cannot measure the
+# coverage without labels. But you can compare the model's predictions on the new inputs with its
+# predictions on the calibration rows. If nothing has changed, the two groups of predictions have
+# the same distribution. Rabanser et al. (2019) found that this is an effective way to detect a
+# shift.
+#
+# We summarise each prediction by its **entropy**, $-\sum_y p_y \log p_y$, which is high when the
+# probability is spread over many labels. Figure 22.7 shows the forest's entropies on three groups
+# of digits.
+
+# %% label="entropies" tags=["hide-input"] mystnb={"image": {"alt": "Three cumulative distributions of the forest's entropy. The curves of the calibration digits and of new clean digits almost coincide. The curve of noisy digits lies far to the right. A vertical arrow marks the largest difference between it and the calibration curve."}}
+groups = {
+    "calibration digits": (probs["forest"], "black", "-"),
+    "new clean digits": (new_probs["forest", 0], diagrams.GREEN, "--"),
+    "noisy digits": (new_probs["forest", 1], diagrams.ORANGE, "-"),
+}
+grid = np.linspace(0, np.log(10), 300)
+below = {}
+figure, ax = plt.subplots(figsize=(6, 3.3))
+for words, (p, colour, style) in groups.items():
+    below[words] = np.mean(metrics.entropy(p)[:, None] <= grid, axis=0)
+    ax.plot(grid, below[words], style, color=colour, label=words)
+widest = np.argmax(below["calibration digits"] - below["noisy digits"])
+upper = grid[widest], below["calibration digits"][widest]
+lower = grid[widest], below["noisy digits"][widest]
+ax.annotate("", upper, lower, arrowprops={"arrowstyle": "<->", "lw": 1.4})
+middle = grid[widest] - 0.03, 0.2
+ax.text(*middle, "largest\ndifference", ha="right", va="center", size=10)
+ax.set(
+    xlabel="Entropy (nats)",
+    ylabel="Share of predictions\nup to this entropy",
+)
+ax.legend(loc="upper left")
+plt.show()
+
+# %% [markdown]
+# **Figure 22.7.** Noise changes the distribution of the forest's entropies, and we need no labels
+# to see the change. Each curve is a cumulative distribution over 1,000 MNIST digits. The noise has
+# severity 1.
+#
+# The **Kolmogorov-Smirnov test** measures the largest vertical difference between two such curves.
+# It returns a **p-value**, which is the probability of a difference at least this large if nothing
+# has changed.
+
+# %%
+cal_entropy = metrics.entropy(probs["forest"])
+for severity in 0, 1:
+    new_entropy = metrics.entropy(new_probs["forest", severity])
+    test = stats.ks_2samp(cal_entropy, new_entropy)
+    print(f"severity {severity}: p-value {test.pvalue:.2g}")
+
+# %% [markdown]
+# The new clean digits give a large p-value, and the noisy digits give a tiny one.
+#
+# The audit also makes a second test, a chi-squared test. This test compares how often each class is
+# the top prediction in the two groups. The audit warns you if either p-value is at most 0.005.
+# Without a shift, each test raises a false alarm with a probability of about 0.005. So the two
+# tests together raise a false alarm about once in 100 audits, or less often.
+#
+# **A warning does not mean that the coverage is low.** The audit warns about the forest at severity
+# 1, but its credible sets still cover more than 99% there (Figure 22.5).
+#
+# **Silence does not mean that the coverage is safe.** Suppose that the images stay the same, but
+# the meanings of the labels 1 and 7 are exchanged. The model's predictions do not change, so no
+# test on the predictions can notice this shift.
+
+# %%
+exchange = np.array([0, 7, 2, 3, 4, 5, 6, 1, 8, 9])
+changed_labels = exchange[future_labels]
+
+clean_sets = thr.predict(new_probs["forest", 0])
+print(f"before: {metrics.coverage(clean_sets, future_labels):.3f}")
+print(f"after:  {metrics.coverage(clean_sets, changed_labels):.3f}")
+
+# %% [markdown]
+# The coverage of the forest's thr sets falls below 80%, and the audit gives no warning. Only labels
+# can measure coverage.
+#
+# So when you get a warning, label some of the new inputs, and measure the coverage on them. If the
+# coverage is too low, calibrate again on those new rows. It is wise to label a few new inputs
+# regularly, even without a warning. Chapter 15 describes other remedies.
+#
+# ## The same in one command
+#
+# The package does all five steps for you. Save the calibration rows as in Step 1. If you have
+# predictions on new inputs, save them in a second file, with or without labels. Then run this
+# command in a terminal:
 #
 # ```text
-# bayes-conformal audit cal.csv --label-column digit --shifted last_week.csv --html audit.html
+# bayes-conformal audit calibration.npz --shifted new.npz
 # ```
 #
-# From PyTorch, switch off dropout and batch-norm updates with `eval`, save the logits, and add
-# `--logits`. (The book installs neither PyTorch nor Keras, so these two snippets have not been
-# run.)
+# A CSV file also works, if it has one column for each class and a column called `label`. Here is
+# the beginning of the report for our forest. The file `new.npz` holds the predictions on the
+# noisiest digits, without labels.
+
+# %% tags=["hide-input"]
+with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    np.savez("calibration.npz", probs=probs["forest"], labels=labels)
+    np.savez("new.npz", probs=new_probs["forest", 5])
+    text = str(audit.from_files("calibration.npz", shifted="new.npz"))
+print(text.partition("\nSets, with no shift")[0].rstrip())
+
+# %% [markdown]
+# You can recognise the verdict of Step 2, the advice of Step 4, and the warning of Step 5. The
+# command `bayes-conformal sets` carries out the advice: it writes a prediction set for each new
+# row.
 #
-# ```python
-# model.eval()
-# with torch.no_grad():
-#     batches = [(model(x.to(device)).float().cpu(), y) for x, y in loader]
-# logits, labels = (torch.cat(part).numpy() for part in zip(*batches))
-# np.savez("calibration.npz", logits=logits, labels=labels)
-# ```
+# The rest of the report gives the thresholds and the directions of Step 3. It also gives the
+# coverage of each class, because the conformal guarantee is only an average over all the classes.
+# If the recommended sets clearly miss the target for one class, the report advises a separate
+# threshold for each class (Chapter 14).
 #
-# From Keras, if the last layer is a softmax and the labels are integers:
+# In Python, `audit.from_arrays` takes the arrays directly. Print its result to see the whole
+# report, or read single findings from it.
+
+# %%
+report = audit.from_arrays(
+    probs["forest"],
+    labels,
+    alpha=ALPHA,
+    shifted={"noisy": new_probs["forest", 5]},
+)
+print("verdict:         ", report.verdict)
+print("direction of thr:", report.sets["thr"]["direction"])
+print("recommended sets:", report.recommendation["set"])
+print("warning of shift:", report.shifted[0]["warning"])
+
+# %% [markdown]
+# Notice one difference in words. The printed report says "credible sets over-cover" or "credible
+# sets under-cover", as this book does. The field `verdict` keeps the paper's words:
+# "underconfident" for a model that over-covers, and "overconfident" for a model that under-covers.
 #
-# ```python
-# np.savez("calibration.npz", probs=model.predict(x_cal), labels=y_cal)
-# ```
+# ## What the audit cannot do
 #
-# For an ensemble or a posterior, save the average of the *probabilities*. And apply the softmax
-# once only. A second one flattens the probabilities, so that the model looks underconfident.
+# **It cannot promise coverage under shift.** It compares conformal sets with credible sets. A
+# strong shift can make both kinds of set cover far less than the target.
+#
+# **It cannot check where your rows came from.** If the model was trained or tuned on them, the
+# verdict and the thresholds can be badly wrong (Exercise 2).
+#
+# **It assumes that the rows are independent.** Many images of the same patient, for example, give
+# less information than the same number of images of different patients. The intervals are then too
+# narrow.
 #
 # ## What to remember
 #
-# - The verdict is a statement about a count, so it needs an interval, and may be "undecided". The
-#   rows that it takes grow as the inverse square of the gap.
-# - A threshold of at most $1 - \alpha$ puts every aps or thr set inside the credible set.
-#   Conformalising then can't raise coverage, under any shift.
-# - Otherwise the audit gives the paper's rule: up if cred covers less than $1 - \alpha$, and down if
-#   more. It is usually right, and never a promise.
-# - The union of the conformal and credible sets keeps the guarantee, and never covers less than
-#   cred. Its sets can be much larger than thr's.
-# - A test without labels can show that the data have changed. It can't show that coverage has
-#   fallen, or that it has not.
+# - The audit needs only predicted probabilities and labels, from examples that the model has never
+#   seen.
+# - A measured coverage is noisy, so compare its whole interval with the target. If the excess
+#   coverage is half as large, you need four times as many rows.
+# - If the threshold is at most $1 - \alpha$, every thr or aps set lies inside the credible set.
+#   Conformalising then cannot raise the coverage, under any shift.
+# - If the sets are not nested, the paper's rule gives a tendency: up for a model that under-covers,
+#   and down for a model that over-covers.
+# - The union of thr and cred keeps the conformal guarantee, and it never covers less than cred. Its
+#   sets can be large.
+# - A test without labels can show that the data have changed. Only labels can show whether the
+#   coverage has fallen.
 #
 # ## Check yourself
 #
-# **Q1.** One model's credible sets are 2 points from the target, and a verdict takes about 500
-# rows. Another's are half a point from it. About how many rows will that verdict take?
+# **Q1.** One model has an excess coverage of 2 points, and a verdict needs about 500 rows. Another
+# model has an excess coverage of half a point. About how many rows does its verdict need?
 #
 # <details><summary>A. 500</summary>
 #
-# **No.** The interval must be narrower than the gap, so a smaller gap takes more rows.
+# **No.** The interval must be narrow enough to exclude the target. So a smaller excess coverage
+# needs more rows.
 #
 # </details>
 # <details><summary>B. 2,000</summary>
 #
-# **No.** Four times the rows only halve the interval's width.
+# **No.** Four times as many rows make the interval only half as wide. We need it to be a quarter as
+# wide.
 #
 # </details>
 # <details><summary>C. 8,000</summary>
 #
-# **Right.** A quarter of the gap takes $4^2 = 16$ times the rows.
+# **Right.** The excess coverage is a quarter as large, so we need $4^2 = 16$ times as many rows.
 #
 # </details>
 #
 # **Q2.** At $\alpha = 0.1$, your model's aps threshold is 0.84. Next year's data will be shifted in
-# some unknown way. What can you say of aps on them?
+# an unknown way. What can you say about the aps sets on those data?
 #
-# <details><summary>A. It will cover no more than cred, whatever the shift</summary>
+# <details><summary>A. They will cover no more than the credible sets, whatever the shift</summary>
 #
-# **Right.** Since $0.84 \le 1 - \alpha$, every aps set lies inside the credible set (Claim 1).
-#
-# </details>
-# <details><summary>B. It will tend to cover less than cred, but may cover more</summary>
-#
-# **No.** That would need an aps set with a label that cred lacks, and this threshold allows none.
+# **Right.** The threshold is below $1 - \alpha = 0.9$, so every aps set lies inside the credible
+# set (Claim 1).
 #
 # </details>
-# <details><summary>C. It will cover at least 84%, whatever the shift</summary>
+# <details><summary>B. They will tend to cover less than credible sets, but may cover more</summary>
 #
-# **No.** A threshold is a bound on scores. Under shift, coverage can fall to any level.
+# **No.** To cover more, an aps set would need a label that is not in the credible set. With this
+# threshold, that cannot happen.
+#
+# </details>
+# <details><summary>C. They will cover at least 84%, whatever the shift</summary>
+#
+# **No.** The threshold is a limit on scores, and not on coverage. Under shift, the coverage can
+# fall to any level.
 #
 # </details>
 #
-# **Q3.** The audit warns of shift on last week's inputs, which have no labels. What should you do?
+# **Q3.** The audit warns of a shift in last week's inputs, which have no labels. What should you
+# do?
 #
-# <details><summary>A. Lower α, since coverage must have fallen</summary>
+# <details><summary>A. Lower α, because the coverage must have fallen</summary>
 #
-# **No.** The outputs have changed, but coverage may not have, as for the forest's cred at 10°.
-#
-# </details>
-# <details><summary>B. Label some of them, and measure the coverage</summary>
-#
-# **Right.** Only labels can measure it. If it is too low, you can recalibrate on those rows.
+# **No.** The predictions have changed, but the coverage may still be high. The forest's credible
+# sets on noisy digits are an example.
 #
 # </details>
-# <details><summary>C. Recalibrate on them, with the top label as the truth</summary>
+# <details><summary>B. Label some of the inputs, and measure the coverage</summary>
 #
-# **No.** The model is then never wrong, so the threshold allows for none of its errors.
+# **Right.** Only labels can measure the coverage. If it is too low, you can calibrate again on
+# those rows.
+#
+# </details>
+# <details><summary>C. Calibrate again, and use each top prediction as the label</summary>
+#
+# **No.** With those labels, the model would seem to make no mistakes. The threshold would then be
+# too low to cover its real mistakes.
 #
 # </details>
 #
 # ## Exercises
 #
-# **1.** Let $K = 10$, $\alpha = 0.1$, and let thr's cut be 0.08, so that neither claim applies.
-# Invent one shift under which thr covers everything and cred nothing, and another that does the
-# reverse.
+# **1.** Let $K = 10$ and $\alpha = 0.1$, and let the threshold of thr be 0.92, so that neither
+# claim applies. Invent a shift under which thr covers every example and cred covers none. Then
+# invent a shift that does the opposite.
 #
 # <details><summary>Hint</summary>
 #
-# A shift may put all its weight on one input and one label. Find a prediction for which thr keeps a
-# label that cred drops. Then spread the probability thinly.
+# The shifted data may consist of a single input, repeated many times. First find a prediction for
+# which thr keeps a label that cred drops. Then try a prediction with many small probabilities.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
-# For $(0.91, 0.09, 0, \dots)$, cred stops after one label, and thr keeps two. For 0.37 followed by
-# nine of 0.07, thr keeps one label, and cred needs nine. Let the second label always be the true
-# one, and give the model only the first kind of input, or only the second.
+# The thr set keeps the labels whose probability is at least 0.08. In both shifts, let the true
+# label always be the label that is ranked second.
+#
+# In the first shift, every prediction is $(0.91, 0.09, 0, \dots, 0)$. The credible set stops after
+# the first label, so it always misses. The thr set keeps two labels, so it always covers.
+#
+# In the second shift, every prediction is $(0.37, 0.07, \dots, 0.07)$. The thr set keeps only the
+# first label, so it always misses. The credible set keeps nine labels, so it always covers.
 #
 # </details>
 #
-# **2.** Audit the logistic model on its *training* digits. What is the verdict? What coverage does
-# the resulting thr threshold give on the upright digits of the future?
+# **2.** Make a common mistake on purpose: audit the logistic regression on its *training* digits.
+# What is the verdict? What coverage does the resulting thr threshold give on the clean future
+# digits?
 #
 # <details><summary>Hint</summary>
 #
-# Pass `upright` and `future_labels` as a shifted set.
+# A value in the dictionary `shifted` can be a pair of probabilities and labels. The audit then
+# measures the coverage on those rows.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
 # seen = models["logistic"].predict_proba(pixels(digits.train.images))
-# new = {"upright": (upright, future_labels)}
-# fooled = audit.from_arrays(seen, digits.train.labels, shifted=new)
-# obtained = fooled.shifted[0]["sets"]["thr"]["coverage"]
-# print(fooled.verdict, fooled.accuracy, obtained)
-# print("Shift detected:", fooled.shifted[0]["warning"])
+# new = {"clean": (new_probs["logistic", 0], future_labels)}
+# mistaken = audit.from_arrays(seen, digits.train.labels, shifted=new)
+# print(mistaken.verdict)
+# print(mistaken.shifted[0]["sets"]["thr"]["coverage"])
+# print(mistaken.shifted[0]["warning"])
 # ```
 #
-# The model gets its training digits right, so the verdict is reversed, and thr covers under 90% of
-# new digits. Holding out rows can't mend this, for the *model* has seen them all. The audit does
-# warn of shift. If it ever does so on data that should not be shifted, look for such a leak.
+# The model classifies all its training digits correctly, so it seems to over-cover. That is the
+# opposite of the true verdict. The threshold is much too low, and thr covers less than 90% of the
+# future digits.
+#
+# The audit also warns of a shift, although the future digits are clean. If you get a warning on
+# data that should not be shifted, check whether the model was trained on your calibration rows.
 #
 # </details>
 #
-# **3.** Your credible sets cover 94% of 500 rows. The audit is undecided, and names the number of
-# rows that would decide. If the true coverage is 94% and you collect that many afresh, how likely
-# is a verdict? What if you collect twice as many?
+# **3.** Your credible sets cover 94% of 500 rows, so the verdict is "undecided". The audit's field
+# `rows_to_decide` gives the smallest number of rows at which a coverage of 94% would give a
+# verdict. Suppose that the true coverage is 94%, and that you collect that many new rows. How
+# likely is a verdict? How likely is it with twice as many rows?
 #
 # <details><summary>Hint</summary>
 #
-# Add up the binomial probabilities of the counts $k$ that give "overconfident". They are those with
-# `stats.binom.cdf(k, n, 0.95) < 0.025`.
+# A count $k$ gives the verdict "under-covers" if `stats.binom.cdf(k, n, 0.95) < 0.025`. Add up the
+# probabilities of those counts when the true coverage is 0.94.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# close = audit.from_arrays([[0.99, 0.01]] * 500, [0] * 470 + [1] * 30)
-# for n in close.rows_to_decide, 2 * close.rows_to_decide:
+# made_up = audit.from_arrays([[0.99, 0.01]] * 500, [0] * 470 + [1] * 30)
+# for n in made_up.rows_to_decide, 2 * made_up.rows_to_decide:
 #     k = np.arange(n + 1)
 #     decides = stats.binom.cdf(k, n, 0.95) < 0.025
 #     print(n, stats.binom.pmf(k, n, 0.94)[decides].sum())
 # ```
 #
-# About a half, since the new count is as likely to fall inside the funnel's edge as outside it.
-# Twice as many rows raise that to nearly four in five.
+# The probability is about one half. With that number of rows, a measured coverage of 94% is only
+# just low enough for a verdict. The new measurement is above 94% about half of the time, and then
+# the verdict is "undecided". With twice as many rows, the probability rises to about 0.8.
 #
 # </details>
 #
