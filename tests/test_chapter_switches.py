@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 import ship_pretrained
 import ship_run
-from book_site import verdicts
 from published import publish_cifar10, publish_organs
 from tiny import ONE_EPOCH
 
@@ -63,14 +62,19 @@ def test_the_organs_are_downloaded_on_request_and_shown_once_shipped(
     publish_organs(server, monkeypatch)
     settings = replace(experiments.settings("medmnist"), **SMALL)
     use_as_the_books(settings, monkeypatch)
-    names, titles = execute("13_medmnist", "DOWNLOAD")
+    # Figures of a hundred panels each are slow.
+    monkeypatch.setattr(plots, "each_shift", lambda *_, **__: None)
+    others = tuple(name for name in results.SHIPPED_RUNS if name != "medmnist")
+    monkeypatch.setattr(results, "SHIPPED_RUNS", others)
+    names, titles = execute("replication_report", "DOWNLOAD")
     organs = names["sagittal"]
     assert organs.folder.is_relative_to(tmp_path / "drive")
-    assert len(titles) == 6  # the run's figure joins the usual five
-    assert organs.caption in titles[-1]
+    assert sum(organs.caption in title for title in titles) == 1
+    assert names["organ_claims"].caption == "We have not run this experiment."
+    assert list(names["organ_claims"].columns) == ["Claim", "The paper's"]
 
     shipped = tmp_path / "shipped"
-    for name in (others := ("cifar10", "digits", "fashion", "organamnist", "retinamnist")):
+    for name in others:
         shutil.copytree(results.folder.SHIPPED / name, shipped / name)
     settings = replace(settings, scale="laptop")  # a quick run gets no verdicts
     use_as_the_books(settings, monkeypatch)
@@ -81,10 +85,11 @@ def test_the_organs_are_downloaded_on_request_and_shown_once_shipped(
     monkeypatch.setattr(results.folder, "SHIPPED", shipped)
     for module in results, results.folder:
         monkeypatch.setattr(module, "SHIPPED_RUNS", (*others, "medmnist"))
-    assert execute("13_medmnist")[0]["sagittal"].folder == shipped / "medmnist"
-    appendix = verdicts.table(*verdicts.TABLES[-1])
-    assert organs.caption in appendix
-    assert "not run" not in appendix
+    names, titles = execute("replication_report")
+    assert names["sagittal"].folder == shipped / "medmnist"
+    assert sum(organs.caption in title for title in titles) == 1
+    assert organs.caption in names["organ_claims"].caption
+    assert "not run" not in names["organ_claims"].to_html()
 
 
 @pytest.mark.usefixtures("at_chance")
