@@ -38,7 +38,7 @@ assignments: $(READY)  ## Write notebooks, solutions and bundles to handouts/; t
 	$(KIT) publish --write
 
 grade: $(READY)  ## Grade SUBMISSIONS=folder or zip on ASSIGNMENT=handouts/...; takes MARKS=folder, TIMEOUT=600, CELL_TIMEOUT=60
-	@test -n "$$ASSIGNMENT" -a -n "$$SUBMISSIONS" || { echo "Set ASSIGNMENT and SUBMISSIONS: see book/teaching.md."; exit 1; }
+	@test -n "$$ASSIGNMENT" -a -n "$$SUBMISSIONS" || { echo "Set ASSIGNMENT and SUBMISSIONS: see book/instructors.md."; exit 1; }
 	$(QUIETLY) $(KIT) grade "$$ASSIGNMENT" "$$SUBMISSIONS" $(call given,MARKS,--out) $(call given,TIMEOUT,--timeout) $(call given,CELL_TIMEOUT,--cell-timeout)
 
 gradebook: $(READY)  ## Total the finished marks.csv in MARKS=folder, for Canvas or Moodle

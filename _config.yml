@@ -3,7 +3,7 @@ author: the book's authors
 copyright: "2026"
 
 # The project's address, and the revision that Colab installs. Set them with
-# `make address URL=https://github.com/OWNER/NAME REVISION=main`; see book/publishing.md.
+# `make address URL=https://github.com/OWNER/NAME REVISION=main`; see book/instructors.md.
 repository:
   url: ""
   branch: "main"
@@ -18,6 +18,7 @@ exclude_patterns:
   - notebooks/*.py  # the sources; their .ipynb twins are built
   - runs
   - src
+  - studies
   - tests
   - tools
 

@@ -56,29 +56,18 @@ parts:
       - file: notebooks/assignments/06_distance_and_outliers.ipynb
       - file: notebooks/assignments/07_regression.ipynb
       - file: book/final-project
-      - file: book/grading
-      - file: book/writing-assignments
   - caption: Reference
     chapters:
       - file: book/notation
       - file: book/glossary
       - file: book/pitfalls
       - file: book/bibliography
-  - caption: Manual
-    chapters:
-      - file: book/install
-      - file: book/teaching
-      - file: book/lectures
-      - file: book/publishing
-      - file: book/command-line
-      - file: book/audit
-      - file: book/python
-      - file: book/brain-mri
-      - file: book/data
-      - file: book/scales
-      - file: book/gpus-and-clusters
-      - file: book/speed
-      - file: book/run-folders
       - file: book/api
-      - file: book/architecture
+      - file: book/formats
+      - file: book/speed
       - file: book/changelog
+  - caption: Guides
+    chapters:
+      - file: book/users
+      - file: book/instructors
+      - file: book/contributors

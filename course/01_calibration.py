@@ -416,7 +416,7 @@ def promises_with_no_variance(promise_z):
 # **(b)** Perfect covers well over 90%, and SGD under 90%. Use $z$ to say whose probabilities are
 # wrong, and explain why the coverage alone could have misled you.
 #
-# **(c)** Which Brier part did the temperature mend, and which did it leave? Question 4(c) does not
+# **(c)** Which Brier part did the temperature improve, and which did it leave? Question 4(c) does not
 # apply exactly. Give one reason.
 
 # %%
@@ -475,7 +475,7 @@ plt.show()
 #
 # - (2) Rejects Flat, citing its resolution and the size of its sets.
 # - (2) Reads both values of z correctly.
-# - (1) Explains the perfect model's surplus by the promises.
+# - (1) Explains the perfect model's excess coverage by the promises.
 # - (1) Reliability mended, resolution left.
 # - (1) Either reason why the resolution can move.
 

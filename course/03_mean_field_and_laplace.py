@@ -50,7 +50,7 @@ def peak(phi, y, precision):
 
 # %% [markdown]
 # There are two classes, and $\Pr(y = 1) = \operatorname{sigmoid}(\phi^\top w)$ for features $\phi$.
-# $H$ is the Hessian of minus the log posterior at its peak.
+# $H$ is the Hessian of the negative log posterior at its mode.
 
 # %%
 phi, y = cohort_data()
@@ -194,7 +194,7 @@ def the_prior_has_the_right_width(model):
 # $$
 #
 # **(a)** Minimise this over $\mu$ and *diagonal* $\Sigma$. By how much does the best mean-field ELBO
-# fall short of the log evidence? Call that the *gap*.
+# fall short of the log marginal likelihood? Call that the *gap*.
 #
 # **(b)** Deduce Hadamard's inequality, $\det H \le \prod_j H_{jj}$.
 #
@@ -204,7 +204,7 @@ def the_prior_has_the_right_width(model):
 # %% [markdown] tags=["solution"]
 # **Solution.** (a) The first term vanishes at $\mu = w^*$. Each variance enters as
 # $H_{jj} \sigma_j^2 - \log \sigma_j^2$, which is least at $\sigma_j^2 = 1 / H_{jj}$. The trace is then
-# $P$. The log evidence is the ELBO plus this KL, so the gap is
+# $P$. The log marginal likelihood is the ELBO plus this KL, so the gap is
 #
 # $$
 # \tfrac12 \Big( \sum_j \log H_{jj} - \log\det H \Big).
@@ -220,7 +220,7 @@ def the_prior_has_the_right_width(model):
 # **Rubric.**
 #
 # - (2) The best mean and variances. Give 0 for the diagonal of the inverse.
-# - (2) The gap, with the identity that links the ELBO to the evidence.
+# - (2) The gap, with the identity that links the ELBO to the marginal likelihood.
 # - (1) The inequality, from the sign of a KL.
 # - (2) Changes coordinates, and chooses the eigenvectors.
 

@@ -45,10 +45,11 @@ def cohort_problem():
 # \end{aligned}
 # $$
 #
-# Chapter 7's kick, $\kappa = \sqrt{2 \gamma M}$, is right only to first order in the friction $\gamma$,
-# and ignores the minibatch's noise. Do better. Suppose that $g$ is pure noise, of mean 0 and a known variance $V$.
+# Chapter 7 injects noise of scale $\kappa = \sqrt{2 \gamma M}$. That is right only to first order in the
+# friction $\gamma$, and it ignores the minibatch's noise. You can do better. Suppose that $g$ is pure
+# noise, of mean 0 and a known variance $V$.
 # Choose $\kappa$ so that the momentum keeps a variance of *exactly* $M$, the mass. If a weight's noise
-# is too large for that, give it no kick. `w`, `m`, `g` and `V` share one shape, which may be any. Draw
+# is too large for that, inject no more. `w`, `m`, `g` and `V` share one shape, which may be any. Draw
 # from `rng` in any way you like.
 
 
@@ -73,12 +74,12 @@ def one_step_without_noise_and_one_with(sghmc_step):
         sghmc_step(w, m, g, V, 0.01, 0.0, 2.0, rng),
         [[1.08], [1.6]],
         "Go up the log posterior. Move with the new momentum, over the "
-        "mass. The kick is there only to make up for the friction.",
+        "mass. The injected noise only makes up for the friction.",
     )
     w, m, g = np.zeros((3, 40_000))
     _, m = sghmc_step(w, m, g, g + 50, 0.01, 0.5, 2.0, rng)
     hint = (
-        "That is the kick's variance. Friction leaves a quarter of the "
+        "That is the noise's variance. Friction leaves a quarter of the "
         "momentum's variance of 2, and the gradient's noise adds 0.5."
     )
     expect(np.var(m), 1, hint, within=0.036)  # five standard errors
@@ -104,12 +105,12 @@ def the_momentum_keeps_its_variance(sghmc_step):
 
 
 @check(points=2)
-def too_much_noise_for_a_kick(sghmc_step):
+def too_much_noise_already(sghmc_step):
     w, m, g, V = np.array([[0, 0.0], [5, 5], [10, 10], [900, 0]])
     _, m = sghmc_step(w, m, g, V, 0.01, 0.2, 1.0, np.random.default_rng(2))
-    hint = "A variance can't be negative: the first weight gets no kick."
+    hint = "A variance can't be negative: the first weight gets no noise."
     expect(m[0], 5, hint)
-    require(abs(m[1] - 5) > 1e-9, "The second weight still needs its kick.")
+    require(abs(m[1] - 5) > 1e-9, "The second weight still needs its noise.")
 
 
 # %% [markdown] question="code"
@@ -233,14 +234,14 @@ def one_weight(error_of_mean):
 def against_the_long_run_response(error_of_mean):
     H, V = np.array([[3, 1.0], [1, 2]]), np.array([[40, -9.0], [-9, 5]])
     u, one = np.array([1, -2.0]), np.eye(2)
-    # The update as one matrix on (w, m), and how a kick enters it.
+    # The update as one matrix on (w, m), and how the noise enters it.
     A = np.block([[one - 0.04 * H, 0.14 * one], [-0.2 * H, 0.7 * one]])
     total = np.linalg.solve(np.eye(4) - A, np.vstack([0.2 * one, one]))
     response = u @ total[:2]
     expect(
         error_of_mean(u, H, V, 0.04, 0.3, 500),
         np.sqrt(response @ (0.04 * V + 0.6 * one) @ response / 500),
-        "These are matrix products. The kick adds to V's diagonal only.",
+        "These are matrix products. Injected noise adds to V's diagonal only.",
     )
 
 
@@ -274,7 +275,7 @@ def a_step_that_is_too_long(error_of_mean):
 # $-T \int (w_j - c)\, \partial_j \pi \, dw$. Integrate by parts in $w_j$. The boundary term vanishes
 # since the tails fall quickly, which leaves $T \int \pi \, dw = T$.
 #
-# (b) It is a correct sampler for the energy $(b / N)\, E$, near enough. Its kick still balances its
+# (b) It is a correct sampler for the energy $(b / N)\, E$, near enough. Its injected noise still balances its
 # friction, so the kinetic temperature is 1. Its density is that of $E$ at $T = N / b$, which is what
 # the configurational thermometer reads.
 #
@@ -381,7 +382,7 @@ def the_very_numbers(worst_diagnostics):
 # | Fault | What it means |
 # |---|---|
 # | `"none"` | Nothing is wrong |
-# | `"weak kick"` | The noise lacks its factor 2 |
+# | `"weak noise"` | The injected noise lacks its factor 2 |
 # | `"short step"` | The step is far too short |
 # | `"no N/b"` | The minibatch's gradient is not scaled up |
 # | `"noisy gradient"` | The minibatch is too small for the step |
@@ -457,7 +458,7 @@ for name, run in runs.items():
     elif T > 2:
         diagnosis[name] = "no N/b"
     else:
-        diagnosis[name] = "weak kick" if T < 0.75 else "none"
+        diagnosis[name] = "weak noise" if T < 0.75 else "none"
 evidence = pd.DataFrame(evidence).T.rename(diagnosis)
 print(evidence.round(2))
 # END SOLUTION
@@ -468,7 +469,7 @@ print(evidence.round(2))
 def five_of_each(temperatures, diagnosis, runs):
     for answer in temperatures, diagnosis:
         require(set(dict(answer)) == set("ABCDE"), "Use the keys A to E.")
-    known = {"none", "weak kick", "short step", "no N/b", "noisy gradient"}
+    known = {"none", "weak noise", "short step", "no N/b", "noisy gradient"}
     named = set(dict(diagnosis).values())
     require(named == known, "Use each fault once, spelt as in the table.")
     gaps = [
@@ -482,22 +483,22 @@ def five_of_each(temperatures, diagnosis, runs):
 
 # %% tags=["hidden-tests"]
 # For each row of LAWS: the root of the step size, the batch out of 200 rows,
-# the gradient's scale, and the kick's variance. The friction is 0.2.
+# the gradient's scale, and the injected noise's variance. The friction is 0.2.
 PLANTED = {
     "no N/b": (0.03, 20, 0.1, 0.4),
-    "weak kick": (0.01, 100, 1, 0.2),
+    "weak noise": (0.01, 100, 1, 0.2),
     "noisy gradient": (0.03, 2, 1, 0.4),
     "none": (0.01, 100, 1, 0.4),
     "short step": (0.0001, 100, 1, 0.4),
 }
 
 
-def law_of(h, b, scale, kick):
+def law_of(h, b, scale, injected):
     """Five steps on a curvature of 200: how a row of LAWS is made."""
     A = [[1 - 200 * scale * h**2, 0.8 * h], [-200 * scale * h, 0.8]]
     *powers, fifth = (np.linalg.matrix_power(A, k) for k in range(6))
     echoes = np.array(powers) @ [h, 1]
-    variance = kick + (h * scale) ** 2 * 200 * (200 - b) / b
+    variance = injected + (h * scale) ** 2 * 200 * (200 - b) / b
     root = np.linalg.cholesky(variance * echoes.T @ echoes)
     return [*fifth.ravel(), *root[np.tril_indices(2)]]
 
@@ -535,12 +536,12 @@ def the_faults_of_this_cohort(diagnosis):
 # **(b)** Which faults would have passed a check of $\hat R$ and ESS alone? What do those two measure?
 #
 # **(c)** Even the right sampler's kinetic temperature is a little above 1. Its friction is 0.2, and
-# its kick is Chapter 7's. Account for the excess.
+# its injected noise is Chapter 7's. Account for the excess.
 
 # %% [markdown] tags=["solution"]
 # **Solution.** The letters depend on the cohort: the solution notebook prints the table.
 #
-# (a) With a weak kick, both thermometers read about a half, as half the lost energy is put back. With
+# (a) With weak noise, both thermometers read about a half, as half the lost energy is put back. With
 # a short step, the chains stay apart: $\hat R$ is far above 1, the ESS is tiny, and each chain's own
 # spread reads cold, though the momenta are fine. With no $N / b$, the momenta are fine, but the weights
 # read about 10. With a noisy gradient, both read far above 1, because noise enters by the momenta.
@@ -548,7 +549,7 @@ def the_faults_of_this_cohort(diagnosis):
 # (b) All but the short step. They measure whether the chains agree and forget their past, and not
 # whether they agree on the right distribution.
 #
-# (c) Friction removes a share $2\gamma - \gamma^2$ of the variance, and the kick puts back $2\gamma$.
+# (c) Friction removes a share $2\gamma - \gamma^2$ of the variance, and the injected noise puts back $2\gamma$.
 # So the momenta settle at $1 / (1 - \gamma / 2)$, which is 1.11. Minibatch noise adds a little more.
 #
 # **Rubric.**
@@ -561,7 +562,7 @@ def the_faults_of_this_cohort(diagnosis):
 mixed = evidence.drop("short step")
 assert mixed["R-hat"].max() < 1.05 < 1.3 < evidence["R-hat"]["short step"]
 assert evidence.ESS["short step"] < 20 < 400 < mixed.ESS.min()
-assert evidence.loc["weak kick", ["kinetic", "T"]].between(0.4, 0.7).all()
+assert evidence.loc["weak noise", ["kinetic", "T"]].between(0.4, 0.7).all()
 assert evidence.loc["noisy gradient", ["kinetic", "T"]].min() > 5
 assert evidence["T"]["short step"] < 0.5
 assert 8 < evidence["T"]["no N/b"] < 12

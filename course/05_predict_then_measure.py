@@ -13,7 +13,7 @@
 # when the images are corrupted, and which will lose?** You will commit to a prediction, test it, find
 # out where the coverage went, and then buy some of it back with a proof.
 #
-# *You need* Chapters 2, 3 and 11. *It takes* about three hours, with no download and no training.
+# *You need* Chapters 2, 3, 11 and 12. *It takes* about three hours, with no download and no training.
 
 # %% tags=["data"]
 import matplotlib.pyplot as plt
@@ -98,7 +98,7 @@ def copies_in_any_order(usable_rows):
 
 
 # %% [markdown] question="number"
-# ## The diagnosis
+# ## Over-covering or under-covering?
 #
 # Chapter 11 fixes the credible sets' level, and measures their coverage. Turn that round. For each
 # model, find the smallest *level* (the number that stands for $1 - \alpha$) at which its credible sets
@@ -160,7 +160,7 @@ def the_levels_of_this_cohort(level_needed):
 # thr sets keep 90%?
 
 # %% [markdown] tags=["solution"]
-# **Solution.** The sharpened SGHMC needs a level well above 0.9, so it is overconfident. Calibration
+# **Solution.** The sharpened SGHMC needs a level well above 0.9, so it under-covers. Calibration
 # must enlarge its sets, and that should gain coverage under shift. The flattened SGD needs one well
 # below, so calibration shrinks its sets, and should lose. The method's name is no guide. ENS is nearest
 # to the target. Even a perfect model over-covers by several points, and thr and cred respond
@@ -437,7 +437,7 @@ assert level_needed["sghmc"] > 0.93
 # ## The robust threshold
 #
 # Return the smallest threshold that Question 7(c) shows to be safe, or infinity. With $\rho = 0$ and
-# $r = 0$ it is the usual one. As ever, don't let a rounding error tip a ceiling over.
+# $r = 0$ it is the usual one. As ever, don't let a rounding error make the rank one too high.
 
 
 # %%

@@ -11,10 +11,10 @@
 #
 # An interval can miss in two ways, and Chapter 9's intervals control only their total. **What if the
 # noise is skewed, or a miss above matters more than a miss below?** You will build one Bayesian interval,
-# and two conformal ones that treat their ends differently. Then you will find an underconfident model
+# and two conformal ones that treat their ends differently. Then you will find an over-covering model
 # that conformalising helps.
 #
-# *You need* Chapters 2, 4, 11 and 9.
+# *You need* Chapters 2, 4, 9 and 11.
 # *It takes* three to four hours, with NumPy and SciPy and no download.
 
 # %% tags=["data"]
@@ -143,8 +143,8 @@ def against_conditioning_all_the_values_at_once(credible_interval):
 # $$
 #
 # with the smallest thresholds for which Chapter 2's argument gives both promises. Choosing the scores is
-# your job. A threshold may be negative, or infinite. Don't let a rounding error tip a rank's ceiling
-# over: each $\alpha$ has at most six decimal places.
+# your job. A threshold may be negative, or infinite. Don't let a rounding error make a rank one too
+# high: each $\alpha$ has at most six decimal places.
 
 
 # %%
@@ -330,7 +330,7 @@ def crossed_curves_and_the_whole_line(lopsided_interval):
 #
 # **(b)** Tailwise is wider than scaled, yet has the better interval score. Explain.
 #
-# **(c)** Which fault does tailwise leave, and lopsided mend? Which of lopsided's good properties in the
+# **(c)** Which fault does tailwise leave, and lopsided fix? Which of lopsided's good properties in the
 # table are guaranteed?
 
 
@@ -486,10 +486,10 @@ def the_thresholds_of_this_cohort(stretch):
 # the tailwise one? Use your four thresholds.
 
 # %% [markdown] tags=["solution"]
-# **Solution.** A is overconfident and B underconfident, so with scaled intervals A gains and B loses
+# **Solution.** A under-covers and B over-covers, so with scaled intervals A gains and B loses
 # under both shifts. Both of A's tailwise thresholds are above 1, so it gains there too. B's lower end
 # moves in, but its upper end moves out. Under *down* the values cross the lower end, so B should lose.
-# Under *up* they cross the upper end, so B should gain, although it is underconfident.
+# Under *up* they cross the upper end, so B should gain, although it over-covers.
 #
 # **Rubric.** Mark the argument, and not whether it came true.
 #
@@ -501,7 +501,7 @@ def the_thresholds_of_this_cohort(stretch):
 # ## The measurement
 #
 # **(a)** Hold your predictions against the tables. Where does Chapter 11's rule, that conformalising
-# helps an overconfident model and hurts an underconfident one, fail? Why, when the widths change as the
+# helps an under-covering model and hurts an over-covering one, fail? Why, when the widths change as the
 # rule says?
 #
 # **(b)** The two shifts are of the same size. Why does every interval lose more under one of them?
@@ -523,7 +523,7 @@ print("Made-up data: width, and coverage", measured.round(3), sep="\n")
 
 # %% [markdown] tags=["solution"]
 # **Solution.** (a) It holds for scaled intervals, and for A's tailwise ones. It fails for B's tailwise
-# intervals under *up*: B is underconfident, and its intervals are a little narrower than the credible
+# intervals under *up*: B over-covers, and its intervals are a little narrower than the credible
 # ones, yet it gains. They have also moved upwards, so they no longer lie inside the credible ones.
 # Narrower means fewer values covered only for nested intervals.
 #

@@ -202,9 +202,9 @@ def as_table(rows):
 #
 # | Results | Command | CPU minutes |
 # |---|---|--:|
-# | LAPLACE on networks of other sizes | `python tools/why_laplace.py FOLDER` | 70 |
-# | SGHMC with and without restarts | `python tools/why_one_cycle.py FOLDER` | 140 |
-# | The last layers of Chapter 21 | `python tools/ship_pretrained.py FOLDER` | 20 |
+# | LAPLACE on networks of other sizes | `python -m studies.why_laplace FOLDER` | 70 |
+# | SGHMC with and without restarts | `python -m studies.why_one_cycle FOLDER` | 140 |
+# | The last layers of Chapter 21 | `python -m studies.ship_pretrained FOLDER` | 20 |
 #
 # The times are approximate. They are for one core of an AMD EPYC processor, except that the
 # `cifar10` run used a slower Intel Xeon. Another processor rounds differently, and training
@@ -354,7 +354,7 @@ as_table(fit_rows)
 #
 # | Scale | Step sizes | MFV starts from | SGHMC starts from |
 # |---|---|---|---|
-# | `quick` | The lowest validation loss on a short grid, leaving out the largest step size that trained: `python tools/choose_steps.py cifar10 quick`. For `medmnist`, 13,000 Fashion-MNIST images took the place of the organs. | SGD | SGD |
+# | `quick` | The lowest validation loss on a short grid, leaving out the largest step size that trained: `python -m studies.choose_steps cifar10 quick`. For `medmnist`, 13,000 Fashion-MNIST images took the place of the organs. | SGD | SGD |
 # | `colab` | The paper's for SGD and MFV, and for SGHMC the paper's product of step size and burn-in. They have not been checked on validation images. | Random weights | SGD |
 # | `paper` | Those in the paper's Tables 1 to 4 | Random weights | Random weights |
 #
@@ -427,8 +427,8 @@ plt.show()
 # the other three classes served as outliers. Among the candidates within a point of the best
 # accuracy, we chose the highest mean AUROC.
 #
-# This table records the output of `python tools/choose_distgp.py network` and
-# `python tools/choose_distgp.py contrast`. It is not recomputed here. Each entry is from one seed,
+# This table records the output of `python -m studies.choose_distgp network` and
+# `python -m studies.choose_distgp contrast`. It is not recomputed here. Each entry is from one seed,
 # and the chosen candidate is in bold.
 #
 # | Features and inducing points | Spliced images | Fashion-MNIST: accuracy, AUROC | Digits: accuracy, AUROC |
@@ -1304,7 +1304,7 @@ plt.show()
 #
 # ```text
 # bayes-conformal run digits --scale quick --out runs/digits
-# python tools/measure_audit.py runs/digits cifar10 retinamnist organamnist
+# python -m studies.measure_audit runs/digits cifar10 retinamnist organamnist
 # ```
 #
 # Figure A.14 shows how often each rule is wrong, and how often it is undecided.

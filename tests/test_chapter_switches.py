@@ -1,22 +1,21 @@
 """The branches of the reproduction chapters that building the book never takes."""
 
-import shutil
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
 import chapters
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-import ship_pretrained
-import ship_run
-from published import publish_cifar10, publish_organs
+from published import publish_organs
 from tiny import ONE_EPOCH
 
-from helpers import data, experiments, networks, plots, results
+from helpers import data, experiments, networks, results
 from helpers.experiments import Splits
+from studies import ship_pretrained
 
 # The stand-in data sets are too small to calibrate at alpha = 0.01.
 pytestmark = pytest.mark.filterwarnings("ignore:.*calibration:UserWarning")
@@ -62,49 +61,20 @@ def test_the_organs_are_downloaded_on_request_and_shown_once_shipped(
     publish_organs(server, monkeypatch)
     settings = replace(experiments.settings("medmnist"), **SMALL)
     use_as_the_books(settings, monkeypatch)
-    # Figures of a hundred panels each are slow.
-    monkeypatch.setattr(plots, "each_shift", lambda *_, **__: None)
-    others = tuple(name for name in results.SHIPPED_RUNS if name != "medmnist")
-    monkeypatch.setattr(results, "SHIPPED_RUNS", others)
-    names, titles = execute("replication_report", "DOWNLOAD")
-    organs = names["sagittal"]
-    assert organs.folder.is_relative_to(tmp_path / "drive")
-    assert sum(organs.caption in title for title in titles) == 1
-    assert names["organ_claims"].caption == "We have not run this experiment."
-    assert list(names["organ_claims"].columns) == ["Claim", "The paper's"]
-
-    shipped = tmp_path / "shipped"
-    for name in others:
-        shutil.copytree(results.folder.SHIPPED / name, shipped / name)
-    settings = replace(settings, scale="laptop")  # a quick run gets no verdicts
-    use_as_the_books(settings, monkeypatch)
-    organs = experiments.run(settings, tmp_path / "laptop", progress=False)
-    ship_run.ship(organs, settings, shipped / "medmnist")
-    assert not (tmp_path / "data").exists()
-    shutil.rmtree(tmp_path / "drive/MyDrive/bayes-conformal/data")
-    monkeypatch.setattr(results.folder, "SHIPPED", shipped)
-    for module in results, results.folder:
-        monkeypatch.setattr(module, "SHIPPED_RUNS", (*others, "medmnist"))
-    names, titles = execute("replication_report")
-    assert names["sagittal"].folder == shipped / "medmnist"
-    assert sum(organs.caption in title for title in titles) == 1
-    assert organs.caption in names["organ_claims"].caption
-    assert "not run" not in names["organ_claims"].to_html()
-
-
-@pytest.mark.usefixtures("at_chance")
-def test_cifar10_is_launched_on_drive_and_redrawn(execute, server, monkeypatch, tmp_path):
-    publish_cifar10(server, monkeypatch)
-    settings = replace(experiments.settings("cifar10", "colab"), **SMALL)
-    use_as_the_books(settings, monkeypatch)
-    # Figures of a hundred panels each are slow.
-    monkeypatch.setattr(plots, "each_shift", lambda *_, caption, **__: plt.suptitle(caption))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setenv("BAYES_CONFORMAL_PATH", "cpu")
     names, titles = execute("12_cifar10_c", "LAUNCH_ON_COLAB")
-    assert names["run"].folder.is_relative_to(tmp_path / "drive")
+    assert names["own_run"].folder.is_relative_to(tmp_path / "drive")
     assert data.is_present("cifar10", data_dir=tmp_path / "drive/MyDrive/bayes-conformal/data")
-    assert names["source"] == "a CIFAR-10 image"
     assert server.requests == ["cifar"]
-    assert sum("colab scale" in title for title in titles) == 7
+    assert sum("colab scale" in title for title in titles) == 1
+
+
+def test_cifar10_is_not_launched_without_a_gpu(execute, monkeypatch, tmp_path):
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    with pytest.raises(RuntimeError, match="JAX sees no GPU"):
+        execute("12_cifar10_c", "LAUNCH_ON_COLAB")
+    assert not (tmp_path / "drive").exists()
 
 
 def test_the_last_layers_are_fitted_on_drive_and_shipped(execute, monkeypatch, tmp_path):
@@ -123,15 +93,19 @@ def test_the_last_layers_are_fitted_on_drive_and_shipped(execute, monkeypatch, t
     stand_in = SimpleNamespace(apply=apply), {}, {}
     monkeypatch.setattr(networks, "pretrained", lambda *_, side: stand_in)
     edits = [
-        ("4000, 1000, 3000, 2000, 1000", "100, 100, 100, 100, 50"),
-        ("4, 100, 300, 200", "2, 20, 10, 4"),
+        ("\n\n\ndef to_features(", "\nSIZES = dict.fromkeys(SIZES, 100)\ndef to_features("),
+        ("N_CAL = 1000", "N_CAL = 50"),
+        ("CHAINS = 4\nWARM_UP = 100\nDRAWS = 300", "CHAINS = 2\nWARM_UP = 20\nDRAWS = 10"),
+        ("EPOCHS = 200", "EPOCHS = 4"),
         ("draws=100", "draws=2"),
     ]
     names, titles = execute("21_pretrained", "LAUNCH_ON_COLAB", edits=edits)
-    assert "100 training images" in titles[0]
-    assert (names["closeness"]["accuracy", "clean"] > 0.45).all()
-    run = names["runs"]["OrganAMNIST"]
+    assert len(titles) == 8  # the run's three figures join the usual five
+    run = names["my_runs"]["organamnist"]
     assert run.folder.is_relative_to(tmp_path / "drive")
+    assert run.manifest["data"]["n_train"] == 100
+    clean, shifted = names["read_predictions"](run.folder)
+    assert all(np.mean(p.probs.argmax(axis=1) == p.labels) > 0.45 for p in clean.values())
 
     ship_pretrained.ship(run, tmp_path / "shipped")
     kept = results.load(tmp_path / "shipped")
@@ -139,6 +113,11 @@ def test_the_last_layers_are_fitted_on_drive_and_shipped(execute, monkeypatch, t
     others = {p.method: p for p in kept.predictions() if p.dataset == "other_scans"}
     assert sorted(others) == sorted(names["METHODS"])
     for method, p in others.items():
-        full = names["shifted"]["OrganAMNIST", method]
-        np.testing.assert_allclose(p.probs, full.probs, rtol=0.01)
-        np.testing.assert_array_equal(p.labels, full.labels)
+        np.testing.assert_allclose(p.probs, shifted[method].probs, rtol=0.01)
+        np.testing.assert_array_equal(p.labels, shifted[method].labels)
+
+    # The cells that the tool runs are enough for the experiment: here they resume it.
+    tagged = ship_pretrained.definitions()
+    assert "runs" not in tagged
+    tagged.update({name: names[name] for name in ("SIZES", "N_CAL", "list_fits")})
+    assert tagged["experiment"]("organamnist", run.folder.parent).coverage.equals(run.coverage)

@@ -21,7 +21,7 @@ def root(tmp_path):
     """A small copy of the project, with no address."""
     (tmp_path / "notebooks").mkdir()
     (tmp_path / "notebooks" / "01_a.py").write_text(SOURCE)
-    for name in "_config.yml", "CITATION.cff", "book/install.md":
+    for name in "_config.yml", "CITATION.cff", "book/users.md":
         shutil.copy(colab.ROOT / name, tmp_path)
     colab.main(["--write", "--url=", "--revision=main"], tmp_path)
     return tmp_path

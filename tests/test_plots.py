@@ -117,7 +117,7 @@ def test_any_number_of_methods_and_sets_can_be_told_apart():
     plt.close("all")
 
 
-@pytest.mark.parametrize("name", [name for name in plots.__all__ if name != "COLOURS"])
+@pytest.mark.parametrize("name", sorted(set(plots.__all__) - {"COLOURS", "use_book_style"}))
 def test_names_stay_text(name):
     table = varied(["_m $\\no$"], ["cred", "_s $\\no$"]).replace({"fog": "$\\no$"})
     figure = getattr(plots, name)(table, caption="$\\no$")

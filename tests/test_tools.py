@@ -336,14 +336,17 @@ def test_the_web_page_says_how_to_run_it_with_or_without_an_address(tmp_path, li
     assert notebook.cells[0].source.startswith("# Title\n")
     assert re.findall('href="(.*?)"', notebook.cells[0].source) == [
         *([link] if link else []),
-        "../../book/install.html",
+        "../../book/users.html#install",
         "data:application/x-ipynb+json;base64,e30=",
     ]
 
 
-def test_the_pitfalls_examples():
-    text = (check_site.ROOT / "book" / "pitfalls.md").read_text("utf-8").replace("```", "\n")
-    examples = doctest.DocTestParser().get_doctest(text, {}, "pitfalls", None, 0)
-    result = doctest.DocTestRunner().run(examples)
-    assert result.attempted
-    assert not result.failed
+def test_each_example_of_the_pitfalls_runs_alone():
+    text = (check_site.ROOT / "book" / "pitfalls.md").read_text("utf-8")
+    blocks = re.findall(r"(?s)```pycon\n(.*?)```", text)
+    assert blocks
+    for block in blocks:
+        examples = doctest.DocTestParser().get_doctest(block, {}, "pitfalls", None, 0)
+        result = doctest.DocTestRunner().run(examples)
+        assert result.attempted
+        assert not result.failed

@@ -3,7 +3,6 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-import sample_toy
 from compiling import quick_jit
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.util import log_density
@@ -11,6 +10,7 @@ from scipy.stats import norm
 
 from helpers import toy
 from helpers._core.files import read_arrays, write_arrays
+from studies import sample_toy
 
 PROBLEM = toy.load()
 M = len(PROBLEM.grid)

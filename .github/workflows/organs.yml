@@ -37,13 +37,13 @@ jobs:
           path: runs/organs
           key: organs-${{ hashFiles('src/helpers/**/*.py') }}-${{ github.run_id }}
       - run: .venv/bin/bayes-conformal report runs/organs
-      - run: .venv/bin/python tools/ship_run.py runs/organs
+      - run: .venv/bin/python -m studies.ship_run runs/organs
       # Before the commit, so that a protected branch loses nothing.
       - uses: actions/upload-artifact@v4
         with:
           name: organs
           path: |
-            src/helpers/results/medmnist
+            src/helpers/shipped/runs/medmnist
             runs/organs/figures
       - run: .venv/bin/pytest tests/results
       - name: Commit the results, and publish
@@ -52,7 +52,7 @@ jobs:
         run: |
           git config user.name "github-actions[bot]"
           git config user.email "41898282+github-actions[bot]@users.noreply.github.com"
-          git add src/helpers/results/medmnist
+          git add src/helpers/shipped/runs/medmnist
           git diff --cached --quiet || git commit --message "Ship the organ experiment's laptop run"
           git pull --rebase
           git push

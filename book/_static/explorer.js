@@ -20,7 +20,7 @@
     mfv: "MFV: mean field",
     sghmc: "SGHMC: sampling",
     laplace: "LAPLACE: last layer",
-    tempered: "Tempered SGD: a control",
+    tempered: "SGD with a temperature",
   };
   const LABELS = { coverage: "Coverage", size: "Mean set size" };
 

@@ -1,4 +1,4 @@
-"""Read a master, and refuse one that is malformed. book/writing-assignments.md gives the format."""
+"""Read a master, and refuse one that is malformed. book/formats.md gives the format."""
 
 import re
 from dataclasses import dataclass

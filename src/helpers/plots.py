@@ -77,7 +77,7 @@ def use_book_style() -> None:
             "figure.dpi": 140,
             "figure.titlesize": 11,
             "font.size": 11,
-            "legend.frameon": False,
+            "legend.edgecolor": "0.85",  # without a frame, a legend's markers look like data
         }
     )
 

@@ -21,7 +21,7 @@ from helpers import audit, cli
 
 P, Y = classifier(300, classes=4)
 NAMES = ["<script>alert(1)</script>", "=1+1", 'a "b" & \x1b[2Jc', "猫"]
-MANUAL = Path(__file__).parents[2] / "book" / "audit.md"
+MANUAL = Path(__file__).parents[2] / "book" / "formats.md"
 
 
 @pytest.fixture
@@ -56,12 +56,10 @@ def keys(value):
     return set().union(*map(keys, value)) if isinstance(value, list) else set()
 
 
-def test_the_manual_lists_every_key_and_its_example_runs(call):
+def test_the_manual_lists_every_key(call):
     manual = MANUAL.read_text("utf-8")
     found = call("cal.npz", "--shifted", "cal.npz", "--json")
     assert keys(found) <= set(re.findall(r"`(\w+)`", manual))
-    for block in re.findall(r"```python\n(.*?)```", manual, re.S):
-        exec(block, {"probs": P, "labels": Y, "night_probs": P, "fog_probs": P, "fog_labels": Y})
 
 
 def test_pairs_of_npy_files(call):

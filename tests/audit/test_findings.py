@@ -198,7 +198,7 @@ def test_zeros_on_the_true_class_are_explained():
 def test_a_union_that_is_only_cred_is_priced_against_thr():
     found = audit.from_arrays([[0.75, 0.25]] * 100, [0] * 100)
     assert "simply the credible set" in found.recommendation["text"]
-    assert "2.00 labels a set, against 1.00 for thr (+1.00)" in found.recommendation["text"]
+    assert "2.00 labels per set, against 1.00 for thr (+1.00)" in found.recommendation["text"]
 
 
 def test_rows_that_differ_only_in_their_other_classes_are_not_copies():

@@ -1,6 +1,5 @@
 """The measurement of the audit's forecast."""
 
-import measure_audit
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +7,7 @@ from scipy import stats
 from simulate import classifier
 
 from helpers import audit, results
+from studies import measure_audit
 
 
 def outcomes(monkeypatch, shifted_probs, p, y):

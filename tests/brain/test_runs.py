@@ -11,13 +11,12 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 from helpers import brain
 from helpers.brain import models, runner, slices
 from helpers.brain.slices import heights, template
 
-MANUAL = Path(__file__).parents[2] / "book" / "brain-mri.md"
+MANUAL = Path(__file__).parents[2] / "book" / "users.md"
 TINY = {"steps": 3, "seeds": 1, "repeats": 1, "progress": False}
 
 
@@ -110,31 +109,10 @@ def test_the_shipped_run_is_small_and_has_todays_settings_for_three_seeds():
         assert table["seed"].value_counts().to_dict() == dict.fromkeys(range(3), len(table) // 3)
 
 
-def test_the_manual_gives_the_shipped_runs_command_time_and_numbers():
+def test_the_guide_gives_the_shipped_runs_command_and_time():
     run, page = brain.load(), MANUAL.read_text("utf-8")
     assert f"bayes-conformal brain --seeds {run.manifest['settings']['seeds']} --out" in page
-    assert f"{sum(run.manifest['cpu_seconds'].values()):.0f} CPU seconds" in page
-    tissue, found = run.tissue.query("part == 'test'"), run.detection.query("window == 5")
-    tissue = tissue.pivot_table("dice", "seed", ["method", "tissue"])
-    dice = found.pivot_table("dice", "seed", ["score", "target_rate"])
-    rates = 100 * found.pivot_table("false_positive_rate", "seed", ["score", "target_rate"])
-    for table, digits in (tissue, 3), (dice, 3), (rates, 2):
-        for name in table.columns.levels[0]:
-            cells = [
-                f"{x.mean():.{digits}f} ± {x.std():.{digits}f}" for _, x in table[name].items()
-            ]
-            assert " | ".join(cells) in page
-    for table, a, b in (
-        (tissue, "unet", "distgp"),
-        (tissue, "distgp", "intensity"),
-        (dice, "layer 1", "layer 3"),
-        (dice, "layer 2", "layer 3"),
-        (dice, "layer 1", "distgp entropy"),
-        (dice, "autoencoder", "layer 1"),
-    ):
-        ends = zip(*stats.ttest_rel(table[a], table[b]).confidence_interval(), strict=True)
-        cells = [f"{low:.3f} to {high:.3f}".replace("-", "−") for low, high in ends]
-        assert " | ".join(cells) in page
+    assert f"about {sum(run.manifest['cpu_seconds'].values()) / 60:.0f} CPU minutes" in page
 
 
 def test_the_shipped_weights_give_the_shipped_tables():
@@ -154,8 +132,9 @@ def test_the_manuals_example_segments_a_scan(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     voxels = 900 * brain.simulate("test").images[4:8].T
     nib.save(nib.Nifti1Image(voxels, np.eye(4)), "t1.nii.gz")
-    page = MANUAL.read_text("utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
+    section = MANUAL.read_text("utf-8").partition("## Try a brain scan")[2]
+    example = re.search(r"```python\n(.*?)```", section, re.S)[1]
+    exec(example.replace('read_scan("stand-in', 'read_scan("t1'), {})
     saved = nib.load("tissues.nii.gz")
     labels = template()[1][heights("test")[4:8]].T
     at = nib.affines.apply_affine(np.linalg.inv(saved.affine), np.argwhere(labels >= 0))

@@ -103,11 +103,11 @@ def test_the_keyboard_is_enough(visit, table):
 
 
 def test_after_back_it_draws_what_its_menus_say(visit):
-    page, _ = visit(ROOT / "_build" / "html" / "notebooks" / "12_cifar10_c.html")
+    page, _ = visit(WELCOME)
     for name, value in ("shift", "fog"), ("left", "sghmc"), ("right", "sgd"):
         page.select_option(f"#explorer [name={name}]", value)
     chosen = page.inner_text("#explorer")
-    page.goto(WELCOME.as_uri())
+    page.goto(WELCOME.with_name("notation.html").as_uri())
     page.go_back()
     assert page.input_value("#explorer [name=left]") == "sghmc"
     assert page.inner_text("#explorer") == chosen

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import ship_run
 from published import publish_organs
 from tiny import ONE_EPOCH
 
@@ -13,6 +12,7 @@ from helpers import cli, data, experiments, results
 from helpers.experiments import Fit, Splits
 from helpers.experiments.catalogue import EXPERIMENTS
 from helpers.posteriors import SGD
+from studies import ship_run
 
 SMALL = {"network": "mlp", "width": 0.05, "fits": ONE_EPOCH[:1], "splits": (Splits(3),)}
 

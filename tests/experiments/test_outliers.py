@@ -7,7 +7,6 @@ from unittest.mock import patch
 import haiku as hk
 import pandas as pd
 import pytest
-import ship_run
 import tiny
 from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
@@ -15,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 from helpers import data, experiments, gp, posteriors, results
 from helpers.experiments import Fit, Splits, runner
 from helpers.posteriors import DistGP, distgp
+from studies import ship_run
 
 METHOD = DistGP(epochs=3)
 SETTINGS = replace(tiny.SETTINGS, fits=(tiny.SETTINGS.fits[0], Fit(METHOD)), splits=(Splits(5),))

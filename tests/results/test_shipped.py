@@ -3,17 +3,16 @@
 import zlib
 from dataclasses import replace
 
-import excerpts
 import numpy as np
 import pandas as pd
 import pytest
-import ship_run
 import tiny
 from scipy.special import softmax
 
 from helpers import conformal, data, experiments, results
 from helpers.experiments import runner
 from helpers.results import Predictions, folder
+from studies import excerpts, ship_run
 
 
 def test_an_excerpt_keeps_the_sets_of_a_very_overconfident_model(tmp_path):
@@ -89,7 +88,7 @@ def test_a_mixed_set_is_cut_to_2000_rows_that_keep_their_labels(tmp_path):
 
 
 def test_the_package_zips_to_under_20_mb_with_room_for_the_papers_organs():
-    paths = [p for p in folder.SHIPPED.parent.rglob("*") if p.is_file() and p.suffix != ".pyc"]
+    paths = [p for p in folder.SHIPPED.parents[1].rglob("*") if p.is_file() and p.suffix != ".pyc"]
     zipped = sum(len(zlib.compress(path.read_bytes())) for path in paths)
     organs = 6 * (8268 + 2000) * (11 + 1) * 4 + 200e3  # six methods' float32 rows, and the rest
     assert zipped + organs * (not (folder.SHIPPED / "medmnist").exists()) < 20e6

@@ -1,7 +1,7 @@
 """The book's Sphinx extension: it executes the chapters, fills in generated text, and adds links.
 
 A page asks for generated text with a line such as `<!-- generated: bibliography -->`, and for an
-interactive figure with one such as `<!-- interactive: explorer -->`.
+interactive figure with one such as `<!-- interactive: prior -->`.
 """
 
 import re
@@ -51,10 +51,6 @@ def _read(app: Sphinx, name: str, source: list[str]) -> None:
         source[0] = re.sub(marker, lambda found: GENERATORS[found[1]](app), source[0])
 
 
-def _figure(app: Sphinx, name: str) -> str:
-    return explorer.page(app) if name == "explorer" else interactive.page(app, name)
-
-
 def _write(app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: Any) -> None:
     """Finish a page's HTML. A mention or a citation that leads nowhere is a warning."""
     if name != "search" and doctree is None:  # an index, or a module's source
@@ -65,7 +61,8 @@ def _write(app: Sphinx, name: str, template: str, context: dict[str, Any], doctr
         app.add_js_file("search.js", loading_method="defer")
         return
     marker = r"<!-- interactive: (\w+) -->"
-    page = markup.parse(re.sub(marker, lambda found: _figure(app, found[1]), context["body"]))
+    body = re.sub(marker, lambda found: interactive.page(app, found[1]), context["body"])
+    page = markup.parse(body)
     up = "../" * name.count("/")
     titles = {other: title.astext() for other, title in app.env.titles.items()}
     public = {full: entry.node_id for full, entry in app.env.domains["py"].objects.items()}

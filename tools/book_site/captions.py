@@ -9,6 +9,7 @@ from numbering import NUMBER
 
 from . import markup
 
+WELCOME = "book/welcome"  # its figure is number 0.1
 ITEM = rf"(?:\({NUMBER}\)|{NUMBER}\b)"
 LIST = rf"{ITEM}(?:(?:,|\s+and|\s+to)\s+{ITEM})*"
 MENTION = re.compile(rf"\b(Figure|Equation)(?:s\s+{LIST}|\s+{ITEM})")
@@ -40,6 +41,7 @@ def link(page: Tag, names: Iterable[str], up: str) -> list[str]:
     """
     notebooks = [name.partition("/")[2] for name in names if re.fullmatch(r"notebooks/\w+", name)]
     homes = {numbering.prefix(name): f"{up}notebooks/{name}.html" for name in notebooks}
+    homes["0"] = f"{up}{WELCOME}.html"
     lost = []
 
     def links(found: re.Match[str]) -> Iterator[markup.Link]:

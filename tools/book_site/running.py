@@ -14,7 +14,7 @@ def add_line(notebook: NotebookNode, path: Path, up: str, on_colab: str | None) 
     start = f'<a class="colab" href="{on_colab}">Open in Colab</a> Or, to' if on_colab else "To"
     line = (
         f'<p class="run-it">{start} run it on your own machine, '
-        f'<a href="{up}book/install.html">install the package</a>, '
+        f'<a href="{up}book/users.html#install">install the package</a>, '
         f'<a download="{path.name}" href="{content}">download this notebook</a> '
         "and open it in Jupyter.</p>"
     )

@@ -1,1 +1,1 @@
-"""Lecture decks and quiz banks, made from the outlines and the chapters. See book/lectures.md."""
+"""Lecture decks and quiz banks, made from outlines and the chapters. See book/instructors.md."""

@@ -1,7 +1,7 @@
 """JAX: which path suits the hardware, the record of what ran, and trees of arrays on disk.
 
 What is quick on a CPU is slow on a GPU, and the reverse, so there are two paths. They differ only
-in rounding, and book/gpus-and-clusters.md sets them side by side.
+in rounding, and book/contributors.md sets them side by side.
 """
 
 import json

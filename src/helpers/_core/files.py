@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from .migrations import migrate
 
 # Covers all that a run folder or a fit's folder holds. A change that old folders would not follow
-# needs a new number and a migration; book/run-folders.md describes the format.
+# needs a new number and a migration; book/formats.md describes the format.
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 UNQUOTED = {r"^'(?='*[=+@-])": ""}

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 JSON_VERSION = 1  # keys may be added; removing one, or changing its meaning, needs a new number
-RECORD = Path(__file__).with_name("track_record.csv")
+RECORD = Path(__file__).parents[1] / "shipped" / "track_record.csv"
 _NPY, _ZIP = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
 _REFUSED = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which could run any code",
@@ -126,6 +126,11 @@ def from_arrays(
     which coverage moves under shift is certain if the sets are nested. Otherwise it is a tendency:
     up if credible sets cover less than 1 - alpha, and down if more. Nothing here promises coverage
     under shift. The same input gives the same result.
+
+    The warning of shift comes from two tests against the calibration rows: of the predictions'
+    entropies (Kolmogorov-Smirnov), and of how often each class comes first (chi-squared). At most
+    about 1% of unshifted sets get one. A shifted row that seems to be a copy of a calibration row,
+    by its place among the labels or by its values, is tested with a threshold set without that row.
 
     Args:
         probs: Probabilities (n, K), on examples that the model was neither trained nor tuned on.

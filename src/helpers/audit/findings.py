@@ -97,7 +97,7 @@ def forecast(score: str, tau: float, alpha: float, classes: int, coverage: float
     """Give the sign of a score's coverage less cred's, under shift: by proof, or else by the rule.
 
     `coverage` is cred's, on the rows that set tau. The two can conflict only where UP is certain,
-    since a threshold covers more than 1 - alpha of those rows. tools/measure_audit.py scores this.
+    since a threshold covers more than 1 - alpha of those rows.
     """
     certain = certain_direction(score, tau, alpha, classes)
     return {"direction": certain or papers_rule(coverage, alpha), "certain": bool(certain)}

@@ -61,7 +61,7 @@ def _code(start: str, union: bool = False, by_class: bool = False) -> str:
 
 def _sizes(found: Findings, kind: str, other: str = "cred") -> str:
     size, base = (found["sets"][each]["size"] for each in (kind, other))
-    return f"{size:.2f} labels a set, against {base:.2f} for {other} ({size - base:+.2f})"
+    return f"{size:.2f} labels per set, against {base:.2f} for {other} ({size - base:+.2f})"
 
 
 def _empty(figures: Findings) -> str:
@@ -90,8 +90,8 @@ def _choice(found: Findings) -> tuple[str, str]:
     if found["verdict"] == OVER:
         return "thr", (
             f"Conformalise, with thr. Credible sets cover less than {goal} even with no shift. "
-            f"thr is guaranteed {goal} on average with no shift, and should cover more than cred "
-            f"under shift too. Its mean size is {_sizes(found, 'thr')}."
+            f"With no shift, thr is guaranteed to cover {goal} on average. It should cover more "
+            f"than cred under shift too. Its mean size is {_sizes(found, 'thr')}."
         )
     reason = (
         f"Credible sets cover more than {goal}. Conformal sets aim at just {goal}, so under shift "
@@ -101,8 +101,9 @@ def _choice(found: Findings) -> tuple[str, str]:
     )
     is_cred = thr["certain"] and thr["direction"] == DOWN  # the union adds nothing to cred
     return "union", (
-        f"Use the union of the thr and credible sets, if your data may shift. {reason} The union "
-        f"is guaranteed {goal} on average with no shift, and never covers less than cred. "
+        f"Use the union of the thr and credible sets, if your data may shift. {reason} With no "
+        f"shift, the union is guaranteed to cover {goal} on average. It never covers less than "
+        "cred. "
         + "Here it is simply the credible set. " * is_cred
         + f"Its mean size is {_sizes(found, 'union', 'thr' if is_cred else 'cred')}."
     )
@@ -132,7 +133,7 @@ def _remedy(found: Findings, each: Findings, kind: str, start: str) -> Iterator[
         few = f"Its {n:,} are too few to recalibrate on: that needs at least {needed:,}."
         yield f"Label more rows like those of {name}, {there} {few}", None
     elif is_short:
-        sizes = f"{each['recalibrated_size']:.2f} labels a set, against {figures['size']:.2f}"
+        sizes = f"{each['recalibrated_size']:.2f} labels per set, against {figures['size']:.2f}"
         rough = f" {n:,} rows give a rough threshold, so label more if you can." * (n < 5 * needed)
         gain = f"On such rows thr then reaches the target on average, at {sizes} for {kind} now."
         gain += " Those sets hold every class." * (each["recalibrated_size"] == found["classes"])
@@ -145,7 +146,7 @@ def recommend(found: Findings, start: str, *shifted: str) -> Findings:
     steps: list[Step] = [(text, None if kind == "cred" else _code(start, kind == "union"))]
     alone = _neglected(found, "thr") if (is_union := kind == "union") else ""
     if is_union:
-        text = f"Use thr alone, if your data will not shift, at {thr['size']:.2f} labels a set."
+        text = f"Use thr alone, if your data will not shift, at {thr['size']:.2f} labels per set."
         text += f" {_empty(thr)} of its sets are empty." * (thr["empty"] > 0)
         text += " It reaches the target on average"
         steps.append((text + ", but not for every class" * bool(alone) + ".", _code(start)))

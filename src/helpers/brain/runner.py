@@ -1,6 +1,6 @@
 """The whole experiment: train each model, score it, and keep the results in a run folder.
 
-book/brain-mri.md describes the folder.
+book/formats.md describes the folder.
 """
 
 import hashlib
@@ -27,7 +27,7 @@ from .slices import LESIONS, TISSUES, Images, Slices, simulate, template
 
 Row = dict[str, Any]
 
-SHIPPED = Path(__file__).with_name("shipped")
+SHIPPED = Path(__file__).parents[1] / "shipped" / "brain"
 RATES, WINDOWS = (0.001, 0.005, 0.01, 0.05), (1, 5)
 _TRAINING_REPEATS = 4
 _DATA = "MNI152 2009a template, with simulated noise, bias fields and synthetic lesions"

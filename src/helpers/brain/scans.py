@@ -46,6 +46,10 @@ def read_scan(
     healthy tissue in yours, and may pass over disease. Voxels that are NaN or infinite count as
     outside the brain. Other contrasts, such as T2, are not recognised, and give nonsense.
 
+    The scan is resampled to axial slices of 1 mm, from voxels of up to 6 mm, and the brain's 10th
+    and 90th percentiles of intensity are mapped to the template's. A scan counts as having a skull
+    if it has no blank background, or an axial section over 240 cm², so a small head's is missed.
+
     Args:
         path: A .nii or .nii.gz file. Without a mask it must be skull-stripped.
         mask: A NIfTI file on the same grid, which is 1 in the brain and 0 elsewhere.

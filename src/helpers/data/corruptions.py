@@ -80,7 +80,10 @@ def corrupt(images: ArrayLike, name: str, severity: int, seed: int = 0) -> Bytes
     """Return a corrupted copy of a stack of images.
 
     At 32 × 32 these are the algorithms of CIFAR-10-C (Hendrycks and Dietterich, 2019). Its authors
-    set no seed, so the 11 random corruptions match it in distribution, not pixel by pixel.
+    set no seed, so the 11 random corruptions match it in distribution, not pixel by pixel. On the
+    one official image that we test against, the others agree within 2 grey levels, except for
+    `jpeg_compression`, whose root mean square error is 2 to 4. Noise comes from tables of 65,536
+    quantiles, so the normal's tails end at 4.3 standard deviations.
 
     At other sizes, blurs, flakes, drops, frost and ripples keep their size in pixels, while fog,
     zoom, pixelation and the affine part of `elastic_transform` scale with the image. Grey images

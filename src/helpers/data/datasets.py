@@ -153,7 +153,8 @@ def load_cifar10(*, data_dir: Folder = None, source: str | None = None) -> Datas
     """Load CIFAR-10: 47,500 training, 2,500 validation and 10,000 test images, 32 x 32 x 3.
 
     It is Krizhevsky's (2009). As in the paper, validation takes 5% of the official training set.
-    The test set keeps its official order, which CIFAR-10-C shares. The download is 170 MB.
+    The test set keeps its official order, which CIFAR-10-C shares. The download is 170 MB. Its
+    home in Toronto is slow, so a mirror is tried first; both must give the same checksum.
 
     Args:
         data_dir: The data folder.
@@ -269,8 +270,8 @@ def load_medmnist(
     Args:
         name: For example "organcmnist" or "retinamnist".
         version: The three organ sets exist as "2.2.3", which the paper used, and as "2.2.4", which
-            is current. By default either is read if it is here, and the current one downloaded.
-            Other sets have one version only.
+            is current, and has no blank images. By default either is read if it is here, and the
+            current one downloaded. Other sets have one version only.
         data_dir: The data folder.
         source: "medmnist" has that package read the file, which gives the same arrays.
     """

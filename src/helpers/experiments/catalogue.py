@@ -1,6 +1,6 @@
 """The book's five experiments. Each has a section: its data, their sizes, and its scales.
 
-book/scales.md says how the settings were chosen.
+The book's replication report says how the settings were chosen.
 """
 
 from collections.abc import Callable

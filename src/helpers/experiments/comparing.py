@@ -47,8 +47,16 @@ def compare(
 ) -> results.Run:
     """Fit each method, and measure its prediction sets on the test set and under each shift.
 
-    If it is stopped, call it again to resume. A `step_size` that is None is chosen on the
-    validation set, and written with every trial to the manifest; book/python.md gives the rule.
+    If it is stopped, call it again to resume. If one of our methods ends no better than a guess on
+    its own training rows, the run stops and names it.
+
+    A `step_size` that is None is tried on one seed, at factors of 3 around the method's default,
+    and every trial is written to the manifest. A fit from random weights takes a step whose
+    validation NLL is lower than its neighbours', unless the next larger step diverges. A fit from
+    SGD takes the default, or the first step below it that neither diverges nor collapses; a chain's
+    validation accuracy must also be within 5 points of SGD's. These steps do not make a short run
+    converge. A `batch_size` that is None is 80, or with fewer than 2,000 training rows, small
+    enough for 25 steps an epoch (but at least 8).
 
     Args:
         network: Any Haiku network, as for `posteriors.fit`.
@@ -56,9 +64,10 @@ def compare(
         test: Likewise. The calibration rows are drawn from it, so it is refused if its rows are
             also in `train` or `validation`.
         shifted: Inputs and labels under each (name, severity), such as ("noise", 1); a name alone
-            has severity 1. Copies of calibration rows are left out of a set's figures. If its
-            rows were sampled or shuffled from `test` and then changed, add a third array: the
-            row of `test` that each was made from, or -1.
+            has severity 1. Copies of calibration rows are left out of a set's figures. Rows
+            count as copies if they equal test rows, or if their labels are a long, unbroken stretch
+            of the test labels. If they were sampled or shuffled from `test` and then changed, add
+            a third array: the row of `test` that each was made from, or -1.
         out: The run folder. One begun with other settings, data or network is refused. If a method
             or a score of your own has been edited, its results are made again.
         validation: For choosing step sizes and checkpoints. By default a tenth of `train`, at

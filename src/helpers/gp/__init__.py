@@ -1,4 +1,10 @@
-"""Gaussian processes, and the Distributional GP (DistGP) layers of Popescu et al. (2022)."""
+"""Gaussian processes, and the Distributional GP (DistGP) layers of Popescu et al. (2022).
+
+`ExactGP` and `rbf` centre float64 points before rounding them, so Unix times work. Compiled code
+cannot do that, and refuses them: subtract their mean first. A Cholesky factorisation that fails
+raises an error, in compiled code too. For that it calls back to Python, so JAX does not keep such
+code in its cache on disk.
+"""
 
 from .kernels import Gaussians, rbf, wasserstein, wasserstein_kernel
 from .layers import (

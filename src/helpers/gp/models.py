@@ -25,7 +25,7 @@ def classifier(
 
     The authors released no classifier, so the design is our own: three GP layers with diagonal
     whitened covariances, the first two with 32 inducing points each. `posteriors.DistGP` trains it.
-    book/scales.md says how the defaults were chosen.
+    The book's replication report says how the defaults were chosen.
 
     Args:
         classes: The number of classes, K.

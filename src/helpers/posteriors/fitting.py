@@ -145,6 +145,10 @@ def fit(
 ) -> Posterior:
     """Approximate the posterior over a network's weights.
 
+    Each sample has its own batch-norm statistics. Batch norm couples the examples in a batch, so
+    with it the posterior is a heuristic. Each method's `loss` has other terms and constants, so
+    compare methods by their NLL.
+
     Args:
         method: A method's settings, such as `SGD(epochs=10)`.
         network: Any Haiku network from inputs (n, ...) to logits (n, K): a plain function, or a
@@ -171,8 +175,13 @@ def fit(
         progress: Whether to show a progress bar.
 
     Raises:
-        ValueError: If the inputs, or a regression's labels, are far from order 1.
-        FloatingPointError: If training diverges, or a chain collapses.
+        ValueError: If the inputs are far from order 1: where they reach a layer's weights, a
+            feature's root mean square is over 25, or the examples' distance from their mean is
+            under 0.15. One tiny column among others is not noticed. Likewise if a regression's
+            labels have a root mean square over 10, or a standard deviation under 0.05.
+        FloatingPointError: If training diverges, or a chain collapses: three samples in a row
+            have lost most of the best `skill` so far, which its `history` records. Skill is 1 for a
+            perfect model, and 0 for a guess that ignores the inputs.
 
     >>> from helpers import networks, posteriors
     >>> x, y = [[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]

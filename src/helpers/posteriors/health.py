@@ -1,6 +1,6 @@
 """Fits that fail with no NaN: data on a scale that defeats the prior, and models at chance.
 
-Either would look like a finding. A model that has learnt nothing is very underconfident.
+Either would look like a finding. A model that has learnt nothing over-covers greatly.
 """
 
 from collections.abc import Callable

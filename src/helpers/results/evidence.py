@@ -164,7 +164,7 @@ def papers_table(name: str) -> pd.DataFrame:
     [0.9485, 0.647, 0.9888, 0.8684]
     """
     check_choice("name", name, ("calibration", "organs"))
-    return pd.read_csv(Path(__file__).parent / "paper" / f"{name}.csv")
+    return pd.read_csv(Path(__file__).parents[1] / "shipped" / "paper" / f"{name}.csv")
 
 
 def from_paper(experiment: str | None) -> Evidence:

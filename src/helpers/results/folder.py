@@ -1,6 +1,6 @@
 """The run folder: where each thing is kept, how to read it back, and how to make one of your own.
 
-book/run-folders.md describes the files.
+book/formats.md describes the files.
 """
 
 import os
@@ -30,7 +30,7 @@ LABELS, EXCERPT, SUMMARY = f"{PREDICTIONS}/labels.npz", "excerpt.npz", "summary.
 OUTLIERS, AUROCS, FLAGGED = "outliers", "outliers.csv", "flagged.csv"
 FIGURES_FOLDER = "figures"
 REPORT_FILES = "accuracy*.png", "*-alpha-*.png", "calibration.csv", "summary.csv", "verdicts.csv"
-SHIPPED = Path(__file__).parent
+SHIPPED = Path(__file__).parents[1] / "shipped" / "runs"
 SHIPPED_RUNS = tuple(sorted(path.parent.name for path in SHIPPED.glob(f"*/{MANIFEST}")))
 _NAMES, _COUNTS = ["method", "variant", "set", "dataset"], ["train_seeds", "n_test"]
 # What a job's file may hold for each data set, and as what type.
@@ -180,7 +180,7 @@ def _read_coverage(path: Path) -> pd.DataFrame:
 
 
 def read_excerpt(path: Path) -> Iterator[Predictions]:
-    """Yield the predictions that tools/excerpts.py cut down, to be small enough to ship."""
+    """Yield the predictions that studies/excerpts.py cut down, to be small enough to ship."""
     arrays = read_arrays(path)
     for name in (name.removeprefix("log_probs/") for name in arrays if "log_probs/" in name):
         method, variant, seed, s = name.split("/")

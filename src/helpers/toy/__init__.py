@@ -31,7 +31,7 @@ from ..metrics import uncertainty
 
 __all__ = ["compare", "distances", "draw", "load", "logits", "model", "predict"]
 
-DRAWS = Path(__file__).with_name("nuts.npz")  # written by tools/sample_toy.py
+DRAWS = Path(__file__).parents[1] / "shipped" / "toy_nuts.npz"  # from studies/sample_toy.py
 CLASSES, HIDDEN = 3, 5
 WEIGHTS = 3 * HIDDEN + (HIDDEN + 1) * CLASSES
 PRIOR_PRECISION = 0.25
@@ -195,8 +195,7 @@ def compare(predictions: Mapping[str, ArrayLike]) -> plt.Figure:
         image = _show(below, information, cmap="magma_r", vmin=0, vmax=0.7)  # in every chapter
         if np.isnan(information).all():
             below.text(0, 0, "no samples", ha="center", va="center")
-    key = "Disagreement:\nmutual information (nats)"
-    figure.colorbar(image, ax=axes[1], label=key, extend="max")
+    figure.colorbar(image, ax=axes[1], label="Mutual information\n(nats)", extend="max")
     return figure
 
 

@@ -1,10 +1,10 @@
 """Count how often each rule foresees the sign of the change in coverage under shift.
 
-Usage: python tools/measure_audit.py DIGITS_RUN [SHIPPED_RUN ...]
+Usage: python -m studies.measure_audit DIGITS_RUN [SHIPPED_RUN ...]
 
 DIGITS_RUN is the folder of `bayes-conformal run digits --scale quick`. The shipped runs to score
 follow it, as in `cifar10 retinamnist organamnist`. The counts go to
-src/helpers/audit/track_record.csv.
+src/helpers/shipped/track_record.csv.
 
 A case is a trained model, a temperature, an alpha, a calibration split, a score and a shift. Each
 rule sees only the calibration rows, and no shifted copy of those rows is tested. Each model has

@@ -1,6 +1,6 @@
 """Choose step sizes for an experiment by validation NLL, without looking at any test image.
 
-Usage: python tools/choose_steps.py EXPERIMENT SCALE
+Usage: python -m studies.choose_steps EXPERIMENT SCALE
 
 Tries a few step sizes for SGD, then for MFV and SGHMC, which start from the best SGD network if
 the scale says so. Copy the winners into helpers/experiments/catalogue.py. With `--stand-in` as a

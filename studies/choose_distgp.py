@@ -1,6 +1,6 @@
 """Choose the DistGP classifier's settings on held-out classes, without any test image or outlier.
 
-Usage: python tools/choose_distgp.py {network,contrast}
+Usage: python -m studies.choose_distgp {network,contrast}
 
 Each candidate trains for about 600 steps on a data set's first seven classes. The validation images
 of the other three stand in for outliers. The winner has the highest AUROC, averaged over the data

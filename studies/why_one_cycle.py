@@ -1,6 +1,6 @@
 """Run SGHMC on CIFAR-10 with five cycles of step sizes, and with `overnight` scale's one.
 
-Usage: python tools/why_one_cycle.py FOLDER
+Usage: python -m studies.why_one_cycle FOLDER
 
 It trains in FOLDER, where it resumes, and writes the histories that Chapter 12 draws. The two
 chains of a seed are the same until their burn-in ends. No test image is used.

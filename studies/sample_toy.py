@@ -1,6 +1,6 @@
 """Draw the toy problem's reference posterior with NUTS, check it, and store it in the package.
 
-Usage: python tools/sample_toy.py
+Usage: python -m studies.sample_toy
 
 Run it after any change to the toy's data, network or prior. It takes a few minutes.
 """

@@ -1,9 +1,9 @@
 """Copy a finished run into the package, with what is needed to judge it.
 
-Usage: python tools/ship_run.py RUN_FOLDER
+Usage: python -m studies.ship_run RUN_FOLDER
 
 The run must have the settings of one of the book's scales, and still hold its checkpoints.
-book/run-folders.md describes the files.
+book/formats.md describes the files.
 """
 
 import shutil
@@ -15,7 +15,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from excerpts import MIXED, dealt, write_excerpt
 
 from helpers import experiments, posteriors, results
 from helpers._core.files import to_csv, write_arrays, write_text
@@ -24,6 +23,7 @@ from helpers.experiments.predicting import save_ensemble, save_tempered
 from helpers.experiments.runner import Worker, find
 from helpers.results import folder as layout
 from helpers.results.summary import write_summary
+from studies.excerpts import MIXED, dealt, write_excerpt
 
 SAMPLES = (1, 2, 3, 5, 10, 15, 20, 25, 30)
 # The chapters and assignments take this many shifted CIFAR-10 images: more than the run has.

@@ -1,6 +1,6 @@
 """Make Chapter 21's two runs with the chapter's own code, and copy them into the package.
 
-Usage: python tools/ship_pretrained.py FOLDER
+Usage: python -m studies.ship_pretrained FOLDER
 
 It does what the chapter's Colab switch does, and resumes in the same way. Of the predictions it
 keeps each method's first seed, clean and at the top severity, as float16 logarithms.
@@ -11,21 +11,20 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import chapters
 import jupytext
 import numpy as np
 
 from helpers import results
 from helpers.results import folder as layout
 
+CHAPTER = Path(__file__).parents[1] / "notebooks" / "21_pretrained.py"
+
 
 def definitions() -> dict[str, Any]:
-    """Run the chapter as far as its switch, and return the names that it has made."""
+    """Run the chapter's cells that have the tag "experiment", and return the names they make."""
     names: dict[str, Any] = {}
-    for cell in jupytext.read(chapters.NOTEBOOKS / "21_pretrained.py").cells:
-        if cell.cell_type == "code":
-            if "LAUNCH_ON_COLAB" in cell.source:
-                break
+    for cell in jupytext.read(CHAPTER).cells:
+        if "experiment" in cell.metadata.get("tags", []):
             exec(cell.source, names)
     return names
 

@@ -1,6 +1,6 @@
 """Ask what makes last-layer Laplace underconfident on CIFAR-10: width, training length or prior.
 
-Usage: python tools/why_laplace.py FOLDER
+Usage: python -m studies.why_laplace FOLDER
 
 It trains one SGD network for each row of NETWORKS, in FOLDER, where it resumes. It then measures
 LAPLACE's credible sets on the clean test images, and writes the table that Chapter 12 reads.

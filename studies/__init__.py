@@ -1,0 +1,1 @@
+"""The scripts that make the results in src/helpers/shipped. Run one as `python -m studies.NAME`."""
