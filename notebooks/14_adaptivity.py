@@ -11,21 +11,20 @@
 # %% [markdown]
 # # Adaptivity
 #
-# Once sets are conformal, every model covers 90% of clean images if you ask for 90%. That is its
-# *marginal* coverage, the average over all inputs. So what was the posterior for? One hope is that
-# it enlarges the sets just where the training data were scarce, and so gives hard inputs the same
-# 90% as easy ones. Scemama and Kapusta (2024) leave this open. **At equal marginal coverage, do
-# Bayesian posteriors cover different inputs more evenly?**
+# A conformal method with 90% coverage misses the true label for one input in ten. The guarantee
+# does not say which inputs get those misses. In a hospital, they could all fall on the patients who
+# are hardest to diagnose. Those patients would gain little from a promise that is true only on
+# average. **How can we tell whether the misses are shared evenly between the inputs?**
 #
 # *You will be able to*
 #
-# - say when aps sets from a posterior cover every input alike, and in what sense;
-# - measure how coverage varies between groups, and what a faultless model would score;
-# - explain why coverage by set size can rank models wrongly;
-# - test a posterior against a single network with a temperature.
+# - explain the difference between marginal coverage and conditional coverage;
+# - say when aps sets give every input the same coverage, and why a posterior may help;
+# - measure how coverage differs between groups of inputs;
+# - recognise four ways in which that measurement can mislead you.
 #
-# *You need* Chapters 2 and 3, and Chapter 4 for mutual information. *It runs* in about half a
-# minute, with no download and no training.
+# *You need* Chapters 2 and 3, and Chapter 4 for the posterior predictive distribution and mutual
+# information. *It runs* in about 10 seconds, with no download and no training.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -89,716 +88,819 @@ set_up()
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from helpers import conformal, metrics, plots, results
-from scipy.optimize import minimize_scalar
-from scipy.special import softmax
+from helpers import conformal, diagrams, metrics, plots, results
+from scipy import optimize, special
 
-pd.set_option("display.float_format", "{:.2f}".format)
-plt.rcParams["figure.dpi"] = 140
-plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
+plots.use_book_style()
+pd.set_option("display.float_format", "{:.1f}".format)
+
+
+def draw_gap(ax, title, names, fractions, coverages):
+    """Draw a bar for each group, and shade the coverage gap."""
+    widths, heights = np.array(fractions), 100 * np.array(coverages)
+    centres = np.cumsum(widths) - widths / 2
+    overall = widths @ heights
+    ax.bar(centres, heights, widths, color="#CFE4F0", edgecolor="white")
+    shading = {"color": diagrams.ORANGE, "edgecolor": "white"}
+    ax.bar(centres, heights - overall, widths, overall, **shading)
+    ax.axhline(overall, color="black", linewidth=1)
+    area = widths @ np.abs(heights - overall)
+    ax.set_title(f"{title}\nGap: {area:.1f} points")
+    ax.set_xticks(centres, names)
+    ax.set(xlim=(-0.01, 1.01), ylim=(0, 103), yticks=[10, 30, 50, 70, 90])
+
 
 # %% [markdown]
-# ## A world where we know the answer
+# ## Where do the misses fall?
 #
-# Write $c(x)$ for the **conditional coverage** of an input: the chance that its set holds its
-# label,
-#
-# $$
-# c(x) = \Pr\big(Y \in C(X) \mid X = x\big).
-# $$
-#
-# Conformal prediction fixes the average of $c(x)$. Sets are **adaptive** to the extent that $c(x)$
-# is the same everywhere. On real data we can't measure it, as each image comes once, with one
-# label. So we start with a world of our own.
-#
-# It has 2,000 different inputs, all equally common in use, and $K = 5$ labels. Each input has true
-# label probabilities $\theta$, drawn from a *Dirichlet* prior: a distribution over probability
-# vectors, whose small concentration, $a = 0.3$, favours those with one or two large entries. The
-# training data are uneven: some inputs were seen once, and others 100 times. If an input was seen
-# $N$ times, $N_k$ of them with label $k$, its exact posterior is again a Dirichlet, and the model
-# average is
-#
-# $$
-# p_k = \frac{N_k + a}{N + K a}.
-# $$
-#
-# We compare it with a point estimate, $a = 0.01$, which is almost the frequency $N_k / N$. After
-# one example, its top probability is 0.96. We also try it with a fitted temperature (Chapter 1).
-
-# %%
-rng, alpha = np.random.default_rng(0), 0.1
-K, a, SEEN = 5, 0.3, [1, 3, 10, 30, 100]
-seen = np.repeat(SEEN, 400)
-theta = rng.dirichlet([a] * K, size=len(seen))
-counts = rng.multinomial(seen, theta)
+# Figure 14.1 shows two methods that make prediction sets for the same 100 inputs. Of these inputs,
+# 80 are easy and 20 are hard. Each method misses the true label 10 times.
 
 
-def draw_labels(p, rng):
-    return (p.cumsum(axis=1)[:, :-1] < rng.random((len(p), 1))).sum(axis=1)
+# %% label="misses" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of two grids of 100 inputs, each with 80 easy inputs above 20 hard ones. Crosses mark ten misses in each grid. Method A misses 4 easy inputs and 6 hard ones. Method B misses 8 easy inputs and 2 hard ones."}}
+def draw_misses(ax, left, name, n_easy, n_hard):
+    """Draw 100 inputs, with these numbers of easy and hard misses."""
+    chooser = np.random.default_rng(n_easy)
+    groups = [("Easy", 8, 2.42, n_easy), ("Hard", 2, 0.42, n_hard)]
+    for kind, height, top, count in groups:
+        down, across = np.divmod(np.arange(10 * height), 10)
+        dots = np.c_[left + 0.21 * across, top - 0.21 * down]
+        is_miss = chooser.permutation(len(dots)) < count
+        ax.plot(*dots[~is_miss].T, "o", color="#9CC7E0", markersize=7)
+        ax.plot(*dots[is_miss].T, "X", color=diagrams.ORANGE, markersize=10)
+        words = f"{kind} inputs: {1 - count / len(dots):.0%} covered"
+        ax.text(left + 0.95, top + 0.17, words, ha="center")
+    ax.text(left + 0.95, 2.92, name, ha="center", weight="bold")
 
 
-def draw_examples(n):
-    x = rng.integers(len(seen), size=n)
-    return x, draw_labels(theta[x], rng)
-
-
-def tempered(p, T):
-    return softmax(np.log(p) / T, axis=1)
-
-
-def best_temperature(p, y):
-    fit = minimize_scalar(
-        lambda T: metrics.nll(tempered(p, T), y), bounds=(0.3, 5)
-    )
-    return fit.x
-
-
-def from_counts(a):
-    # The jitter breaks ties, which would otherwise go to the first class.
-    c = counts + a + 1e-9 * rng.random(counts.shape)
-    return c / c.sum(axis=1, keepdims=True)
-
-
-point = from_counts(0.01)
-x, y = draw_examples(5000)
-toy = {
-    "Point estimate": point,
-    "Tempered": tempered(point, best_temperature(point[x], y)),
-    "Posterior": from_counts(a),
-    "Truth": theta,
-}
+ax = diagrams.canvas(height=3.2)
+draw_misses(ax, 0.28, "Method A: 90% overall", n_easy=4, n_hard=6)
+draw_misses(ax, 2.83, "Method B: 90% overall", n_easy=8, n_hard=2)
+plt.show()
 
 # %% [markdown]
-# Now we calibrate aps for each. It keeps label $y$ when $m + U p_y \le \tau$, where $m$ is the
-# total probability of the labels ranked above $y$, and $U$ is uniform between 0 and 1. That happens
-# with probability $(\tau - m) / p_y$, cut off at 0 and 1. Weight those chances by the true
-# $\theta$, and we have $c(x)$ exactly.
+# **Figure 14.1.** Two methods can have the same coverage overall, and treat the hard inputs very
+# differently. A dot is an input whose set contains the true label. A cross is a miss.
+#
+# Method A covers only 70% of the hard inputs. It reaches 90% overall because it covers the easy
+# inputs more often than we asked. Method B covers 90% of both kinds.
+#
+# To describe this difference, we need two terms. Write $C(x)$ for the prediction set of an input
+# $x$, and $Y$ for the true label. The **conditional coverage** $c(x)$ is the probability that the
+# set contains the true label, when the input is $x$:
+#
+# $$
+# c(x) = \Pr\big(Y \in C(x) \mid X = x\big). \tag{14.1}
+# $$
+#
+# The **marginal coverage** is the average of the conditional coverage over all the inputs:
+#
+# $$
+# \Pr\big(Y \in C(X)\big) = \mathbb E\big[c(X)\big].
+# $$
+#
+# The guarantee of Chapter 2 is about the marginal coverage only. A method is called **adaptive** if
+# its conditional coverage is nearly the same for every input. The name refers to the sets. To keep
+# the coverage constant, the sets must adapt: they must be larger for hard inputs, and smaller for
+# easy inputs.
+#
+# ### The two methods, by hand
+#
+# We can build both methods of Figure 14.1 with only two labels. Suppose that we know the true
+# probabilities of the labels. For an easy input they are $(0.95, 0.05)$, and for a hard input they
+# are $(0.7, 0.3)$.
+#
+# **Method A** always returns the more probable label, and nothing else. Its conditional coverage is
+# therefore 0.95 for an easy input, and 0.7 for a hard input. Its marginal coverage is
+#
+# $$
+# 0.8 \times 0.95 + 0.2 \times 0.7 = 0.9.
+# $$
+#
+# **Method B** uses random numbers to give each input exactly 90%.
+#
+# - For a hard input, it always returns the first label, and it adds the second label with
+#   probability $2/3$. The conditional coverage is $0.7 + 0.3 \times 2/3 = 0.9$.
+# - For an easy input, the first label alone would cover too often. So the method returns the first
+#   label with probability $18/19$, and otherwise it returns an empty set. The conditional coverage
+#   is $0.95 \times 18/19 = 0.9$.
+#
+# You have met both methods in Chapter 3. Method A gives the **thr** sets, which keep every label
+# whose probability is high enough. Method B gives the **aps** sets, which keep labels in order of
+# probability until their total is high enough. Method B needs larger sets for its even coverage.
+# Its sets contain 1.09 labels on average, and those of Method A contain one label.
+#
+# ## When does every input get the same coverage?
+#
+# Method B knew the true probabilities. A real model has only estimates of them. Let us find the
+# conditional coverage of aps for any model.
+#
+# Fix one input $x$. Write $\theta_y$ for the true probability of label $y$, and $p_y$ for the
+# model's probability. Write $m_y$ for the model's total probability of the labels that it ranks
+# above $y$. The aps set keeps label $y$ when $m_y + U p_y \le \tau$. Here $\tau$ is the threshold,
+# and $U$ is a uniform random number between 0 and 1.
+#
+# We solve this inequality for $U$, and find the probability $q_y$ that the set keeps label $y$:
+#
+# $$
+# \begin{aligned}
+# q_y &= \Pr\Big(U \le \frac{\tau - m_y}{p_y}\Big) \\
+# &= \operatorname{clip}\Big(\frac{\tau - m_y}{p_y}\Big).
+# \end{aligned}
+# $$
+#
+# The function clip replaces a number below 0 by 0, and a number above 1 by 1. The set covers when
+# the true label is $y$ and the set keeps $y$. We add the probability of that event over all the
+# labels:
+#
+# $$
+# c(x) = \sum_y \theta_y \, q_y. \tag{14.2}
+# $$
+#
+# Here is Equation (14.2) in code. We try it on the easy input and the hard input, with a model that
+# knows the true probabilities.
 
 
 # %%
-def conditional_coverage(p, tau):
-    order = np.argsort(-p, axis=1, kind="stable")
-    q, truth = (np.take_along_axis(v, order, axis=1) for v in (p, theta))
-    kept = np.clip((tau - (q.cumsum(axis=1) - q)) / q, 0, 1)
-    return (kept * truth).sum(axis=1)
+def conditional_coverage(p, theta, tau):
+    """Return c(x) for aps sets, (n,). Both p and theta are (n, K)."""
+    is_above = p[:, None, :] > p[:, :, None]
+    m = np.sum(is_above * p[:, None, :], axis=2)
+    q = np.clip((tau - m) / p, 0, 1)
+    return np.sum(theta * q, axis=1)
 
 
-toy_x, toy_y = draw_examples(20_000)
-x_test, y_test = draw_examples(100_000)
-exact, toy_sets = pd.DataFrame(index=seen), {}
-for name, p in toy.items():
-    fitted = conformal.calibrate(p[toy_x], toy_y, alpha, "aps")
-    exact[name] = conditional_coverage(p, fitted.threshold)
-    toy_sets[name] = fitted.predict(p[x_test], seed=0)
+easy_and_hard = np.array([[0.95, 0.05], [0.7, 0.3]])
+print(conditional_coverage(easy_and_hard, easy_and_hard, tau=0.9))
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Exact conditional coverage of each input against the number of times it was seen, for four models. The point estimate's average rises from about 0.8 to nearly 1. The tempered model's also rises. The posterior's average is flat at 0.9, with a wide scatter for rare inputs. For the truth every input is at 0.9."}}
-by_seen = exact.groupby(level=0).mean()
-jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(seen))
-place = np.searchsorted(SEEN, seen) + jitter
-shades = [plots.COLOURS[name] for name in ("sgd", "sgd", "mfv")] + ["0.5"]
-figure, axes = plt.subplots(
-    1, 4, figsize=(7.5, 3.2), sharey=True, layout="constrained"
-)
-for ax, name, colour in zip(axes, toy, shades, strict=True):
-    ax.scatter(place, exact[name], s=3, color=colour, alpha=0.3, lw=0)
+# %% [markdown]
+# Both inputs get a coverage equal to $\tau$. To see why, lay the labels along the line from 0 to 1,
+# in order of probability. Label $y$ occupies the interval from $m_y$ to $m_y + p_y$. The product
+# $p_y q_y$ is the length of the part of this interval that lies below $\tau$. These parts together
+# fill the line from 0 to $\tau$, so
+#
+# $$
+# \sum_y p_y \, q_y = \tau. \tag{14.3}
+# $$
+#
+# If the model is right, then $p_y = \theta_y$, and Equations (14.2) and (14.3) give $c(x) = \tau$.
+# **With the true probabilities, aps gives every input the same coverage.**
+#
+# ### Why a posterior may help
+#
+# We never know the true probabilities. A Bayesian model treats them as unknown quantities, and has
+# a posterior over them, given the training data $\mathcal D$. It predicts with the posterior
+# predictive distribution, which is the posterior mean $p_y = \mathbb E[\theta_y \mid \mathcal D]$.
+# Let us average the conditional coverage over this posterior:
+#
+# $$
+# \begin{aligned}
+# \mathbb E\big[c(x) \mid \mathcal D\big] &= \sum_y \mathbb E[\theta_y \mid \mathcal D] \, q_y \\
+# &= \sum_y p_y \, q_y \\
+# &= \tau.
+# \end{aligned} \tag{14.4}
+# $$
+#
+# The first line averages Equation (14.2). For a fixed threshold, $q_y$ is a known number, so only
+# $\theta_y$ is averaged. The second line uses the definition of $p_y$, and the third line is
+# Equation (14.3).
+#
+# So the *expected* coverage is the same for every input, whether the model saw much data about that
+# input or little. This result has two conditions. The prior and the likelihood must describe how
+# the data were really made, and the posterior must be exact.
+#
+# We can meet both conditions in a simulation. There are 2,000 different inputs and $K = 5$ labels.
+# We draw the true probabilities of each input from a **Dirichlet distribution**, which is a
+# distribution over vectors of probabilities. It has one parameter, $a$. We use $a = 0.3$, which
+# usually gives most of the probability to one or two labels.
+#
+# The training data contain some inputs only once, and others up to 100 times. Suppose that an input
+# was seen $N$ times, and had the label $y$ on $N_y$ of those occasions. With the Dirichlet prior,
+# the posterior predictive distribution has a standard formula, which adds $a$ to every count:
+#
+# $$
+# p_y = \frac{N_y + a}{N + K a}. \tag{14.5}
+# $$
+#
+# For example, after one observation, the observed label gets the probability $1.3 / 2.5 = 0.52$.
+#
+# We compare this posterior with a point estimate, which uses the observed frequencies $N_y / N$.
+# (We add 0.01 to every count, so that no probability is zero.) After one observation, the point
+# estimate gives the observed label the probability 0.96.
+#
+# We calibrate aps for each model at $\alpha = 0.1$, on new examples in which all the inputs are
+# equally common. Figure 14.2 shows the conditional coverage of every input, computed by
+# Equation (14.2).
+
+# %% label="simulation" tags=["hide-input"] mystnb={"image": {"alt": "Conditional coverage against the number of times that an input was seen in training. For the point estimate, the mean rises from about 0.8 for rare inputs to nearly 1 for familiar ones. For the posterior, the mean stays near 0.9, with a wide scatter for rare inputs."}}
+alpha = 0.1
+SEEN = [1, 3, 10, 30, 100]
+rng = np.random.default_rng(0)
+times_seen = np.repeat(SEEN, 400)
+theta = rng.dirichlet([0.3] * 5, size=len(times_seen))
+counts = rng.multinomial(times_seen, theta)
+toy_inputs = rng.integers(len(theta), size=20_000)
+toy_labels = rng.multinomial(1, theta[toy_inputs]).argmax(axis=1)
+tie_breaker = 1e-9 * rng.random(counts.shape)
+
+
+def simulated_coverage(a):
+    """Add a to every count, calibrate aps, and return c(x), (2000,)."""
+    p = counts + a + tie_breaker
+    p = p / p.sum(axis=1, keepdims=True)
+    fitted = conformal.calibrate(p[toy_inputs], toy_labels, alpha, "aps")
+    return conditional_coverage(p, theta, fitted.threshold)
+
+
+simulated = pd.DataFrame(index=times_seen)
+simulated["Point estimate"] = simulated_coverage(0.01)
+simulated["Posterior"] = simulated_coverage(0.3)
+by_times_seen = simulated.groupby(level=0).mean()
+
+place = np.searchsorted(SEEN, times_seen) + rng.uniform(-0.3, 0.3, 2000)
+figure, axes = plt.subplots(1, 2, figsize=(6.5, 3.3), sharey=True)
+shades = diagrams.ORANGE, diagrams.BLUE
+for ax, name, colour in zip(axes, simulated, shades, strict=True):
+    ax.scatter(place, simulated[name], s=4, color=colour, alpha=0.35, lw=0)
     ax.axhline(1 - alpha, color="black", linewidth=0.7)
-    ax.plot(by_seen[name].to_numpy(), "o-", color="black", markersize=4)
+    ax.plot(by_times_seen[name].to_numpy(), "o-", color="black", ms=5)
     ax.set_xticks(range(5), SEEN)
-    ax.set(title=name, xlabel="Times seen, N", ylim=(0, 1.03))
-axes[0].set_ylabel("Conditional coverage c(x)")
-title = "Made-up data, aps, α = 0.1. A dot for each input; means in black."
-figure.suptitle(title, fontsize=11)
+    ax.set(title=name, xlabel="Times seen in training, $N$", ylim=(0, 1.03))
+axes[0].set_ylabel("Conditional coverage $c(x)$")
 plt.show()
 
 # %% [markdown]
-# All four cover 90% overall. The point estimate gets there by covering the familiar inputs almost
-# always, and the rare ones about 80% of the time. A temperature can't level that: it is one number
-# for all inputs, and the rare inputs' probabilities need more flattening than the familiar ones'.
-# The posterior's means are level. That is no accident.
+# **Figure 14.2.** The posterior covers rare inputs about as often as familiar inputs, and the point
+# estimate does not. Each small dot is one input. The large black dots are the means of groups of
+# 400 inputs, and the thin line is the target. Simulated data, aps sets, $\alpha = 0.1$.
 #
-# **Proposition.** Suppose that the truth was drawn from the prior, that the likelihood is right,
-# and that $p$ is the exact model average given training data $\mathcal D$. Then for every input
-# $x$, and any fixed $\tau$ between 0 and 1, the aps set has
+# Both models have a marginal coverage of 90%. The point estimate trusts its few observations too
+# much, so it covers the rare inputs only about 80% of the time. For the posterior, the mean
+# coverage of every group is near 90%, as Equation (14.4) predicts.
 #
-# $$
-# \Pr\big(Y \in C(x) \mid X = x, \mathcal D\big) = \tau.
-# $$
+# Now look at the small dots in the right panel. Some rare inputs are covered less than half of the
+# time, because their few training labels happened to be untypical. Equation (14.4) does not prevent
+# this. It says only that we cannot use the training data to predict which inputs will be covered
+# too seldom.
 #
-# **Proof.** Given $\mathcal D$, the truth is distributed as the posterior. Averaging over it, the
-# label of $x$ has exactly the probabilities $p(x)$. Chapter 3 showed that when the label is drawn
-# from $p(x)$, its aps score is uniform between 0 and 1. So it is at most $\tau$ with probability
-# $\tau$. $\blacksquare$
+# ## Measuring adaptivity
 #
-# Note that this probability averages over the truths that the data leave possible. Under the one
-# $\theta$ that we drew, some rare inputs had misleading examples, and are covered less than half of
-# the time: see the third panel's scatter. What the proposition says is that *you can't tell which*.
-# No group that you pick from the inputs and the training data is expected to do worse than another.
-# And it needs aps, the right prior, and exact inference. For a neural network we have only the
-# first, so we shall have to measure.
+# On real data we cannot compute $c(x)$. We do not know $\theta$, and each test image appears once,
+# with one label. Its set either covers or misses.
 #
-# ## Three measures, and what they miss
-#
-# Without $\theta$, all we can do is to sort the test examples into groups, and count the hits in
-# each. If group $g$ has $n_g$ of the $n$ examples and coverage $c_g$, and the overall coverage is
-# $\bar c$, we report the **gap**
+# We can, however, sort the test examples into groups, and measure the coverage of each group.
+# Suppose that group $g$ contains a fraction $f_g$ of the examples, and has the coverage $c_g$.
+# Write $\bar c$ for the coverage of all the examples together. The **coverage gap** is the average
+# distance between the coverage of a group and the overall coverage:
 #
 # $$
-# \sum_g \frac{n_g}{n} \, \lvert c_g - \bar c \rvert,
+# \text{coverage gap} = \sum_g f_g \, \lvert c_g - \bar c \rvert. \tag{14.6}
 # $$
 #
-# in points, or hundredths. We measure from $\bar c$, and not from $1 - \alpha$, because one
-# calibration set's threshold is a little too high or low for all groups. We use three groupings:
+# We give it in percentage points, which we call points for short. Ding et al. (2023) use a similar
+# measure, with the classes as the groups. We subtract $\bar c$, and not the target $1 - \alpha$,
+# because a threshold that is slightly too high raises the coverage of every group. That is an error
+# in the marginal coverage, and we do not want to count it as unevenness.
 #
-# - **By true class.** With classes of equal size this is the *class coverage gap* of Ding et al.
-#   (2023), apart from its centre.
-# - **By the size of the set**, which gives *size-stratified coverage* (Angelopoulos et al., 2021).
-#   It asks whether small sets cover as often as large ones.
-# - **By mutual information** (MI), in fifths from lowest to highest. MI is the entropy of the model
-#   average less the mean entropy of the posterior's samples, so it is large where they disagree
-#   (Chapter 4). In our world it mostly reflects how seldom an input was seen.
+# Let us group the inputs of Figure 14.1 into easy and hard. The coverage gap of Method A is
 #
-# Let us try them where we know the answer, on so many test examples that chance hardly matters. We
-# add a fifth competitor, the *lottery*, which ignores the input and keeps each label with
-# probability 0.9.
+# $$
+# 0.8 \times \lvert 95 - 90 \rvert + 0.2 \times \lvert 70 - 90 \rvert = 8
+# $$
+#
+# points. The coverage gap of Method B is zero. Here is the same calculation in code.
 
 
 # %%
-def gap(covered, group):
-    n_g, hits = np.bincount(group), np.bincount(group, covered)
-    return 100 * np.abs(hits - n_g * covered.mean()).sum() / len(group)
+def coverage_gap(covered, groups):
+    """Return the coverage gap in points. Both arguments are (n,)."""
+    gap = 0.0
+    for g in np.unique(groups):
+        in_group = groups == g
+        difference = covered[in_group].mean() - covered.mean()
+        gap += in_group.mean() * abs(difference)
+    return 100 * gap
 
 
-def gaps(sets, y, fifths):
-    covered = sets[np.arange(len(y)), y]
-    groups = {"class": y, "size": sets.sum(axis=1)} | fifths
-    found = {name: gap(covered, group) for name, group in groups.items()}
-    return found | {"mean size": metrics.set_size(sets)}
-
-
-def in_fifths(values):
-    return pd.qcut(values, 5, labels=False)
-
-
-information = metrics.dirichlet_uncertainty(counts + a).mutual_information
-toy_fifths = {"information": in_fifths(information.round(9))[x_test]}
-toy_sets["Lottery"] = rng.random((len(y_test), K)) < 1 - alpha
-exact["Lottery"] = 1 - alpha
-
-known = pd.DataFrame(
-    {name: gaps(s, y_test, toy_fifths) for name, s in toy_sets.items()}
-).T
-known.insert(0, "true gap", 100 * (exact - exact.mean()).abs().mean())
-known
+difficulty = np.repeat(["easy", "hard"], [80, 20])
+covered_by_a = np.repeat([True, False, True, False], [76, 4, 14, 6])
+print(f"Method A: {coverage_gap(covered_by_a, difficulty):.1f} points")
 
 # %% [markdown]
-# The first column is the gap with every input as its own group, which is what we would like to
-# know. Compare the others with it.
+# ## Four ways in which the coverage gap misleads
 #
-# 1. **A grouping shows only differences between its groups.** By class, the point estimate looks
-#    nearly perfect, because in this world all classes are alike. By MI its gap is large.
-# 2. **A small gap proves little.** Within a group, errors of opposite sign cancel. The posterior
-#    looks nearly perfect by MI, and is not. For groups that depend on $x$ alone, the triangle
-#    inequality makes the gap, sampling noise apart, a *lower bound* on the true one.
-# 3. **A gap by size need not be a fault.** The truth has one, and so has the lottery, although
-#    $c(x)$ is constant for both. The size depends on the random number too: an empty set always
-#    misses, and a full one always covers. So this gap is not even a lower bound. Nor is the gap by
-#    class, which looks at the label: a class that is always improbable will be missed more often.
-# 4. **Large sets can be perfectly adaptive, and useless.** The lottery covers every input alike,
-#    and ignores them all. We must read the gap beside the size, and beside the accuracy.
+# ### 1. Differences cancel inside a group
 #
-# So even the true probabilities show a gap, which we call the *noise floor*, or floor for short.
-# Part is chance. A group of $n_g$ examples has a standard error of
-# $\sqrt{\alpha (1 - \alpha) / n_g}$, and its mean absolute error is $\sqrt{2 / \pi}$ times that:
-# 0.6 points, for 1,600 examples. The rest is built in, as in point 3. One trick gives both parts on
-# any data: *draw new labels from the model's own probabilities*. On those labels the model is the
-# truth.
-#
-# ## Five posteriors on CIFAR-10
-#
-# We take Chapter 12's saved predictions, from one training run of each method at *overnight scale*:
-# a narrower network and less training than the paper's. They are one network (SGD), a Gaussian over
-# its last layer (LAPLACE), a Markov chain (SGHMC), mean-field inference (MFV) and an ensemble
-# (ENS).
-#
-# SGD is badly overconfident, and anything that flattens its probabilities will help. So as a
-# control we add **SGD+T**, the same network with a temperature, which a posterior should have to
-# beat. Chapter 12 chose it to match a set size. Here we fit it by log loss, on 1,000 images that we
-# then put aside.
-#
-# SGD has no mutual information, and groups must be the same for every model if we are to compare
-# them. So we group the images three times: by the MI of ENS, of MFV and of SGHMC.
+# Suppose that we group the inputs by the time at which they arrived, morning or evening. Each of
+# these groups contains the same mixture of easy and hard inputs. Figure 14.3 shows what happens to
+# the coverage gap of Method A.
 
-# %%
-saved = {
-    (p.method.upper(), p.severity): p
-    for p in results.shipped("cifar10").predictions()
-    if p.variant == "default"
-}
-labels, copied = saved["SGD", 0].labels, saved["SGD", 5].index
-tuning = np.setdiff1d(np.arange(len(labels)), copied)[:1000]
-rest = np.setdiff1d(np.arange(len(labels)), tuning)
-T = best_temperature(saved["SGD", 0].probs[tuning], labels[tuning])
-
-MODELS = ["SGD", "SGD+T", "LAPLACE", "SGHMC", "MFV", "ENS"]
-
-
-def predictions(name, severity=0):
-    if name == "SGD+T":
-        return tempered(saved["SGD", severity].probs, T)
-    return saved[name, severity].probs
-
-
-probs, y = {name: predictions(name)[rest] for name in MODELS}, labels[rest]
-fifths = {
-    f"{name}'s MI": in_fifths(saved[name, 0].mutual_information[rest])
-    for name in ("ENS", "MFV", "SGHMC")
-}
-accuracy = pd.Series(
-    {m: 100 * metrics.accuracy(probs[m], y) for m in MODELS}
+# %% label="cancelling" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of Method A's coverage in two groupings. Grouped into easy and hard, the bars are at 95% and 70%, and the shaded area between the bars and the 90% line is a gap of 8 points. Grouped into morning and evening, both bars are at 90%, and the gap is zero."}}
+figure, axes = plt.subplots(1, 2, figsize=(diagrams.WIDTH, 3), sharey=True)
+draw_gap(
+    axes[0], "By difficulty", ["easy", "hard"], [0.8, 0.2], [0.95, 0.7]
 )
-print(f"T = {T:.1f}")
+draw_gap(axes[1], "By time", ["morning", "evening"], [0.5, 0.5], [0.9, 0.9])
+axes[0].set_ylabel("Coverage of Method A (%)")
+plt.show()
 
 # %% [markdown]
-# First a picture. We calibrate on 1,000 images, test on the other 8,000, and average over 30 such
-# splits. Every model gets the same splits.
+# **Figure 14.3.** The same sets have a large coverage gap with one grouping, and no gap with
+# another. The width of a bar is the group's fraction of the inputs. The coverage gap is the orange
+# area between the tops of the bars and the overall coverage (the black line).
+#
+# Inside the morning group, the inputs that are covered too often cancel the inputs that are covered
+# too seldom. In general, suppose that an input's group depends only on $x$. Then $c_g$ is the mean
+# of $c(x)$ over the group, and
+#
+# $$
+# \begin{aligned}
+# \lvert c_g - \bar c \rvert &= \big\lvert \mathbb E[\, c(X) - \bar c \mid g \,] \big\rvert \\
+# &\le \mathbb E\big[\, \lvert c(X) - \bar c \rvert \mid g \,\big],
+# \end{aligned}
+# $$
+#
+# because the absolute value of a mean is at most the mean of the absolute values. We multiply both
+# sides by $f_g$, and add over the groups:
+#
+# $$
+# \text{coverage gap} \le \mathbb E \, \lvert c(X) - \bar c \rvert. \tag{14.7}
+# $$
+#
+# The right side is the coverage gap that we would get if every input were its own group. This is
+# the quantity that we would like to know, and the coverage gap is only a lower bound on it. In the
+# simulation we know $c(x)$, so we can compute both sides.
+
+# %% tags=["hide-input"]
+toy_gaps = pd.DataFrame(columns=simulated.columns, dtype=float)
+for heading, groups in [
+    ("Gap with five groups, by times seen (points)", times_seen),
+    ("Gap with a group for every input (points)", np.arange(2000)),
+]:
+    for name in simulated:
+        values = simulated[name].to_numpy()
+        toy_gaps.loc[heading, name] = coverage_gap(values, groups)
+toy_gaps
+
+# %% [markdown]
+# With five groups, the posterior looks almost perfect. With a group for every input, its coverage
+# gap is more than 5 points. The difference is the scatter of the small dots in Figure 14.2. **A
+# large coverage gap can show that a method is not adaptive. A small gap cannot show that it is
+# adaptive.**
+#
+# ### 2. Chance alone produces a gap
+#
+# Equation (14.7) assumes that we know the coverage of each group exactly. In practice we estimate
+# it from a limited number of examples. With 100 examples, the standard error of a 90% coverage is
+# $\sqrt{0.9 \times 0.1 / 100} = 0.03$, or 3 points. Equation (14.6) adds absolute values, so these
+# random errors do not cancel.
+#
+# To see how large a gap chance alone produces, we shuffle the hits and the misses among the
+# examples. After the shuffle, no group is really better covered than another. We measure the
+# coverage gap, and average it over many shuffles.
 
 
 # %%
-def split_sets(p, y, score, seed, **options):
-    cal, test = conformal.calibration_split(len(y), 1000, seed)
-    fitted = conformal.calibrate(
-        p[cal], y[cal], alpha, score, seed, **options
-    )
-    return fitted.predict(p[test], seed), test
+def gap_from_chance(covered, groups):
+    """Return the mean coverage gap of 200 shuffles of covered, (n,)."""
+    rng = np.random.default_rng(0)
+    gaps = []
+    for _ in range(200):
+        gaps.append(coverage_gap(rng.permutation(covered), groups))
+    return np.mean(gaps)
 
 
-SPLITS = range(30)
-runs = {
-    (score, name): [split_sets(probs[name], y, score, s) for s in SPLITS]
-    for score in ("thr", "aps")
-    for name in MODELS
-}
+for n in 500, 8000:
+    covered = np.arange(n) < 0.9 * n
+    five_groups = np.arange(n) % 5
+    chance = gap_from_chance(covered, five_groups)
+    print(f"{n} examples in five groups: {chance:.1f} points")
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage in fifths of the images by mutual information, for six models. With thr, in the top row, all fall from nearly 1 to between about 0.7 and 0.8. With aps, in the bottom row, SGD and LAPLACE still fall steeply, while SGD with a temperature, SGHMC, MFV and ENS stay nearer to 0.9."}}
-CAPTION = "CIFAR-10, overnight scale, one training run each, α = 0.1"
-colours = {m: plots.COLOURS[m.removesuffix("+T").lower()] for m in MODELS}
-looks = {
-    name: {"color": colours[name], "marker": marker, "label": name}
-    for name, marker in zip(MODELS, "oov^Ds", strict=True)
-}
+# %% [markdown]
+# With 500 examples, a perfectly adaptive method shows a coverage gap of about 2 points. **Compare
+# every coverage gap with the gap from chance.**
+#
+# ### 3. Grouping by set size can reverse the ranking
+#
+# A popular choice is to group the examples by the size of their sets. The result is called
+# **size-stratified coverage** (Angelopoulos et al., 2021). It seems a natural choice, because we
+# expect hard inputs to get large sets. Let us try it on our two methods.
+#
+# Every set of Method A has one label. So there is only one group, and the coverage gap is zero. The
+# sets of Method B have three different sizes:
+#
+# | Set size | Fraction of the inputs | Coverage |
+# |---|---|---|
+# | 0 | $0.8 \times 1/19 = 0.042$ | 0% |
+# | 1 | $0.825$ | 93% |
+# | 2 | $0.2 \times 2/3 = 0.133$ | 100% |
+#
+# An empty set always misses, and a set with both labels always covers. Figure 14.4 shows the
+# coverage gap that results.
+
+# %% label="by-size" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of coverage grouped by set size. Method A has one bar, at 90%, and no gap. Method B has a narrow group of empty sets at 0%, a wide bar of single labels at 93%, and a bar of pairs at 100%, which give a gap of 7.6 points."}}
+empty, pairs = 0.8 / 19, 0.2 * 2 / 3
+size_fractions = [empty, 1 - empty - pairs, pairs]
+size_coverages = [0, (0.9 - pairs) / size_fractions[1], 1]
+
+figure, axes = plt.subplots(1, 2, figsize=(diagrams.WIDTH, 3), sharey=True)
+draw_gap(axes[0], "Method A", ["1"], [1.0], [0.9])
+draw_gap(axes[1], "Method B", list("012"), size_fractions, size_coverages)
+axes[0].set(ylabel="Coverage (%)", xlabel="Set size")
+axes[1].set(xlabel="Set size")
+plt.show()
+
+# %% [markdown]
+# **Figure 14.4.** Grouped by set size, the perfectly adaptive Method B looks worse than Method A.
+# As before, the orange area is the coverage gap. Half of Method B's gap comes from its few empty
+# sets.
+#
+# The ranking is now the wrong way around. Equation (14.7) does not apply here, because the size of
+# an aps set depends on the random number $U$ as well as on $x$. Size-stratified coverage tells you
+# whether small sets cover as often as large sets. That can be useful to know, but **it does not
+# measure conditional coverage**.
+#
+# ### 4. Useless sets can be perfectly adaptive
+#
+# Consider a method that ignores the input, and keeps each label with probability 0.9. Its
+# conditional coverage is exactly 0.9 for every input. But with ten classes, its sets contain nine
+# labels on average, and they tell us nothing. **Always report the mean set size beside a coverage
+# gap.**
+#
+# ## Are posteriors more adaptive on real images?
+#
+# Equation (14.4) needs the right prior and an exact posterior. For a neural network we have
+# neither, so we must measure. We use the saved predictions of Chapter 12 on clean CIFAR-10 images.
+# They come from one trained network (SGD) and four approximate posteriors:
+#
+# - an ensemble of networks (ENS);
+# - mean-field variational inference (MFV);
+# - stochastic-gradient Hamiltonian Monte Carlo (SGHMC);
+# - a Laplace approximation of the last layer (LAPLACE).
+#
+# The SGD network is very overconfident, so anything that flattens its probabilities may make it
+# more adaptive. We therefore need a control that flattens the probabilities without a posterior.
+# Our control, **SGD+T**, is the SGD network with temperature scaling (Chapter 1). We choose its
+# temperature to minimise the negative log likelihood of 1,000 images, and we do not use those
+# images again.
+#
+# We also need groups. Equation (14.4) suggests that a posterior helps most where the training data
+# leave the model uncertain. The **mutual information** of Chapter 4 measures this uncertainty: it
+# is large when the samples from a posterior disagree about an image. We sort the images by the
+# mutual information of ENS, and cut them into five equal groups. Every model is measured on these
+# same groups.
+#
+# We calibrate on 1,000 images, test on the other 8,000, and average over 30 random splits.
+# Figure 14.5 shows the coverage of each group.
+
+# %% label="groups" tags=["hide-input"] mystnb={"image": {"alt": "Coverage in five groups of images, from low to high mutual information, for six models. With thr, every model falls from nearly 1 to below 0.8. With aps, SGD and LAPLACE still fall steeply, while SGD+T, ENS, MFV and SGHMC stay nearer to 0.9."}}
+saved = {}
+for each in results.shipped("cifar10").predictions():
+    if each.variant == "default" and each.severity == 0:
+        saved[each.method.upper()] = each
+tuning, rest = slice(0, 1000), slice(1000, None)
+
+
+def scaled(temperature):
+    """Return the SGD network's probabilities at this temperature."""
+    return special.softmax(np.log(saved["SGD"].probs) / temperature, axis=1)
+
+
+def tuning_loss(temperature):
+    """Return the negative log likelihood of the tuning images."""
+    tuning_labels = saved["SGD"].labels[tuning]
+    return metrics.nll(scaled(temperature)[tuning], tuning_labels)
+
+
+T = optimize.minimize_scalar(tuning_loss, bounds=(0.3, 5)).x
+MODELS = ["SGD", "SGD+T", "ENS", "MFV", "SGHMC", "LAPLACE"]
+labels = saved["SGD"].labels[rest]
+probs = {name: each.probs[rest] for name, each in saved.items()}
+probs["SGD+T"] = scaled(T)[rest]
+groups_by = {}
+for name in "ENS", "MFV", "SGHMC":
+    information = saved[name].mutual_information[rest]
+    groups_by[name] = pd.qcut(information, 5, labels=False)
+
+
+def trials(model, score, **options):
+    """For 30 splits, yield the test rows, their hits and their sizes."""
+    p = probs[model]
+    for seed in range(30):
+        cal, test = conformal.calibration_split(len(p), 1000, seed)
+        fitted = conformal.calibrate(
+            p[cal], labels[cal], alpha, score, seed, **options
+        )
+        sets = fitted.predict(p[test], seed)
+        hits = sets[np.arange(len(test)), labels[test]]
+        yield test, hits, sets.sum(axis=1)
+
+
+looks = {}
+for name, marker in zip(MODELS, "oosD^v", strict=True):
+    colour = plots.COLOURS.get(name.lower(), plots.COLOURS["tempered"])
+    looks[name] = {"color": colour, "marker": marker, "label": name}
 looks["SGD+T"] |= {"linestyle": "--", "markerfacecolor": "white"}
-figure, axes = plt.subplots(
-    2, 3, figsize=(7.5, 5.2), sharex=True, sharey=True, layout="constrained"
-)
-for (score, name), splits in runs.items():
-    sets, test = map(np.concatenate, zip(*splits, strict=True))
-    covered = sets[np.arange(len(test)), y[test]]
-    row = axes[int(score == "aps")]
-    for ax, fifth in zip(row, fifths.values(), strict=True):
-        curve = np.bincount(fifth[test], covered) / np.bincount(fifth[test])
-        ax.plot(range(1, 6), curve, markersize=4, **looks[name])
-    row[0].set_ylabel(f"Coverage of {score}")
-for ax in axes.flat:
+
+outcomes, curves = {}, {}
+figure, axes = plt.subplots(1, 2, figsize=(7, 4), sharey=True)
+for ax, score in zip(axes, ["thr", "aps"], strict=True):
+    for name in MODELS:
+        outcomes[score, name] = list(trials(name, score))
+        rows, hits, _ = np.hstack(outcomes[score, name])
+        group = groups_by["ENS"][rows]
+        curves[score, name] = np.bincount(group, hits) / np.bincount(group)
+        ax.plot(range(1, 6), curves[score, name], ms=5, **looks[name])
     ax.axhline(1 - alpha, color="black", linewidth=0.7)
-for ax, by in zip(axes[1], fifths, strict=True):
-    ax.set(xlabel=f"Fifth by {by}", xticks=range(1, 6))
-lines = axes[0, 0].lines[:6]
-figure.legend(handles=lines, loc="outside lower center", ncols=6)
-figure.suptitle(CAPTION, fontsize=11)
+    ax.set(title=f"{score} sets", xticks=range(1, 6))
+    ax.set_xlabel("Group (5: highest mutual information)")
+axes[0].set_ylabel("Coverage of the group")
+figure.legend(handles=ax.lines[:6], loc="outside lower center", ncols=3)
 plt.show()
 
 # %% [markdown]
-# In the top row the posterior makes little difference. thr covers nearly all the images of lowest
-# MI (fifth 1), and far fewer of the highest, for all six models: it makes sets as small as it can
-# on average, and not evenly (Chapter 3). In the bottom row, with aps, the models differ. **Better
-# probabilities even out coverage only with a score that aims at even coverage.**
+# **Figure 14.5.** Better probabilities make the coverage more even, but only with the aps score. A
+# perfectly adaptive method would follow the thin line. Clean CIFAR-10, $\alpha = 0.1$, one training
+# run of each method, at the overnight scale (a narrower network and less training than in the paper
+# that Chapter 12 repeats).
 #
-# Now the gaps, for aps, with their floors. For an interval we use the *bootstrap*: resample each
-# split's test images with replacement, and take two standard deviations of the result. That allows
-# for the choice of test images, and errs on the wide side by counting the variation between splits
-# too. It does not allow for training again.
+# With thr, all six models behave like Method A. They cover almost every image in group 1, and fewer
+# than 80% of the images in group 5. With aps, the models differ. The next table gives their
+# coverage gaps for aps, with these five groups and with groups by set size.
 
 
-# %%
-def measure(sets, test, y):
-    return gaps(sets, y[test], {k: v[test] for k, v in fifths.items()})
-
-
-def resampled(sets, test, seed):
-    # The seed gives every model the same images, so differences are paired.
-    rows = np.random.default_rng(seed).integers(len(test), size=len(test))
-    return measure(sets[rows], test[rows], y)
-
-
-def if_right(p, seed):
-    own = draw_labels(p, np.random.default_rng(seed))
-    return measure(*split_sets(p, own, "aps", seed), own)
-
-
-def table(one_split):
-    rows = {(m, s): one_split(m, s) for m in MODELS for s in SPLITS}
-    return pd.DataFrame(rows).T
-
-
-def means(rows):
-    return rows.groupby(level=0, sort=False).mean()
-
-
-def margins(rows):
-    return 2 * rows.groupby(level=0, sort=False).std()
-
-
-found = means(table(lambda m, s: measure(*runs["aps", m][s], y)))
-floor = means(table(lambda m, s: if_right(probs[m], s)))
-boot = table(lambda m, s: resampled(*runs["aps", m][s], s))
-found.assign(accuracy=accuracy)
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Five panels of gaps in coverage, by class, by size and by three posteriors' mutual information, for six models, with intervals and grey bars for the floors. SGD and LAPLACE have the largest gaps by class and by mutual information. By size, the floors are large, and SGD has the smallest gap."}}
-MI = list(fifths)
-figure, axes = plt.subplots(
-    1, 5, figsize=(7.8, 3), sharex=True, sharey=True, layout="constrained"
-)
-for ax, by in zip(axes, ["class", "size", *MI], strict=True):
-    ax.barh(MODELS, floor[by], color="0.85")
-    for row, name in enumerate(MODELS):
-        margin = margins(boot).loc[name, by]
-        ax.errorbar(found.loc[name, by], row, xerr=margin, **looks[name])
-    ax.set_title(f"By {by}", fontsize=10)
-    ax.set_xlabel("Gap (points)")
-axes[0].set_xlim(left=0)
-axes[0].invert_yaxis()
-figure.suptitle(f"{CAPTION}, aps. Grey: the floor.", fontsize=10)
-plt.show()
-
-# %% [markdown]
-# Read each point against its grey bar, and leave the second panel for later. By MI, SGHMC, MFV and
-# ENS have less than half of SGD's gap. That would be a clear yes, if a temperature did not about
-# halve it too. LAPLACE, as we ran it, gains much less than the temperature does.
-#
-# A model can look adaptive on its own groups only. MFV is at the floor by its own MI, but above it
-# by that of ENS. No model is at the floor for all three.
-#
-# The models share their test images, so we take each difference on the same resampled images. Such
-# a *paired* interval leaves out the noise that two models have in common. Here is each model's gap
-# minus that of SGD+T, so a negative number favours the model.
-
-# %%
-lead = (found - found.loc["SGD+T"]).drop("SGD+T")
-lead_margin = margins(boot.sub(boot.loc["SGD+T"], level=1)).drop("SGD+T")
-lead.map("{:+.1f} ± ".format) + lead_margin.map("{:.1f}".format)
-
-# %% [markdown]
-# By class, no posterior beats the temperature. By MI, MFV does in all three groupings, by one or
-# two points. ENS and SGHMC do only on ENS's groups, and LAPLACE does worse. The last column
-# matters too: MFV and ENS are not measurably less even than SGD+T by class or MI, and their sets
-# are smaller. (These are many comparisons, with no allowance for their number. Trust the pattern
-# more than any one entry.)
-#
-# ## Why coverage by set size misleads
-#
-# By size, SGD, the least adaptive model, had the *smallest* gap, far below its floor. To see why,
-# here is the coverage at each size.
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Coverage against set size for SGD and MFV. For both, empty sets cover nothing, and the other common sizes cover about 0.9. MFV has more empty sets than SGD."}}
-figure, axes = plt.subplots(
-    1, 2, figsize=(7.5, 3.1), sharey=True, layout="constrained"
-)
-for ax, name in zip(axes, ("SGD", "MFV"), strict=True):
-    sets, test = runs["aps", name][0]
-    sizes, c, n_g = metrics.size_stratified_coverage(sets, y[test])
-    ax.bar(sizes, n_g / len(test), color="0.85", label="Share of images")
-    ax.plot(sizes, c, **looks[name] | {"label": "Coverage"})
-    ax.axhline(1 - alpha, color="black", linewidth=0.7)
-    ax.set(title=name, xlabel="Set size (labels)", xticks=sizes)
-    ax.legend(frameon=False, loc="center right")
-axes[0].set_ylabel("Coverage, or share")
-figure.suptitle(f"{CAPTION}, aps, one split", fontsize=11)
-plt.show()
-
-# %% [markdown]
-# To cover an image only 90% of the time when its top label is almost always right, aps must
-# sometimes return an empty set. Those sets are few, but their coverage is 0. They make up about
-# half of MFV's gap, and the other half is the excess that the other sizes need to balance them.
-# SGD misses mostly on images of high MI, so it has fewer empty sets, and a smaller gap.
-#
-# The usual remedy is to pool sizes. We put sizes 0 and 1 in one group, and 5 or more in another.
-
-
-# %%
-def pooled_gap(p, y, seed):
-    sets, test = split_sets(p, y, "aps", seed)
-    covered = sets[np.arange(len(test)), y[test]]
-    return gap(covered, sets.sum(axis=1).clip(1, 5))
-
-
-def with_floor(name, seed):
-    p = probs[name]
-    own = draw_labels(p, np.random.default_rng(seed))
-    return {
-        "gap": pooled_gap(p, y, seed),
-        "floor": pooled_gap(p, own, seed),
-    }
-
-
-pooled = means(table(with_floor))
-pooled.T
-
-# %% [markdown]
-# Now SGD's gap is at its floor, although we know that it is far from adaptive, and SGHMC's is the
-# largest. Size-stratified coverage says whether small sets cover as often as large ones. That is
-# worth knowing, but it is not conditional coverage, and it can't rank these models.
-#
-# ## Is it only accuracy?
-#
-# ENS and MFV are more accurate than SGD, and that is a rival explanation. With fewer errors to
-# place, perhaps any model would place them more evenly. We can test that in two ways.
-#
-# The first is to compare like with like. SGD, SGD+T and LAPLACE are one network, and SGHMC is
-# within a point of it in accuracy. The second is to experiment. We spoil ENS until it is no more
-# accurate than SGD, by giving a random share of the images equal probabilities for all labels, in a
-# random order. And we spoil it in another way, which leaves its accuracy alone: we sharpen its
-# probabilities by the inverse of SGD's temperature.
-
-# %%
-rng = np.random.default_rng(1)
-share = (accuracy["ENS"] - accuracy["SGD"]) / (accuracy["ENS"] - 10)
-uniform = rng.dirichlet([1e4] * 10, size=len(y))
-is_spoilt = rng.random((len(y), 1)) < share
-spoilt = {
-    "ENS, less accurate": np.where(is_spoilt, uniform, probs["ENS"]),
-    "ENS, overconfident": tempered(probs["ENS"], 1 / T),
-}
-
-
-def average(p, score="aps", splits=10, **options):
-    rows = [
-        measure(*split_sets(p, y, score, seed, **options), y)
-        for seed in range(splits)
-    ]
+# %% tags=["hide-input"]
+def summarise(outcome):
+    """Average two coverage gaps and the sets' sizes over the splits."""
+    rows = []
+    for test, hits, sizes in outcome:
+        groups = groups_by["ENS"][test]
+        row = {
+            "Gap by mutual information (points)": coverage_gap(
+                hits, groups
+            ),
+            "Gap by set size (points)": coverage_gap(hits, sizes),
+            "Empty sets (%)": 100 * np.mean(sizes == 0),
+            "Mean set size": sizes.mean(),
+        }
+        rows.append(row)
     return pd.DataFrame(rows).mean()
 
 
-both = pd.concat(
-    [found, pd.DataFrame({m: average(p) for m, p in spoilt.items()}).T]
-)
-every = probs | spoilt
-control = pd.DataFrame(
-    {
-        "accuracy": {m: 100 * metrics.accuracy(every[m], y) for m in every},
-        "gap by class": both["class"],
-        "gap by MI, mean of three": both[list(fifths)].mean(axis=1),
-        "mean size": both["mean size"],
-    }
-)
-control
+summary = pd.DataFrame({m: summarise(outcomes["aps", m]) for m in MODELS}).T
+summary
 
 # %% [markdown]
-# Among the four equally accurate models, the gap by MI varies by a factor of more than three.
-# Lowering ENS's accuracy leaves its gap where it was, and enlarges its sets. Making it
-# overconfident more than doubles the gap. (The first experiment is the weaker: we spoilt every
-# group alike, and with calibrated probabilities, so it could hardly have opened a gap.) So the
-# evidence is that even coverage comes from calibrated probabilities, as the proposition suggests,
-# and not from accuracy. Accuracy makes sets *small*, and may well be the whole reason why those of
-# ENS and MFV are smaller than those of SGD+T.
+# Read the first column. Every gap is above the 0.5 points that chance produces with 8,000 examples,
+# so no model is perfectly adaptive. ENS, MFV and SGHMC have less than half of the gap of SGD.
+# Without the control, we would give the posteriors all the credit for this improvement. But
+# temperature scaling alone removes about half of the gap of SGD.
 #
-# ## The hardest group: shifted images
+# The second column shows the reversal of Figure 14.4 on real data. By set size, SGD looks like the
+# *best* model. The reason is in the third column. SGD is so overconfident that calibration must
+# choose a threshold very close to 1. With such a threshold, aps almost never returns an empty set.
+# Empty sets caused half of Method B's gap by set size, so SGD avoids much of that gap.
 #
-# A posterior should help most on inputs unlike its training data, and clean test images have few
-# of those. So let us make shift one of the groups. Take 2,000 images, each of which we have clean
-# and at five severities of corruption. Calibrate on half of them, each at a random severity, and
-# test on the other half at all six. The guarantee holds for this mixture, so marginal coverage is
-# equal again. An adaptive model would cover each severity alike.
+# The last column shows a disadvantage of temperature scaling. SGD+T has the largest sets of all,
+# while ENS and MFV reach a smaller coverage gap with smaller sets.
+#
+# ### Does a posterior beat the control?
+#
+# The answer may depend on the groups, so we now group the images in three ways: by the mutual
+# information of ENS, of MFV and of SGHMC. For each grouping, we subtract the coverage gap of SGD+T
+# from the coverage gap of each posterior.
+#
+# To get an interval for each difference, we use the **bootstrap**. We resample the test images of
+# each split with replacement, and compute the difference again. Both models get the same resampled
+# images, so the comparison is paired. The intervals in Figure 14.6 extend two standard deviations
+# of these differences to each side.
 
-# %%
-y_copied, rows = labels[copied], {}
-for name in MODELS:
-    p = [predictions(name)[copied]]
-    p = np.stack(p + [predictions(name, s) for s in range(1, 6)])
-    for seed in SPLITS:
-        cal, test = conformal.calibration_split(len(copied), 1000, seed)
-        rng = np.random.default_rng(seed)
-        mixture = p[rng.integers(6, size=len(cal)), cal]
-        fitted = conformal.calibrate(
-            mixture, y_copied[cal], alpha, "aps", rng
+
+# %% label="against-control" tags=["hide-input"] mystnb={"image": {"alt": "Three panels, one for each grouping, show each posterior's coverage gap minus that of SGD+T, with intervals. MFV is below zero in all three. ENS and SGHMC are clearly below zero only with the groups of ENS. LAPLACE is above zero in all three."}}
+def gaps_of(model, by, resample):
+    """Return the coverage gap of aps on each split, (30,)."""
+    gaps = []
+    for seed, (test, hits, _) in enumerate(outcomes["aps", model]):
+        rows = np.arange(len(test))
+        if resample:
+            rows = np.random.default_rng(seed).choice(rows, len(rows))
+        gaps.append(coverage_gap(hits[rows], groups_by[by][test[rows]]))
+    return np.array(gaps)
+
+
+POSTERIORS = MODELS[2:]
+extra = pd.DataFrame(index=POSTERIORS, columns=list(groups_by), dtype=float)
+margin = extra.copy()
+figure, axes = plt.subplots(
+    1, 3, figsize=(7, 2.8), sharex=True, sharey=True
+)
+for ax, by in zip(axes, groups_by, strict=True):
+    for row, name in enumerate(POSTERIORS):
+        plain = gaps_of(name, by, False) - gaps_of("SGD+T", by, False)
+        again = gaps_of(name, by, True) - gaps_of("SGD+T", by, True)
+        extra.loc[name, by] = plain.mean()
+        margin.loc[name, by] = 2 * again.std(ddof=1)
+        ax.errorbar(
+            plain.mean(), row, xerr=margin.loc[name, by], **looks[name]
         )
-        sets = [fitted.predict(each[test], rng) for each in p]
-        c = [100 * metrics.coverage(s, y_copied[test]) for s in sets]
-        rows[name, seed] = {
-            "overall": np.mean(c),
-            "clean": c[0],
-            "severity 5": c[5],
-            "fall": c[0] - c[5],
-            "mean size": metrics.set_size(np.concatenate(sets)),
-            "accuracy at 5": 100 * metrics.accuracy(p[5], y_copied),
-        }
-rows = pd.DataFrame(rows).T
-shifted = means(rows)
-extra = rows["fall"].sub(rows.loc["SGD+T", "fall"], level=1)
-shifted["fall − SGD+T's"], shifted["±"] = means(extra), margins(extra)
-shifted
+    ax.axvline(0, color="black", linewidth=0.7)
+    ax.set_title(f"Groups from {by}")
+axes[0].set_yticks(range(4), POSTERIORS)
+axes[0].set_ylim(3.5, -0.5)
+axes[1].set_xlabel("Coverage gap minus the coverage gap of SGD+T (points)")
+plt.show()
 
 # %% [markdown]
-# None of the six does. Coverage falls by 6 to 10 points from clean to severity 5, and it falls
-# *least* for the single network with a temperature. (The margin is two standard deviations over
-# the splits.) LAPLACE falls most, and ENS has the smallest sets. For no model do the sets grow
-# enough with severity to make up for the fall in accuracy.
+# **Figure 14.6.** Only MFV is more adaptive than the temperature-scaled network in all three
+# groupings. A marker to the left of the line means that the posterior has the smaller coverage gap.
+# The sets are aps sets, and the data are those of Figure 14.5.
 #
-# That is a finding about one small network, trained once by each method on a CPU, and about the
-# plain model average. Sets can also be built from the samples' spread itself (Javanmardi et al.,
-# 2025), or from a Bayesian model of the score (Cabezas et al., 2025). We have not tried those.
+# MFV beats the control by one or two points. ENS and SGHMC clearly beat the control only with the
+# groups from ENS. LAPLACE is less adaptive than the control in every grouping. So a posterior can
+# make the sets more adaptive, but on these data a single temperature gives most of the improvement.
+#
+# These intervals describe the choice of test images and calibration images. They do not describe
+# what would change if we trained the models again.
+#
+# ## What we cannot guarantee
+#
+# We have measured adaptivity, but we have not guaranteed it. Could some method guarantee
+# $c(x) \ge 1 - \alpha$ for every input, whatever the distribution of the data? With continuous
+# inputs, such a method must return sets that are about as uninformative as those of the method that
+# ignores its input (Vovk, 2012; Barber et al., 2021). The reason is that we never see the same
+# input twice. Without assumptions, the other inputs tell us nothing about its label.
+#
+# We can have a guarantee for a few groups that we name in advance. We calibrate a separate
+# threshold for each group, and the theorem of Chapter 2 then applies inside each group. Exercise 3
+# shows the disadvantage of doing so.
+#
+# Conditional coverage also matters when the data change. Suppose that hard inputs become more
+# common. The coverage of Method A then falls towards 70%, while the coverage of Method B stays at
+# 90%. Chapter 15 studies such changes.
 #
 # ## What to remember
 #
-# - With the right prior and exact inference, aps covers every input alike, on average over the
-#   posterior. thr need not, even with the true probabilities.
-# - On clean CIFAR-10, ENS, MFV and SGHMC were much more adaptive than SGD. A temperature gave most
-#   of that gain. Only MFV beat it in all three groupings by MI, and our LAPLACE did worse.
-# - Across severities of shift, no posterior was as even as the tempered network.
-# - A gap means little without its floor, its groups and the sets' size. Size-stratified coverage
-#   can put the least adaptive model first.
+# - Conformal prediction guarantees the marginal coverage, which is an average over the inputs. A
+#   method is adaptive if its conditional coverage is nearly the same for every input.
+# - With the true probabilities, aps is perfectly adaptive, and thr is not. With the right prior and
+#   an exact posterior, aps gives every input the same expected coverage.
+# - The coverage gap measures how coverage differs between groups. It cannot see differences inside
+#   a group, and chance alone makes it larger than zero.
+# - Size-stratified coverage does not measure conditional coverage. It can rank the least adaptive
+#   method first.
+# - On clean CIFAR-10, three of our four posteriors were much more adaptive than one network.
+#   Temperature scaling gave most of the same improvement.
 #
 # ## Check yourself
 #
-# **Q1.** Sets cover 95% of the daytime images, which are four fifths of the data, and 70% of the
-# night-time ones. What is the gap for this grouping?
+# **Q1.** Three quarters of some images were taken by day, and the sets cover 94% of them. The other
+# images were taken at night, and the sets cover 78% of them. What is the coverage gap for these two
+# groups?
 #
 # <details><summary>A. 0 points</summary>
 #
-# **No.** The overall coverage is 90%, but the gap adds absolute differences, which don't cancel.
+# **No.** The overall coverage is 90%. But the coverage gap adds absolute differences, and those do
+# not cancel.
 #
 # </details>
-# <details><summary>B. 8 points</summary>
+# <details><summary>B. 6 points</summary>
 #
-# **Right.** The overall coverage is 90%, so the gap is $0.8 \times 5 + 0.2 \times 20$.
-#
-# </details>
-# <details><summary>C. 12.5 points</summary>
-#
-# **No.** That is the plain mean of 5 and 20. Each group counts in proportion to its size.
+# **Right.** The overall coverage is 90%, so the coverage gap is $0.75 \times 4 + 0.25 \times 12$.
 #
 # </details>
+# <details><summary>C. 8 points</summary>
 #
-# **Q2.** A model's probabilities are exactly true. Its thr sets cover 90% overall, by keeping
-# labels of probability 0.15 or more. What is $c(x)$ at an input with $p = (0.6, 0.14, 0.13, 0.13)$?
+# **No.** That is the plain mean of 4 and 12. Each group counts in proportion to its number of
+# images.
+#
+# </details>
+#
+# **Q2.** A model's probabilities are exactly true. Its thr sets keep every label whose probability
+# is at least 0.15, and their marginal coverage is 90%. What is the conditional coverage of an input
+# whose probabilities are $(0.6, 0.14, 0.13, 0.13)$?
 #
 # <details><summary>A. 0.6</summary>
 #
-# **Right.** The set holds only the first label, which is the true one with probability 0.6.
+# **Right.** The set contains only the first label, which is the true label with probability 0.6.
 #
 # </details>
 # <details><summary>B. 0.85</summary>
 #
-# **No.** 0.15 bounds each dropped label's probability, and not their total.
+# **No.** Each label that is left out has a probability below 0.15, but their total can be much
+# larger.
 #
 # </details>
 # <details><summary>C. 0.9</summary>
 #
-# **No.** True probabilities give every input 90% with aps. thr reaches it only on average.
+# **No.** With true probabilities, aps gives every input 90%. The thr sets reach 90% only on
+# average.
 #
 # </details>
 #
-# **Q3.** On 500 test images, a model's gap by fifths of MI is 2.2 points, at $\alpha = 0.1$. What
-# does that show?
+# **Q3.** You sort 500 test images into five equal groups. The marginal coverage is 90%, and the
+# coverage gap is 2 points. What does this show?
 #
-# <details><summary>A. Its coverage varies with MI, by about two points</summary>
+# <details><summary>A. The true coverage differs between the groups by about 2 points</summary>
 #
-# **No.** First work out the floor, which is large for groups of 100.
-#
-# </details>
-# <details><summary>B. Each input is covered within about two points of 90%</summary>
-#
-# **No.** Within a group, inputs that are covered too often and too seldom cancel.
+# **No.** With only 100 images in each group, the measured coverages differ by chance.
 #
 # </details>
-# <details><summary>C. Very little: a faultless model would score about that</summary>
+# <details><summary>B. Every input has a coverage within about 2 points of 90%</summary>
 #
-# **Right.** Each group's standard error is 3 points, so chance alone gives a gap of over 2.
+# **No.** Inside a group, inputs that are covered too often cancel inputs that are covered too
+# seldom.
+#
+# </details>
+# <details><summary>C. Very little, because a perfectly adaptive method would give a similar gap</summary>
+#
+# **Right.** The standard error of each group's coverage is 3 points, and chance alone gives a gap
+# of about 2 points.
 #
 # </details>
 #
 # ## Exercises
 #
-# **1.** The proposition assumed the right prior. Give the made-up world's posterior a wrong one,
-# $a = 0.03$ or $a = 3$. Which inputs lose coverage in each case?
+# **1.** Equation (14.4) assumes the right prior. In the simulation, give the posterior the wrong
+# prior $a = 3$, while the true probabilities still come from $a = 0.3$. Do the five groups of
+# inputs still have the same coverage?
 #
 # <details><summary>Hint</summary>
 #
-# The prior matters most where there are fewest data. Calibration then moves everyone else the other
-# way.
+# `simulated_coverage(a)` returns $c(x)$ for every input, and `times_seen` holds $N$ for every input. By Equation (14.5), a large $a$ makes the probabilities too flat. Is its effect the same for every $N$?
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# for wrong in 0.03, 3:
-#     p = from_counts(wrong)
-#     tau = conformal.calibrate(p[toy_x], toy_y, alpha).threshold
-#     c = pd.Series(conditional_coverage(p, tau)).groupby(seen).mean()
-#     print(wrong, c.round(2).to_dict())
+# c = simulated_coverage(3)
+# for N in 1, 3, 10, 30, 100:
+#     print(f"Seen {N} times: {c[times_seen == N].mean():.2f}")
 # ```
 #
-# With a small $a$, the first few labels decide the probabilities, and rare inputs are covered
-# least. A large $a$ makes the probabilities too flat, so calibration lowers $\tau$ for all inputs.
-# The most familiar ones, whose probabilities were nearly right, are then covered least, and the
-# rarest fall short too.
+# No. The coverage of the groups now ranges from about 85% to about 95%, although the marginal
+# coverage is still 90%. The wrong prior distorts the probabilities by an amount that depends on
+# $N$. Calibration chooses one threshold for all the inputs, so it can correct only the average of
+# these distortions.
 #
 # </details>
 #
-# **2.** Two variants of aps shorten its longest sets. Let $r$ be a label's rank, from 1, and
-# $\lambda$ a penalty. *Regularised* aps, or **raps**, adds $\lambda (r - 1)$ to the aps score
-# (Angelopoulos et al., 2021). *Sorted* aps, or **saps**, ignores every probability but the largest:
-# it scores the top label $U p_\text{max}$, and the others $p_\text{max} + \lambda (r - 2 + U)$
-# (Huang et al., 2024). What do they do to adaptivity? Try MFV.
+# **2.** The **raps** score adds a penalty to the aps score for each step down the ranking of the
+# labels (Angelopoulos et al., 2021). Its purpose is to shorten the longest sets. What does it do to
+# adaptivity? Compare aps, raps with a penalty of 0.1, and thr, for MFV.
 #
 # <details><summary>Hint</summary>
 #
-# Which images have long sets? `average` takes a score, and passes on a `penalty`.
+# Which images have long sets? `trials("MFV", "raps", penalty=0.1)` makes the sets of the 30 splits,
+# and `summarise` turns them into a row of the chapter's table.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# trade = pd.DataFrame(
-#     {
-#         "aps": average(probs["MFV"]),
-#         "raps": average(probs["MFV"], "raps", penalty=0.1),
-#         "saps": average(probs["MFV"], "saps"),
-#         "thr": average(probs["MFV"], "thr"),
-#     }
-# ).T[["mean size", "MFV's MI"]]
+# trade = pd.DataFrame()
+# trade["aps"] = summarise(trials("MFV", "aps"))
+# trade["raps"] = summarise(trials("MFV", "raps", penalty=0.1))
+# trade["thr"] = summarise(trials("MFV", "thr"))
 # print(trade)
 # ```
 #
-# Both lie between aps and thr, in size and in gap. They cover the images of highest MI less often
-# than aps does.
+# The raps sets lie between the aps sets and the thr sets, both in their mean size and in their
+# coverage gap by mutual information. The long sets belong to the hard images, so shortening them
+# moves misses to those images.
 #
 # </details>
 #
-# **3.** If the gap by class is what you care about, `conformal.by_class` gives each class its own
-# threshold. Does that bring the gap down to its floor?
+# **3.** Suppose that you want every class to have the same coverage. The function
+# `conformal.by_class` gives each class its own threshold. Does this reduce the coverage gap by
+# class, for MFV with 1,000 calibration images?
 #
 # <details><summary>Hint</summary>
 #
-# Each threshold now rests on about 100 images. How much does coverage vary then (Chapter 2)?
+# Each threshold now depends on only about 100 images. How much does the coverage vary from one such
+# calibration set to another (Chapter 2)? The arrays `probs["MFV"]` and `labels` hold the data.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# p, each = probs["MFV"], []
-# for seed in range(40):
-#     cal, test = conformal.calibration_split(len(y), 1000, seed)
-#     fitted = conformal.calibrate(p[cal], y[cal], alpha, "aps", seed)
+# p = probs["MFV"]
+# shared, separate = [], []
+# for seed in range(30):
+#     cal, test = conformal.calibration_split(len(p), 1000, seed)
+#     fitted = conformal.calibrate(p[cal], labels[cal], alpha, "aps", seed)
+#     true_label = np.arange(len(test)), labels[test]
+#     sets = fitted.predict(p[test], seed)
+#     shared.append(coverage_gap(sets[true_label], labels[test]))
 #     sets = conformal.by_class(fitted).predict(p[test], seed)
-#     each.append(metrics.class_coverage(sets, y[test]).coverage)
-# errors = 100 * (np.array(each) - (1 - alpha))
-# one, many = np.abs(errors).mean(), np.abs(errors.mean(axis=0)).mean()
-# print(f"One calibration set: {one:.1f}. Their average: {many:.1f}")
+#     separate.append(coverage_gap(sets[true_label], labels[test]))
+# print(f"One threshold: {np.mean(shared):.1f} points")
+# print(f"A threshold for each class: {np.mean(separate):.1f} points")
 # ```
 #
-# On average over calibration sets every class is covered, as promised. But you have only one
-# calibration set, and with it the gap is *larger* than it was with a shared threshold. We removed a
-# small bias and added more noise. Ding et al. (2023) pool similar classes for this reason.
+# No, the coverage gap becomes larger. Every class has the right coverage on average over
+# calibration sets. But with any one calibration set, the coverage of each class has a random error
+# of about 3 points. These errors are larger than the differences between the classes that we wanted
+# to remove. For this reason, Ding et al. (2023) let similar classes share a threshold.
 #
 # </details>
 #
@@ -806,13 +908,9 @@ shifted
 #
 # - Angelopoulos, Bates, Malik and Jordan (2021). [Uncertainty sets for image classifiers using
 #   conformal prediction](https://arxiv.org/abs/2009.14193). *ICLR*.
-# - Cabezas, Santos, Ramos and Izbicki (2025). [Epistemic uncertainty in conformal scores: a unified
-#   approach](https://arxiv.org/abs/2502.06995). *arXiv*.
+# - Barber, Candès, Ramdas and Tibshirani (2021). [The limits of distribution-free conditional
+#   predictive inference](https://arxiv.org/abs/1903.04684). *Information and Inference*.
 # - Ding, Angelopoulos, Bates, Jordan and Tibshirani (2023). [Class-conditional conformal prediction
 #   with many classes](https://arxiv.org/abs/2306.09335). *NeurIPS*.
-# - Huang, Xi, Zhang, Yao, Qiu and Wei (2024). [Conformal prediction for deep classifier via label
-#   ranking](https://arxiv.org/abs/2310.06430). *ICML*.
-# - Javanmardi, Zargarbashi, Thies, Waegeman, Bojchevski and Hüllermeier (2025). [Optimal conformal
-#   prediction under epistemic uncertainty](https://arxiv.org/abs/2505.19033). *arXiv*.
-# - Scemama and Kapusta (2024). [On the out-of-distribution coverage of combining split conformal
-#   prediction and Bayesian deep learning](https://arxiv.org/abs/2311.12688). *TMLR*.
+# - Vovk (2012). [Conditional validity of inductive conformal
+#   predictors](https://arxiv.org/abs/1209.2673). *ACML*.

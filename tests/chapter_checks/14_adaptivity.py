@@ -1,139 +1,120 @@
-# %% after="point = from_counts(0.01)"
-assert np.allclose(point[seen == 1].max(axis=1), 0.96, atol=0.005)
-
 # %% after="def conditional_coverage("
-for name, sets in toy_sets.items():
-    measured = metrics.coverage(sets, y_test)
-    assert abs(exact[name].mean() - measured) < 0.004
-    assert abs(measured - (1 - alpha)) < 0.01
+# The two methods by hand. Method B is the package's aps with a threshold of 0.9.
+from dataclasses import replace
 
-by_seen = exact.groupby(level=0).mean()
-assert by_seen.loc[[1, 3], "Point estimate"].between(0.75, 0.85).all()
-assert by_seen.loc[100, "Point estimate"] > 0.97
-assert np.ptp(by_seen["Tempered"]) > 0.1
-assert np.allclose(by_seen["Posterior"], 1 - alpha, atol=0.025)
-assert exact.loc[1, "Posterior"].min() < 0.5
-assert np.ptp(exact["Truth"]) < 1e-9
+assert np.allclose(conditional_coverage(easy_and_hard, easy_and_hard, 0.9), 0.9)
+assert np.isclose(np.dot([0.8, 0.2], easy_and_hard[:, 0]), 0.9)
+aps = replace(conformal.calibrate(easy_and_hard, [0, 0], 0.5, "aps"), threshold=0.9)
+for row, kept in zip(easy_and_hard, ([18 / 19, 0], [1, 2 / 3]), strict=True):
+    assert np.allclose(aps.predict(np.tile(row, (50_000, 1)), 0).mean(axis=0), kept, atol=0.01)
+assert round(0.8 * 18 / 19 + 0.2 * 5 / 3, 2) == 1.09
 
-# Exercise 1, with ties broken by a generator of its own.
-worst, taus = {}, {}
-for wrong in 0.03, 3:
-    p = counts + wrong + 1e-9 * np.random.default_rng(0).random(counts.shape)
+# %% after="def simulated_coverage("
+# Equation (14.2) agrees with the package's sets, and Equation (14.3) holds.
+generator = np.random.default_rng(1)
+x = generator.integers(len(theta), size=100_000)
+y = generator.multinomial(1, theta[x]).argmax(axis=1)
+for name, a, top in ("Point estimate", 0.01, 0.96), ("Posterior", 0.3, 0.52):
+    p = counts + a + tie_breaker
     p /= p.sum(axis=1, keepdims=True)
-    taus[wrong] = conformal.calibrate(p[toy_x], toy_y, alpha, "aps").threshold
-    c = pd.Series(conditional_coverage(p, taus[wrong])).groupby(seen).mean()
-    worst[wrong] = c.idxmin()
-assert worst[0.03] <= 3
-assert worst[3] == 100
-assert c[1] < 1 - alpha
-assert taus[3] < 1 - alpha
+    assert np.allclose(p[times_seen == 1].max(axis=1), top, atol=0.005)
+    assert np.allclose(conditional_coverage(p, p, 0.8), 0.8)
+    sets = conformal.calibrate(p[toy_inputs], toy_labels, alpha, "aps").predict(p[x], 0)
+    assert abs(simulated[name].mean() - metrics.coverage(sets, y)) < 0.004
+    assert abs(simulated[name].mean() - (1 - alpha)) < 0.01
+assert np.mean(np.sort(theta)[:, -2:].sum(axis=1) > 0.5) > 0.9
 
-# %% after="def in_fifths("
-# The chapter's gap agrees with the package's coverage of each group.
-sets = toy_sets["Posterior"]
-for name, groups in (
-    ("class", metrics.class_coverage(sets, y_test)),
-    ("size", metrics.size_stratified_coverage(sets, y_test)),
-):
-    errors = np.abs(groups.coverage - metrics.coverage(sets, y_test))
-    assert np.isclose(known.loc["Posterior", name], 100 * np.average(errors, weights=groups.counts))
+assert by_times_seen.loc[[1, 3], "Point estimate"].between(0.75, 0.85).all()
+assert by_times_seen.loc[100, "Point estimate"] > 0.97
+assert np.allclose(by_times_seen["Posterior"], 1 - alpha, atol=0.025)
+assert simulated.loc[1, "Posterior"].min() < 0.5
 
-assert pd.Series(information).corr(pd.Series(seen), method="spearman") < -0.9
-assert known.loc["Point estimate", "class"] < 1
-assert known.loc["Point estimate", "information"] > 5
-assert known.loc["Posterior", "information"] < 1
-assert known.loc["Posterior", "true gap"] > 4
-assert (known.loc[["Truth", "Lottery"], "size"] > 1).all()
+# Exercise 1.
+wrong = pd.Series(simulated_coverage(3)).groupby(times_seen).mean()
+assert np.allclose([wrong.min(), wrong.mean(), wrong.max()], [0.85, 0.9, 0.95], atol=0.01)
 
-# Questions 1 and 3.
-assert np.isclose(gap(np.repeat([1, 0, 1, 0], [76, 4, 14, 6]), np.repeat([0, 1], [80, 20])), 8)
-draws = np.random.default_rng(0).random((1000, 500)) < 0.9
-assert 2 < np.mean([gap(hits, np.arange(500) % 5) for hits in draws]) < 2.4
+# %% after="def coverage_gap("
+assert np.isclose(coverage_gap(covered_by_a, difficulty), 8)
+assert np.isclose(coverage_gap(np.repeat([1, 0, 1, 0], [72, 8, 18, 2]), difficulty), 0)
+# Question 1.
+hits = np.repeat([1, 0, 1, 0], [282, 18, 78, 22])
+assert np.isclose(coverage_gap(hits, np.repeat([0, 1], [300, 100])), 6)
 
-# %% after="SPLITS = range(30)"
-for (score, _), splits in runs.items():
-    sets, test = map(np.concatenate, zip(*splits, strict=True))
-    covered = sets[np.arange(len(test)), y[test]]
-    assert abs(covered.mean() - (1 - alpha)) < 0.006
-    for fifth in fifths.values():
-        curve = np.bincount(fifth[test], covered) / np.bincount(fifth[test])
-        assert score == "aps" or (curve[0] > 0.98 and curve[-1] < 0.87)
+# %% after="toy_gaps = pd.DataFrame("
+five, every = toy_gaps.to_numpy()
+assert (five <= every).all()
+assert five[1] < 1
+assert every[1] > 5
 
-# %% after="def if_right("
+# %% after="def gap_from_chance("
 # Each fifth is compared with the mean of all five, which leaves 4/5 of its variance.
-MI, chance = list(fifths), 100 * np.sqrt(2 / np.pi * 4 / 5 * alpha * (1 - alpha) / 1600)
-assert np.allclose(floor[MI], chance, atol=0.11)  # three standard errors of 30 splits
+for n, stated in (500, 2.1), (8000, 0.5):
+    formula = 100 * np.sqrt(2 / np.pi * 4 / 5 * 0.09 / (n / 5))
+    assert round(formula, 1) == stated
+    assert np.isclose(gap_from_chance(np.arange(n) < 0.9 * n, np.arange(n) % 5), formula, rtol=0.07)
+assert round(chance, 1) == 0.5
 
-above = found - margins(boot) > floor
-assert above.loc[["SGD", "LAPLACE"], ["class", *MI]].all(axis=None)
-assert set(found["class"].nlargest(2).index) == {"SGD", "LAPLACE"}
-assert (found.loc["SGD", MI] > found.loc["LAPLACE", MI]).all()
-assert (found.loc[["SGHMC", "MFV", "ENS"], MI] < found.loc["SGD", MI] / 2).all(axis=None)
-assert (found.loc["SGD+T", MI] / found.loc["SGD", MI]).between(0.4, 0.55).all()
-assert not above.loc["MFV", "MFV's MI"]
-assert above["ENS's MI"].all()
-assert found["size"].idxmin() == floor["size"].idxmax() == "SGD"
+# %% after="size_fractions = ["
+assert np.round(size_fractions, 3).tolist() == [0.042, 0.825, 0.133]
+assert round(size_coverages[1], 2) == 0.93
+assert np.isclose(size_coverages[1] * size_fractions[1], 0.8 * 0.9 + 0.2 / 3 * 0.7)
+parts = 100 * np.array(size_fractions) * np.abs(np.array(size_coverages) - 0.9)
+assert round(parts.sum(), 1) == 7.6
+assert np.isclose(parts[0], parts.sum() / 2)
 
-# Empty sets make up about half of MFV's gap by size.
-empty = {name: metrics.empty_rate(runs["aps", name][0][0]) for name in ("SGD", "MFV")}
-assert empty["MFV"] > 2 * empty["SGD"]
-assert 0.4 < 100 * (1 - alpha) * empty["MFV"] / measure(*runs["aps", "MFV"][0], y)["size"] < 0.6
+# %% after="def trials("
+assert probs["SGD"].max(axis=1).mean() > metrics.accuracy(probs["SGD"], labels) + 0.1
+for (score, _), curve in curves.items():
+    assert abs(curve.mean() - (1 - alpha)) < 0.006
+    assert score == "aps" or (curve[0] > 0.98 and curve[-1] < 0.8)
+
+# The chapter's gap agrees with the package's coverage of each group.
+sets = conformal.credible_sets(probs["MFV"], alpha)
+hits = sets[np.arange(len(labels)), labels]
+for ours, theirs in (
+    (labels, metrics.class_coverage(sets, labels)),
+    (sets.sum(axis=1), metrics.size_stratified_coverage(sets, labels)),
+):
+    gap = 100 * np.average(np.abs(theirs.coverage - hits.mean()), weights=theirs.counts)
+    assert np.isclose(coverage_gap(hits, ours), gap)
 
 # Exercise 3.
-p, each = probs["MFV"], []
-for seed in range(40):
-    cal, test = conformal.calibration_split(len(y), 1000, seed)
-    fitted = conformal.calibrate(p[cal], y[cal], alpha, "aps", seed)
+p, shared, separate, each = probs["MFV"], [], [], []
+for seed, (test, hits, _) in enumerate(outcomes["aps", "MFV"]):
+    cal, _ = conformal.calibration_split(len(p), 1000, seed)
+    fitted = conformal.calibrate(p[cal], labels[cal], alpha, "aps", seed)
     sets = conformal.by_class(fitted).predict(p[test], seed)
-    each.append(metrics.class_coverage(sets, y[test]).coverage)
-errors = 100 * (np.array(each) - (1 - alpha))
-assert np.abs(errors.mean(axis=0)).mean() < 1
-assert np.abs(errors).mean() > found.loc["MFV", "class"]
+    shared.append(coverage_gap(hits, labels[test]))
+    separate.append(coverage_gap(sets[np.arange(len(test)), labels[test]], labels[test]))
+    each.append(100 * metrics.class_coverage(sets, labels[test]).coverage)
+assert np.mean(separate) > np.mean(shared)
+assert np.abs(np.mean(each, axis=0) - 90).mean() < 1
+assert round(np.std(each, axis=0).mean()) == 3
 
-# %% after="lead_margin = margins("
-MI, wins, losses = list(fifths), lead < -lead_margin, lead > lead_margin
-assert wins.loc["MFV", MI].all()
-assert losses.loc["LAPLACE", MI].all()
-assert wins.loc[["ENS", "SGHMC"], MI].to_numpy().tolist() == 2 * [[True, False, False]]
-assert not wins["class"].any()
-assert lead.loc["MFV", MI].round().between(-2, -1).all()
-assert wins.loc[["MFV", "ENS"], "mean size"].all()
-assert not losses.loc[["MFV", "ENS"], ["class", *MI]].any(axis=None)
-
-# %% after="def pooled_gap("
-assert abs(pooled["gap"]["SGD"] - pooled["floor"]["SGD"]) < 0.1
-assert pooled["gap"].idxmax() == "SGHMC"
-
-# %% after="is_spoilt = rng"
-mi_gap, size = control["gap by MI, mean of three"], control["mean size"]
-assert np.ptp(accuracy[["SGD", "SGD+T", "LAPLACE", "SGHMC"]]) < 1
-assert abs(control.loc["ENS, less accurate", "accuracy"] - accuracy["SGD"]) < 1
-assert 3 < mi_gap["SGD"] / mi_gap["SGHMC"] < 4
-assert abs(mi_gap["ENS, less accurate"] - mi_gap["ENS"]) < 0.5
-assert mi_gap["ENS, overconfident"] > 2 * mi_gap["ENS"]
-for name, limit in ("SGD", 0.85), ("ENS, overconfident", 1 - alpha):
-    assert metrics.coverage(conformal.credible_sets(every[name], alpha), y) < limit
-gain = mi_gap["SGD"] - mi_gap
-assert gain["SGD+T"] > 0.6 * gain.max()
-assert size["ENS, less accurate"] > size["SGD+T"] > size["ENS"]
+# %% after="def summarise("
+gap, by_size, empties, size = (summary[column] for column in summary)
+assert (gap > 1.5 * chance).all()
+assert gap.nlargest(2).index.tolist() == ["SGD", "LAPLACE"]
+assert (gap[["ENS", "MFV", "SGHMC"]] < gap["SGD"] / 2).all()
+assert 0.4 < gap["SGD+T"] / gap["SGD"] < 0.55
+assert gap["SGD"] - gap["SGD+T"] > 0.6 * (gap["SGD"] - gap.min())
+assert by_size.idxmin() == empties.idxmin() == "SGD"
+assert size.idxmax() == "SGD+T"
+assert (gap[["ENS", "MFV"]] < gap["SGD+T"]).all()
+assert conformal.calibrate(probs["SGD"], labels, alpha, "aps").threshold > 0.98
+assert empties["SGD"] < 0.5
 
 # Exercise 2.
-options = {"aps": {}, "raps": {"penalty": 0.1}, "saps": {}, "thr": {}}
-trade = pd.DataFrame({s: average(probs["MFV"], s, **o) for s, o in options.items()}).T
-assert trade[["mean size", "MFV's MI"]].idxmax().tolist() == ["aps", "thr"]
-assert trade[["mean size", "MFV's MI"]].idxmin().tolist() == ["thr", "aps"]
-highest = {}
-for score, more in options.items():
-    splits = [split_sets(probs["MFV"], y, score, seed, **more) for seed in range(10)]
-    sets, test = map(np.concatenate, zip(*splits, strict=True))
-    top = fifths["MFV's MI"][test] == 4
-    highest[score] = metrics.coverage(sets[top], y[test][top])
-assert max(highest["raps"], highest["saps"]) < highest["aps"]
+raps = list(trials("MFV", "raps", penalty=0.1))
+rows = summary.loc["MFV"], summarise(raps), summarise(outcomes["thr", "MFV"])
+assert rows[0].iloc[0] < rows[1].iloc[0] < rows[2].iloc[0]
+assert rows[0].iloc[3] > rows[1].iloc[3] > rows[2].iloc[3]
+test, hits, _ = np.hstack(raps)
+assert hits[groups_by["ENS"][test] == 4].mean() < curves["aps", "MFV"][4]
 
-# %% after="y_copied, rows ="
-assert np.allclose(shifted["overall"], 90, atol=0.5)
-assert shifted["fall"].round().between(6, 10).all()
-assert (means(extra) > margins(extra)).drop(["SGD", "SGD+T"]).all()
-assert shifted["fall"].idxmin() == "SGD+T"
-assert shifted["mean size"].idxmin() == "ENS"
-assert shifted["fall"].idxmax() == "LAPLACE"
+# %% after="def gaps_of("
+wins, losses = extra < -margin, extra > margin
+assert wins.loc["MFV"].all()
+assert losses.loc["LAPLACE"].all()
+assert wins.loc[["ENS", "SGHMC"]].to_numpy().tolist() == 2 * [[True, False, False]]
+assert extra.loc["MFV"].round().between(-2, -1).all()
