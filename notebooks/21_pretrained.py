@@ -11,23 +11,21 @@
 # %% [markdown]
 # # Starting from a pretrained model
 #
-# Few people now train an image classifier from nothing. They download a network, and fit a new last
-# layer to their own labels. **Does conformalising still help the overconfident, and hurt the
-# underconfident?** In our run it does. On severely corrupted CIFAR-10, at $\alpha = 0.05$,
-# conformal thr sets cover 10 points *more* than credible sets for an overconfident last layer
-# (SGD), and 17 points *less* for an underconfident one (LAPLACE). And a last layer is small enough
-# for NUTS, so we can ask the same of the posterior itself, and not only of its approximations. It
-# is underconfident, and loses too.
+# Few people now train an image classifier from the beginning. They download a network that was
+# trained on a large collection of images, and they fit a new last layer to their own labels. This
+# also offers a cheap way to be Bayesian: we can put a posterior on the last layer alone. **How well
+# can we compute that posterior, and does it protect our prediction sets under shift?**
 #
 # *You will be able to*
 #
-# - turn any pretrained model into features, and put five posteriors on its last layer;
-# - sample that layer with NUTS, and measure each approximation against it;
-# - test the paper's rule, with a control, on a synthetic shift and on a natural one.
+# - explain why the posterior of a last layer has one mode, and can be sampled accurately;
+# - measure how close each approximate posterior comes to it;
+# - predict whether conformal prediction will raise or lower a last layer's coverage under shift;
+# - repeat the experiment with your own images and any pretrained network.
 #
-# *You need* Chapters 8, 11 and 12. *It runs* in half a minute, with no download and no training: our run
-# comes with the package. It is small, with one seed, 4,000 training images and half the usual
-# resolution. One cell repeats it, in about 20 minutes of CPU time.
+# *You need* Chapter 8 for the last-layer Laplace approximation, and Chapters 11 and 12 for the
+# paper's rule and the temperature control. *It runs* in about 10 seconds, with no download and no
+# training, because our results come with the package.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -87,9 +85,9 @@ def set_up():
 
 set_up()
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "experiment"]
+import functools
 import os
-from functools import cache, partial
 from pathlib import Path
 
 import jax
@@ -100,6 +98,7 @@ import pandas as pd
 from helpers import (
     conformal,
     data,
+    diagrams,
     experiments,
     metrics,
     networks,
@@ -107,55 +106,583 @@ from helpers import (
     posteriors,
     results,
 )
-from helpers.experiments import Fit
-from helpers.posteriors import MFV, SGD, SGHMC, Laplace
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
-from numpyro.infer import MCMC, NUTS
-from scipy.optimize import brentq, minimize_scalar
-from scipy.special import softmax
+from numpyro import diagnostics, infer
+from scipy import optimize, special
 
-pd.set_option("display.float_format", "{:.3f}".format)
-plt.rcParams["figure.dpi"] = 140
-plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
+plots.use_book_style()
+pd.set_option("display.float_format", "{:.1f}".format)
 
 # %% [markdown]
-# ## From images to features
+# ## A frozen network with a Bayesian last layer
 #
-# Our model is a ResNet-18 (He et al., 2016) that Wightman et al. (2021) trained on ImageNet, in
-# PyTorch. `networks.pretrained` fetches its weights by name from the Hugging Face hub, and returns
-# the same function in Haiku. To have its 1,000 ImageNet probabilities, you would pass all that it
-# returns to `posteriors.from_weights`, and call `predict` on the result.
+# Figure 21.1 shows the model. We remove the last layer of a pretrained network. The remaining
+# layers turn an image $x$ into a vector of **features**, $\phi(x)$. These layers are **frozen**,
+# which means that we never change their weights. On top of them we put a new last layer, and only
+# its weights $W$ have a posterior.
+
+# %% label="frozen-network" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of an image passing down through frozen pretrained layers, which give 512 features, and then through a Bayesian last layer, which gives class probabilities. Beside the frozen layers, a spike shows that each weight has one value. Beside the last layer, a bell curve shows that each weight has a distribution."}}
+ax = diagrams.canvas(height=3.9)
+stages = [
+    (3.62, "Image $x$", diagrams.GREY),
+    (2.8, "Frozen pretrained layers\n(11 million weights)", diagrams.BLUE),
+    (1.95, "512 features $\\phi(x)$", diagrams.GREY),
+    (1.1, "Bayesian last layer\n(5,000 weights $W$)", diagrams.ORANGE),
+    (0.28, "Class probabilities", diagrams.GREY),
+]
+boxes = [diagrams.box(ax, 1.35, *stage) for stage in stages]
+for i in range(4):
+    diagrams.arrow(ax, boxes[i], boxes[i + 1])
+along = np.linspace(3.0, 4.7, 100)
+bell = 0.9 + 0.55 * np.exp(-0.5 * ((along - 3.85) / 0.25) ** 2)
+ax.fill_between(along, 0.9, bell, color=diagrams.ORANGE, alpha=0.3, lw=0)
+ax.plot(along, bell, color=diagrams.ORANGE)
+ax.plot([3.85, 3.85], [2.6, 3.15], color=diagrams.BLUE, linewidth=2.5)
+ax.hlines([0.9, 2.6], 3.0, 4.7, color=diagrams.GREY, linewidth=1)
+ax.text(
+    3.85, 2.5, "Each weight has\none fixed value", ha="center", va="top"
+)
+ax.text(3.85, 0.8, "The weights have\na posterior", ha="center", va="top")
+plt.show()
+
+# %% [markdown]
+# **Figure 21.1.** Only the last layer is Bayesian. The numbers of weights are rounded, and they
+# belong to the network of this chapter, with ten classes.
 #
-# We want other classes. So we drop its last layer, and keep that layer's input: 512 *features*
-# $\phi(x)$ for each image. The weights before it stay *frozen*, so each image goes through them
-# only once. The next four cells only define functions, and download nothing.
+# This model is cheap to fit. Each image goes through the frozen layers only once, and we save its
+# features. After that, we work with the small last layer alone.
+#
+# ## Why this posterior has one mode
+#
+# The posterior of a whole network has many modes, and no sampler can visit them all. Freezing the
+# early layers removes this difficulty. We first see why in a network with two weights.
+#
+# Let the first layer compute the feature $\phi = v x$, and let the last layer compute the logit
+# $w \phi$. The probability of label 1 is $\sigma(v w x)$, where $\sigma(t) = 1 / (1 + e^{-t})$. We
+# have eight training examples. Four have $x = 1$ and the label 1, and four have $x = -1$ and the
+# label 0. The network gives each of these labels the probability $\sigma(v w)$.
+#
+# With a standard normal prior on both weights, the negative log posterior, or **energy**, is
+#
+# $$
+# E(v, w) = -8 \log \sigma(v w) + \frac{v^2 + w^2}{2}.
+# $$
+#
+# Changing the signs of both weights leaves the energy the same. For example,
+# $E(1, 1) = E(-1, -1) \approx 3.5$. Halfway between these two points the energy is higher:
+# $E(0, 0) = 8 \log 2 \approx 5.5$. So the energy has two separate valleys, and the posterior has
+# two modes. Figure 21.2 shows what happens when we freeze the first layer at $v = 1$.
 
-# %%
-SIDE = 112  # pixels; the weights were trained at 224, four times the work
+
+# %% label="one-mode" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the posterior of a network with two weights. Left: with both weights free, it has two modes, one where both are positive and one where both are negative. A dashed line marks v equal to 1. Right: along that line, the posterior of the last weight is a single bump."}}
+def tiny_energy(v, w):
+    """Return the energy of the network with two weights."""
+    return -8 * special.log_expit(v * w) + (v**2 + w**2) / 2
 
 
-@cache
+axis = np.linspace(-3.6, 3.6, 200)
+heights = np.exp(-tiny_energy(axis[:, None], axis[None, :]))
+frozen = np.exp(-tiny_energy(1, axis))
+frozen /= frozen.sum() * (axis[1] - axis[0])
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(diagrams.WIDTH, 2.8))
+left.contourf(
+    axis,
+    axis,
+    heights,
+    np.linspace(0.08, 1, 7) * heights.max(),
+    cmap="Blues",
+)
+left.axhline(1, color=diagrams.ORANGE, linestyle="--")
+left.text(-3.3, 1.25, "$v = 1$", color=diagrams.ORANGE)
+left.set(title="Both weights free:\ntwo modes", ylabel="First layer $v$")
+right.fill_between(axis, frozen, color=diagrams.ORANGE, alpha=0.3, lw=0)
+right.plot(axis, frozen, color=diagrams.ORANGE)
+right.set(title="Frozen at $v = 1$:\none mode", yticks=[], ylim=(0, None))
+right.set_ylabel("Posterior density")
+for ax in left, right:
+    ax.set(xlabel="Last layer $w$", xticks=[-2, 0, 2])
+plt.show()
+
+# %% [markdown]
+# **Figure 21.2.** Freezing the first layer leaves a posterior with one mode. Left: the posterior of
+# both weights, in which darker means more probable. Right: the posterior along the dashed line.
+#
+# The same is true of every last layer. Write $\phi_i$ for the features of training image $i$, and
+# $y_i$ for its label. We append a 1 to the features, so that the matrix $W$ also holds the biases.
+# The logits are $f_i = W^\top \phi_i$, and the class probabilities are
+# $p_i = \operatorname{softmax}(f_i)$. This model is logistic regression on the features.
+#
+# We give every weight a Gaussian prior with mean 0 and precision $\delta$. The energy is then
+#
+# $$
+# E(W) = -\sum_{i=1}^N \log p_{i, y_i} + \frac{\delta}{2} \lVert W \rVert^2, \tag{21.1}
+# $$
+#
+# where $\lVert W \rVert^2$ is the sum of the squares of the weights.
+#
+# Now move the weights along any straight line, $W + t D$, where $D$ is a fixed matrix that is not
+# zero. The features are frozen, so the logits also move along a straight line, $f_i + t d_i$, where
+# $d_i = D^\top \phi_i$. By the definition of the softmax, the loss of image $i$ is
+#
+# $$
+# \ell_i = \log \sum_k e^{f_{ik} + t d_{ik}} - (f_{i, y_i} + t d_{i, y_i}).
+# $$
+#
+# We differentiate twice with respect to $t$. The derivative of the logarithm gives the softmax, so
+# the probabilities $p_{ik}$ at the current weights appear:
+#
+# $$
+# \begin{aligned}
+# \ell_i' &= \sum_k p_{ik} d_{ik} - d_{i, y_i}, \\
+# \ell_i'' &= \sum_k p_{ik} d_{ik}^2 - \Big(\sum_k p_{ik} d_{ik}\Big)^2.
+# \end{aligned}
+# $$
+#
+# The second line is the variance of $d_{ik}$ when the class $k$ is drawn from $p_i$. A variance
+# cannot be negative. The prior's term has the second derivative $\delta \lVert D \rVert^2$, so
+#
+# $$
+# \frac{d^2 E}{dt^2} = \sum_{i=1}^N \ell_i'' + \delta \lVert D \rVert^2 > 0. \tag{21.2}
+# $$
+#
+# The energy curves upwards along every line. Such a function is called **strictly convex**. It
+# cannot have two minima. If it had two, it would have to curve downwards somewhere on the line
+# between them.
+#
+# So the posterior has one mode, and it has only about 5,000 dimensions. Such a posterior is easy
+# enough for the No-U-Turn Sampler, **NUTS** (Hoffman and Gelman, 2014), which was our reference on
+# the toy problem of Chapter 4. NUTS makes no approximation to the posterior. Its only error comes
+# from stopping after a finite number of samples. We can therefore use it as a reference on real
+# images too.
+#
+# ## The experiment
+#
+# Our network is a ResNet-18 (He et al., 2016), which Wightman et al. (2021) trained on the ImageNet
+# photographs. We fit a last layer to each of two data sets, with 4,000 training images and the
+# prior precision $\delta = 5$.
+#
+# - **CIFAR-10** has photographs of ten classes (Krizhevsky, 2009). We use 3,000 clean test images.
+#   The shifted images are 2,000 other test images, each with one of the 19 corruptions of Hendrycks
+#   and Dietterich (2019). We regenerate these corruptions with our own code, at the highest
+#   severity.
+# - **OrganAMNIST** has slices of CT scans, which show eleven organs (Yang et al., 2023). We use
+#   3,000 clean slices from its validation split. The shifted images are 3,000 slices from its test
+#   split, which come from other scans. This is a natural shift, because we do nothing to the
+#   images.
+#
+# We compare seven last layers. Each of them is fitted once.
+#
+# | Name | The last layer is |
+# |---|---|
+# | NUTS | The average of 600 samples from the exact posterior |
+# | SGD | One layer, trained by stochastic gradient descent |
+# | ENS | An ensemble of five such layers |
+# | MFV | A Gaussian, fitted by mean-field variational inference |
+# | SGHMC | An average of samples from stochastic-gradient Hamiltonian Monte Carlo |
+# | LAPLACE | The Laplace approximation around the SGD layer |
+# | Control | The temperature control: the SGD layer, with its logits divided by a temperature |
+#
+# We choose the control's temperature so that its credible sets (Chapter 1) are as large as those of
+# NUTS, on 1,000 held-out images. The last section of the chapter has all the code. First we look at
+# the results, through three questions.
+
+# %% tags=["hide-input"]
+runs = {
+    "CIFAR-10": results.shipped("pretrained-cifar10"),
+    "OrganAMNIST": results.shipped("pretrained-organamnist"),
+}
+METHODS = ["sgd", "ens", "mfv", "sghmc", "laplace", "nuts", "tempered"]
+SHOWN = {name: name.upper() for name in METHODS} | {"tempered": "Control"}
+COLOURS = plots.COLOURS | {"nuts": "black"}
+MARKERS = dict(zip(METHODS, "osD^v*X", strict=True))
+
+
+@functools.cache
+def read_predictions(folder):
+    """Return each method's clean and most shifted predictions."""
+    run = results.load(folder)
+    highest = run.coverage["severity"].max()
+    clean, shifted = {}, {}
+    for p in run.predictions():
+        if p.variant == "default" and p.seed <= 1:
+            if p.severity == 0:
+                clean[p.method] = p
+            elif p.severity == highest:
+                shifted[p.method] = p
+    return clean, shifted
+
+
+def hits(sets, labels):
+    """Return 1 where a set holds its label, and otherwise 0, (n,)."""
+    return sets[np.arange(len(sets)), labels].astype(float)
+
+
+def in_points(values):
+    """Return a mean and the half-width of its 95% interval, in points."""
+    standard_error = values.std(ddof=1) / np.sqrt(len(values))
+    return 100 * values.mean(), 196 * standard_error
+
+
+def panels(runs, height):
+    """Make a figure, and yield a titled panel for each run."""
+    _, axes = plt.subplots(
+        1, len(runs), figsize=(7, height), squeeze=False,
+        sharex=True, sharey=True,
+    )  # fmt: skip
+    for ax, (name, run) in zip(axes[0], runs.items(), strict=True):
+        ax.set_title(name)
+        yield ax, run
+
+
+# %% [markdown]
+# ## How close is each approximation to NUTS?
+#
+# We compare the predictions of two models by their **total variation distance**. For two vectors of
+# class probabilities, $p$ and $q$, it is
+#
+# $$
+# \operatorname{TV}(p, q) = \frac12 \sum_k \lvert p_k - q_k \rvert. \tag{21.3}
+# $$
+#
+# This is the amount of probability that must move between the classes to turn $p$ into $q$. For
+# example, the distance between $(0.9, 0.1)$ and $(0.7, 0.3)$ is 0.2.
+
+
+# %% tags=["experiment"]
+def total_variation(p, q):
+    """Return Equation (21.3), averaged over the rows of p and q, (n, K)."""
+    return np.abs(p - q).sum(axis=1).mean() / 2
+
+
+# %% [markdown]
+# Figure 21.3 shows the mean distance between the predictions of each method and those of NUTS.
+
+
+# %% label="distance-to-nuts" tags=["hide-input"] mystnb={"image": {"alt": "Bars of the total variation distance from NUTS, for six methods on two data sets, on clean and on shifted images. MFV, SGHMC and the control are closest. SGD and ENS are equal to each other and farther. LAPLACE is by far the farthest. Every distance is larger on shifted images."}}
+def distances(run):
+    """Return each method's distance from NUTS, clean and shifted."""
+    table = pd.DataFrame()
+    both = read_predictions(run.folder)
+    for images, saved in zip(["Clean", "Shifted"], both, strict=True):
+        for m in METHODS:
+            distance = total_variation(saved[m].probs, saved["nuts"].probs)
+            table.loc[m, images] = distance
+    return table.drop("nuts")
+
+
+def draw_distances(runs):
+    """Draw the distances from NUTS, with a panel for each run."""
+    for ax, run in panels(runs, height=3.5):
+        table = distances(run)
+        rows = np.arange(len(table))
+        colours = [COLOURS[m] for m in table.index]
+        ax.barh(rows - 0.19, table["Clean"], 0.36, color=colours)
+        ax.barh(
+            rows + 0.19, table["Shifted"], 0.36, color=colours, alpha=0.4
+        )
+        for offset, images in (-0.19, "Clean"), (0.19, "Shifted"):
+            end = table.loc["sgd", images] + 0.004
+            ax.text(end, offset, images.lower(), va="center", size=10)
+        own = pd.read_csv(run.folder / "nuts.csv")[
+            "distance between halves"
+        ]
+        ax.axvline(own[0], color="black", linestyle=":", linewidth=1)
+        ax.set_yticks(rows, [SHOWN[m] for m in table.index])
+        ax.set(
+            xlabel="Total variation distance from NUTS", ylim=(5.6, -0.6)
+        )
+
+
+draw_distances(runs)
+plt.show()
+
+# %% [markdown]
+# **Figure 21.3.** MFV and SGHMC come closest to the exact posterior, but a single temperature comes
+# about as close. The dotted line shows the sampling error of NUTS, which is the distance between
+# two halves of its own samples on held-out images. ResNet-18 features, 4,000 training images, one
+# fit of each method.
+#
+# **The ensemble is no closer than one layer.** An ensemble is useful when its members find
+# different modes. Here there is only one mode, so all five members end in nearly the same place.
+#
+# **The control is about as close as MFV and SGHMC.** So much of the difference between the exact
+# posterior and the SGD layer is simply that the posterior's probabilities are flatter. Remember
+# that the control has an advantage in this comparison, because we used NUTS to choose its
+# temperature.
+#
+# **LAPLACE is the farthest.** This may surprise you, because a Gaussian should suit a posterior
+# with one mode. But the probabilities of LAPLACE are much too flat. Part of the cause is the probit
+# approximation of Chapter 8, which we use here in order to follow Scemama and Kapusta (2024). The
+# probit treats the uncertainty of each logit separately. So it also counts uncertainty that moves
+# all the logits together, although the softmax ignores such a movement. With 512 features, this
+# error alone flattens the probabilities about as much as a temperature of 2.
+#
+# ## Does the paper's rule hold?
+#
+# Let us recall the rule of Scemama and Kapusta (2024), from Chapter 11. We use $\alpha = 0.05$. A
+# model's **credible set** takes labels in order of probability until their total passes 95%. The
+# rule connects two differences:
+#
+# - The **excess coverage** is the coverage of the credible sets on clean images, minus 95%. The
+#   model is *over-covering* if this is positive, and *under-covering* if it is negative.
+# - The **effect of conformalising** is the coverage of the conformal sets minus the coverage of the
+#   credible sets. We measure it on shifted images.
+#
+# The rule says that these two differences tend to have opposite signs. For an over-covering model,
+# conformal prediction makes the sets smaller, and the smaller sets cover less under shift. For an
+# under-covering model, it makes the sets larger, and they cover more.
+#
+# ### Over-covering is not the same as underconfident
+#
+# The next table describes three of the last layers on clean images. The confidence is the
+# probability of the top label. The last two columns describe the credible sets, which the next
+# function makes.
+
+
+# %% tags=["experiment"]
+def credible_sets(probs, temperature=1):
+    """Return 95% credible sets, (n, K), after dividing the logits."""
+    scaled = special.softmax(np.log(probs) / temperature, axis=1)
+    return conformal.credible_sets(scaled, 0.05)
+
+
+# %% tags=["hide-input"]
+rows = {}
+for name, run in runs.items():
+    clean, _ = read_predictions(run.folder)
+    for m in "sgd", "nuts", "laplace":
+        p, y = clean[m].probs, clean[m].labels
+        sets = credible_sets(p)
+        rows[name, SHOWN[m]] = {
+            "Mean confidence (%)": p.max(axis=1).mean(),
+            "Accuracy (%)": metrics.accuracy(p, y),
+            "Probability in the set (%)": (p * sets).sum(axis=1).mean(),
+            "Coverage of the set (%)": metrics.coverage(sets, y),
+        }
+on_clean = 100 * pd.DataFrame(rows).T
+on_clean
+
+# %% [markdown]
+# Look at NUTS on CIFAR-10. Its mean confidence is 83%, and its accuracy is 80%, so it is
+# *overconfident* in the usual sense. Yet its credible sets cover more than 95%, so it is
+# *over-covering*.
+#
+# The column "Probability in the set" explains how both can be true. A set cannot contain part of a
+# label, so a credible set usually contains more than 95% of the model's probability. The sets of
+# NUTS contain about 98%. Because the model is overconfident, they cover less than 98%, but they
+# still cover more than 95%. The SGD layer on OrganAMNIST is also both overconfident and
+# over-covering.
+#
+# ### The two signs
+#
+# We now calibrate thr sets on all the clean images. (A thr set keeps every label whose probability
+# is high enough.) Figure 21.4 plots the effect of conformalising against the excess coverage. Both
+# are in percentage points.
+
+
+# %% label="rule" tags=["hide-input"] mystnb={"image": {"alt": "The effect of conformalising against the excess coverage, for seven last layers on two data sets. The upper left and lower right quadrants are shaded. On CIFAR-10, SGD and ENS are in the upper left, NUTS and LAPLACE are in the lower right, and the others are near the centre. On OrganAMNIST all seven are in the lower right."}}
+def rule_table(run, score="thr"):
+    """Return the excess coverage and the effect, with 95% margins."""
+    clean, shifted = read_predictions(run.folder)
+    rows = {}
+    for m in METHODS:
+        p, q = clean[m], shifted[m]
+        excess = hits(credible_sets(p.probs), p.labels) - 0.95
+        fitted = conformal.calibrate(p.probs, p.labels, 0.05, score)
+        effect = hits(fitted.predict(q.probs, seed=1), q.labels)
+        effect -= hits(credible_sets(q.probs), q.labels)
+        rows[m] = [*in_points(excess), *in_points(effect)]
+    columns = ["excess", "excess margin", "effect", "effect margin"]
+    return pd.DataFrame(rows, index=columns).T
+
+
+def draw_rule(runs):
+    """Draw the effect against the excess coverage, for each run."""
+    for ax, run in panels(runs, height=4.3):
+        for m, (x, dx, y, dy) in rule_table(run).iterrows():
+            look = {"color": COLOURS[m], "label": SHOWN[m], "lw": 1}
+            ax.errorbar(x, y, dy, dx, MARKERS[m], **look)
+        ax.set_xlabel("Excess coverage (points)")
+    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    figure = ax.figure
+    for panel in figure.axes:
+        for corner in -100, 100:
+            panel.fill_between(
+                [0, corner], 0, -corner, color="0.92", zorder=0
+            )
+    figure.axes[0].set_ylabel("Effect of conformalising (points)")
+    key = ax.get_legend_handles_labels()
+    figure.legend(*key, loc="outside lower center", ncols=4)
+
+
+draw_rule(runs)
+plt.show()
+
+# %% [markdown]
+# **Figure 21.4.** The paper's rule holds for every last layer that clearly over-covers or
+# under-covers. The rule predicts that each marker lies in a shaded region. The bars are 95%
+# intervals for the choice of test images, and the intervals for the effect are paired. The models
+# are those of Figure 21.3, with thr sets and $\alpha = 0.05$.
+#
+# On CIFAR-10 there are models of both kinds. The SGD layer under-covers, and conformalising raises
+# its coverage under shift by 10 points. LAPLACE over-covers, and conformalising lowers its coverage
+# by 17 points.
+#
+# NUTS over-covers slightly, and it loses 3 points. So the loss is not caused by a poor
+# approximation. It also happens to the exact posterior.
+#
+# The other three models are close to the centre. MFV under-covers slightly, and it gains less than
+# one point. SGHMC and the control have an excess coverage near zero, so the rule makes no
+# prediction for them.
+#
+# On OrganAMNIST every model over-covers, and every model loses coverage. These data therefore test
+# only the rule's prediction for over-covering models. The intervals for OrganAMNIST are too narrow,
+# because they treat slices from the same scan as independent.
+#
+# The next table gives the coverages themselves, on the shifted images, with the mean set sizes. The
+# credible sets are called cred.
+
+# %% tags=["hide-input"]
+rows = {}
+for name, run in runs.items():
+    clean, shifted = read_predictions(run.folder)
+    for m in "sgd", "nuts", "laplace":
+        p, q = clean[m], shifted[m]
+        thr = conformal.calibrate(p.probs, p.labels, 0.05, "thr")
+        kinds = {
+            "cred": credible_sets(q.probs),
+            "thr": thr.predict(q.probs),
+        }
+        row = {}
+        for kind, sets in kinds.items():
+            row[f"{kind}: coverage (%)"] = 100 * hits(sets, q.labels).mean()
+            row[f"{kind}: size"] = metrics.set_size(sets)
+        rows[name, SHOWN[m]] = row
+on_shifted = pd.DataFrame(rows).T
+on_shifted
+
+# %% [markdown]
+# An exact posterior is no guarantee under shift. On corrupted CIFAR-10, the credible sets of NUTS
+# cover only 83%. The credible sets of LAPLACE still cover more than 95%, but they contain about six
+# of the ten labels.
+#
+# ## Does a posterior beat a temperature?
+#
+# Larger sets cover more, so a fair comparison needs sets of equal size. For each posterior, we make
+# a new temperature control. We choose its temperature so that its credible sets have the same mean
+# size as the posterior's sets, on the shifted images. This uses no shifted labels.
+
+
+# %% tags=["experiment"]
+def matching_temperature(probs, other_sets):
+    """Find the temperature whose sets are as large as other_sets."""
+
+    def extra_labels(temperature):
+        return credible_sets(probs, temperature).sum() - other_sets.sum()
+
+    return optimize.brentq(extra_labels, 0.01, 100)
+
+
+# %% [markdown]
+# The **gain at equal size** is the coverage of the posterior's credible sets minus the coverage of
+# its control. A positive gain means that the posterior chooses better labels. Figure 21.5 shows the
+# gains.
+
+
+# %% label="gain" tags=["hide-input"] mystnb={"image": {"alt": "The gain at equal size of four posteriors on two data sets, with intervals. Seven of the eight intervals include zero. The exception is MFV on CIFAR-10, which gains about 2 points."}}
+def gains(run):
+    """Return the gains at equal size, with 95% margins, in points."""
+    _, shifted = read_predictions(run.folder)
+    sgd = shifted["sgd"]
+    rows = {}
+    for m in "nuts", "mfv", "sghmc", "laplace":
+        sets = credible_sets(shifted[m].probs)
+        T = matching_temperature(sgd.probs, sets)
+        control = credible_sets(sgd.probs, T)
+        rows[m] = in_points(
+            hits(sets, sgd.labels) - hits(control, sgd.labels)
+        )
+    return pd.DataFrame(rows, index=["gain", "margin"]).T
+
+
+def draw_gains(runs):
+    """Draw the gains at equal size, with a panel for each run."""
+    for ax, run in panels(runs, height=2.6):
+        table = gains(run)
+        for row, (m, (gain, margin)) in enumerate(table.iterrows()):
+            look = {"marker": MARKERS[m], "color": COLOURS[m]}
+            ax.errorbar(gain, row, xerr=margin, **look)
+        ax.axvline(0, color="black", linewidth=0.7)
+        ax.set_yticks(range(4), [SHOWN[m] for m in table.index])
+        ax.set(xlabel="Gain at equal size (points)", ylim=(3.5, -0.5))
+
+
+draw_gains(runs)
+plt.show()
+
+# %% [markdown]
+# **Figure 21.5.** Under shift, the exact posterior covers about as often as a temperature control
+# with equally large sets. The bars are paired 95% intervals. The models and the shifted images are
+# those of Figure 21.3.
+#
+# Seven of the eight intervals include zero. The high coverage of LAPLACE in the last table is
+# therefore explained by the size of its sets. Only MFV on CIFAR-10 shows a clear gain, of about 2
+# points, and that result comes from a single fit.
+#
+# ### What a last layer cannot do
+#
+# A better sampler would not improve these results, because NUTS already samples the exact
+# posterior. The limit is in the model. A posterior over the last layer is uncertain about $W$, but
+# it treats the features as certain.
+#
+# Suppose that a corruption makes the features of a dog look like the features of a typical cat.
+# Every sample of $W$ fits the training cats, so every sample says "cat". The posterior has no way
+# to notice that the features are misleading. Chapter 19 builds a network that carries uncertainty
+# through its earlier layers too.
+#
+# An exact posterior can also be poor because its prior is poor. Exercise 1 shows that one layer
+# with a better prior can beat NUTS.
+#
+# ## Do it on your own images
+#
+# The rest of this chapter is the code that made our results, in four steps. These cells only define
+# functions. Nothing is downloaded or trained until you ask for it at the end.
+#
+# ### Step 1. Turn images into features
+#
+# The function `networks.pretrained` downloads the weights of the ResNet-18 from the Hugging Face
+# hub, and builds the network in JAX. The network was trained on images of 224 by 224 pixels. We
+# resize our images to 112 by 112, which takes a quarter of the computation.
+
+# %% tags=["experiment"]
+SIDE = 112  # pixels
+
+
+@functools.cache
 def resnet():
+    """Download the network once, and return it as a function of images."""
     name = "timm/resnet18.a1_in1k"
     network, params, state = networks.pretrained(name, side=SIDE)
-    apply = jax.jit(partial(network.apply, features=True))
-    return partial(apply, params, state, None)
+    apply = jax.jit(functools.partial(network.apply, features=True))
+    return functools.partial(apply, params, state, None)
 
 
 def features(images):
     """Map uint8 images (n, H, W, C) to features (n, 512)."""
-    batches = np.split(images, range(50, len(images), 50))
-    return np.concatenate([resnet()(x)[0] for x in batches])
+    batches = []
+    for first in range(0, len(images), 50):
+        phi, _ = resnet()(images[first : first + 50])
+        batches.append(phi)
+    return np.concatenate(batches)
 
 
 # %% [markdown]
-# Nothing below depends on where the features came from. **For any other model, in any library,
-# replace that one function.** Its features are saved as NumPy arrays, and the rest goes on from
-# those.
+# The later steps need only a NumPy array of features. **To use another network, from any library,
+# replace the function `features`.**
 #
 # <details><summary>The same function in PyTorch, with the timm library</summary>
 #
-# Change the name for another model. Some need a particular `SIDE`.
+# Change the name to use another model. Some models need a particular value of `SIDE`.
 #
 # ```python
 # import timm
@@ -174,600 +701,508 @@ def features(images):
 #
 # </details>
 #
-# We try two shifts. In each, 4,000 training images fit the last layer, and 1,000 more are *held
-# out* to choose checkpoints and the control's temperature.
+# ### Step 2. Sample the last layer with NUTS
 #
-# | | CIFAR-10 (Krizhevsky, 2009) | OrganAMNIST (Yang et al., 2023) |
-# |---|---|---|
-# | Images | Photographs of 10 classes | Slices of CT scans, of 11 organs |
-# | Clean, to calibrate on | 3,000 test images | 3,000 of its validation split |
-# | Shifted | `mixed`: 2,000 other test images, at severities 1, 3 and 5 | `other_scans`: 3,000 of its test split |
-# | The shift | Each gets one of the 19 corruptions of Hendrycks and Dietterich (2019), regenerated by our code | Nothing is done to them: they come from other scans |
+# NUTS is slow when the posterior is much narrower in some directions than in others. It must take
+# small steps to stay inside the narrow directions, and then it needs many steps to cross the wide
+# ones. So we change variables, to make the posterior about equally wide in every direction.
+#
+# The Laplace approximation of Chapter 8 estimates these widths from two small matrices. The first
+# describes the features. The second describes the probabilities $p_i$ of the SGD layer:
+#
+# $$
+# \begin{aligned}
+# A &= \frac1N \sum_{i=1}^N \phi_i \phi_i^\top, \\
+# B &= \sum_{i=1}^N \big(\operatorname{diag}(p_i) - p_i p_i^\top\big).
+# \end{aligned}
+# $$
+#
+# Let $A$ have the eigenvalues $a_j$, and the eigenvectors $v_j$. Let $B$ have the eigenvalues
+# $\beta_k$, and the eigenvectors $u_k$. Each product $v_j u_k^\top$ is a matrix of the same shape
+# as $W$, so it is a direction in which the weights can move. In that direction, the posterior's
+# standard deviation is about $1 / \sqrt{a_j \beta_k + \delta}$.
+#
+# Our new variable $Z_{jk}$ counts how many of these standard deviations the weights have moved from
+# the SGD layer:
+#
+# $$
+# W = W_\text{SGD} + \sum_{j, k} \frac{Z_{jk}}{\sqrt{a_j \beta_k + \delta}} \, v_j u_k^\top. \tag{21.4}
+# $$
 
-# %%
-NAMES = {"cifar10": "CIFAR-10", "organamnist": "OrganAMNIST"}
-N_TRAIN, N_HELD, N_CLEAN, N_MIXED, N_CAL = 4000, 1000, 3000, 2000, 1000
+# %% tags=["experiment"]
+delta = 5.0  # the prior precision, for every method
 
 
-def draw(examples, *sizes):
-    """Draw disjoint random subsets of these sizes."""
-    order = np.random.RandomState(0).permutation(len(examples.labels))
-    return map(examples.take, np.split(order, np.cumsum(sizes))[:-1])
+def change_of_variables(phi, p, W_sgd):
+    """Return Equation (21.4), as a function from Z to W.
 
+    phi is (N, 513), p is (N, K), and W_sgd, Z and W are (513, K).
+    """
+    a, V = np.linalg.eigh(phi.T @ phi / len(phi))
+    beta, U = np.linalg.eigh(np.diag(p.sum(axis=0)) - p.T @ p)
+    root_precision = np.sqrt(np.outer(a, beta) + delta)
 
-def mixed(examples, severity):
-    images, step = examples.images.copy(), len(data.CORRUPTIONS)
-    for i, name in enumerate(data.CORRUPTIONS):
-        images[i::step] = data.corrupt(images[i::step], name, severity)
-    return images, examples.labels
+    def to_weights(Z):
+        return W_sgd + V @ (Z / root_precision) @ U.T
 
-
-def parts(name):
-    """Return the training, held-out and clean sets; and shifted ones."""
-    if name == "cifar10":
-        whole = data.load_cifar10()
-        clean, others = draw(whole.test, N_CLEAN, N_MIXED)
-        shifted = {("mixed", s): mixed(others, s) for s in (1, 3, 5)}
-    else:
-        whole = data.load_medmnist(name)
-        (clean,) = draw(whole.validation, N_CLEAN)
-        shifted = {("other_scans", 1): next(draw(whole.test, N_CLEAN))}
-    return [*draw(whole.train, N_TRAIN, N_HELD), clean], shifted
+    return to_weights
 
 
 # %% [markdown]
-# ## A posterior that we can sample
-#
-# On frozen features the model is logistic regression. Append a 1 to $\phi$, so that the matrix $W$
-# holds the biases too. With the prior $\mathcal N(0, 1/\delta)$ on each weight, the energy (minus
-# the log posterior) is
-#
-# $$E(W) = -\sum_{i=1}^N \log \mathrm{softmax}(W^\top \phi_i)_{y_i}
-#          + \frac{\delta}{2} \lVert W \rVert^2.$$
-#
-# It is convex, so the posterior has one mode, and there are only about 5,000 weights. So NUTS
-# (Hoffman and Gelman, 2014), Chapter 4's reference on a toy problem, can be our reference on real
-# images. It is the truth about *this posterior*, which is not to say the best predictor.
-#
-# NUTS is slow when some directions are far narrower than others, and Chapter 8 says which those
-# are. The curvature is roughly $B \otimes A + \delta I$, where $A = V \mathrm{diag}(a) V^\top$ is
-# the mean of $\phi \phi^\top$ and $B = Q \mathrm{diag}(\beta) Q^\top$ is the sum of
-# $\mathrm{diag}(p) - p p^\top$, both over the training images, with $p$ the SGD layer's
-# probabilities. Along eigenvector $j$ of $A$ and eigenvector $i$ of $B$, the posterior's standard
-# deviation is then about $1 / \sqrt{a_j \beta_i + \delta}$. So we sample a matrix $Z$, whose
-# entries all have a standard deviation near 1, and set
-#
-# $$W = W_\text{SGD} + V \left[ \frac{Z_{ji}}{\sqrt{a_j \beta_i + \delta}} \right] Q^\top.$$
-#
-# The map is linear, so its Jacobian is constant, and the target is still the exact posterior. A
-# poor guess at the curvature would only make the sampler slower. To save time on the organs, we
-# stop each of its trajectories at 63 steps, which can also cost mixing, but not correctness.
+# NUTS now samples $Z$. To compute the energy of a value of $Z$, we convert it to $W$, and use the
+# exact energy of Equation (21.1). A linear change of variables multiplies the density by a
+# constant, which a sampler ignores. So the samples of $W$ still follow the exact posterior. If our
+# estimates of the widths are poor, the sampler is slower, but its target is the same.
 
-# %%
-delta = 5.0  # the paper's prior precision for CIFAR-10, for every method
-CHAINS, WARM_UP, DRAWS, EPOCHS = 4, 100, 300, 200
-DEPTH = {"cifar10": 10, "organamnist": 6}  # under 2^depth steps a draw
+# %% tags=["experiment"]
+CHAINS = 4
+WARM_UP = 100
+DRAWS = 300
 
 
 def sample(x, y, start, seed, depth=10):
-    """Return draws of W, (chains, draws, D + 1, K), and diagnostics."""
-    phi, p = np.c_[x, np.ones(len(x))], start.predict(x)
-    a, V = np.linalg.eigh(phi.T @ phi / len(phi))
-    beta, Q = np.linalg.eigh(np.diag(p.sum(axis=0)) - p.T @ p)
+    """Return samples of W, (CHAINS, DRAWS, 513, K), and the sampler.
+
+    x holds features (N, 512), y labels (N,), and start the SGD layer.
+    A trajectory has fewer than 2**depth steps.
+    """
+    phi = np.column_stack([x, np.ones(len(x))])
     layer = start.weights()[0]["linear"]
-    centre = np.vstack([layer["w"], layer["b"]])
+    W_sgd = np.vstack([layer["w"], layer["b"]])
+    to_weights = change_of_variables(phi, start.predict(x), W_sgd)
 
-    def weights(Z):
-        return centre + V @ (Z / np.sqrt(np.outer(a, beta) + delta)) @ Q.T
+    def energy(Z):
+        W = to_weights(Z)
+        loss = optax.softmax_cross_entropy_with_integer_labels(phi @ W, y)
+        return loss.sum() + delta / 2 * (W**2).sum()
 
-    def E(Z):
-        W = weights(Z)
-        nll = optax.softmax_cross_entropy_with_integer_labels(phi @ W, y)
-        return nll.sum() + delta / 2 * (W**2).sum()
-
-    mcmc = MCMC(
-        NUTS(potential_fn=E, adapt_mass_matrix=False, max_tree_depth=depth),
-        num_warmup=WARM_UP, num_samples=DRAWS, num_chains=CHAINS,
-        chain_method="vectorized", progress_bar=False,
-    )  # fmt: skip
-    first, key = jax.random.split(jax.random.key(seed))
-    Z = jax.random.normal(first, (CHAINS, *centre.shape))
-    mcmc.run(key, init_params=Z, extra_fields=["potential_energy"])
-    W = weights(np.asarray(mcmc.get_samples(group_by_chain=True)))
-    extra = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
-    return W, {
-        "divergences": extra["diverging"].sum(),
-        "worst R-hat of a weight": split_gelman_rubin(W).max(),
-        "least ESS of a weight": effective_sample_size(W).min(),
-        "R-hat of E": split_gelman_rubin(extra["potential_energy"]),
-        "ESS of E": effective_sample_size(extra["potential_energy"]),
-    }
+    kernel = infer.NUTS(
+        potential_fn=energy, adapt_mass_matrix=False, max_tree_depth=depth
+    )
+    mcmc = infer.MCMC(
+        kernel,
+        num_warmup=WARM_UP,
+        num_samples=DRAWS,
+        num_chains=CHAINS,
+        chain_method="vectorized",
+        progress_bar=False,
+    )
+    start_key, run_key = jax.random.split(jax.random.key(seed))
+    first_Z = jax.random.normal(start_key, (CHAINS, *W_sgd.shape))
+    mcmc.run(
+        run_key, init_params=first_Z, extra_fields=["potential_energy"]
+    )
+    Z = np.asarray(mcmc.get_samples(group_by_chain=True))
+    return to_weights(Z), mcmc
 
 
+# %% [markdown]
+# The folded cell defines `nuts_and_control`, which wraps this sampler and the temperature control
+# as two methods that the package can run. It keeps every second sample. It also writes the
+# sampler's convergence diagnostics (Chapter 7) to the file `nuts.csv`. Read that file before you
+# trust your own samples. The replication report discusses ours.
+
+
+# %% tags=["hide-input", "experiment"]
 def average(network, W):
-    """Make a posterior of draws (..., D + 1, K)."""
+    """Make a posterior from samples of W, (..., 513, K)."""
     W = W.reshape(-1, *W.shape[-2:])
     draws = [{"linear": {"w": w[:-1], "b": w[-1]}} for w in W]
     return posteriors.from_weights(network, draws)
 
 
-def distance(p, q):
-    """Return the total variation distance, averaged over images."""
-    return np.abs(p - q).sum(axis=1).mean() / 2
+def diagnose(network, W, mcmc, held_out):
+    """Return a table of one row, with the sampler's diagnostics."""
+    extra = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
+    energies = extra["potential_energy"]
+    halves = np.split(W[:, ::2], 2)  # of the chains
+    p, q = (average(network, half).predict(held_out) for half in halves)
+    row = {
+        "divergences": extra["diverging"].sum(),
+        "worst R-hat of a weight": diagnostics.split_gelman_rubin(W).max(),
+        "least ESS of a weight": diagnostics.effective_sample_size(W).min(),
+        "R-hat of E": diagnostics.split_gelman_rubin(energies),
+        "ESS of E": diagnostics.effective_sample_size(energies),
+        "distance between halves": total_variation(p, q),
+    }
+    return pd.DataFrame([row])
 
 
-# %% [markdown]
-# ## Seven models, one call
-#
-# `experiments.compare` takes a method of your own as a function, and we add two. One is NUTS. The
-# other is Chapter 12's control, `tempered`: the SGD layer with its logits divided by a temperature
-# $T$, chosen so that its credible sets on the held-out images are as large as NUTS's.
-#
-# The five usual methods get the same prior as NUTS, and long runs, since a step is now cheap. One
-# more SGD fit has a much narrower prior, for an exercise. None of this was chosen by a clean or
-# shifted result. As in Chapter 12, they follow the paper where the package's defaults do not: MFV
-# has a single step size, SGHMC's masses keep adapting, and LAPLACE has the probit link.
+def nuts_and_control(held_out, folder, depth):
+    """Return two methods. held_out holds features, (n, 512)."""
 
-
-# %%
-def cred(probs, T=1):
-    return conformal.credible_sets(softmax(np.log(probs) / T, axis=1), 0.05)
-
-
-def methods(held, out):
     def nuts(network, train, *, seed, start):
-        if not (out / "nuts.npz").exists():
-            W, found = sample(*train, start, seed, DEPTH[out.name])
-            halves = np.split(W[:, ::2], 2)  # of the chains
-            p, q = (average(network, h).predict(held) for h in halves)
-            found["distance between halves"] = distance(p, q)
-            pd.DataFrame([found]).to_csv(out / "nuts.csv", index=False)
-            average(network, W[:, ::2]).save(out / "nuts.npz")
-        return posteriors.load(out / "nuts.npz", network)
+        if not (folder / "nuts.npz").exists():
+            W, mcmc = sample(*train, start, seed, depth)
+            table = diagnose(network, W, mcmc, held_out)
+            table.to_csv(folder / "nuts.csv", index=False)
+            average(network, W[:, ::2]).save(folder / "nuts.npz")
+        return posteriors.load(folder / "nuts.npz", network)
 
     def tempered(network, train, *, seed, start):
-        truth = nuts(network, train, seed=seed, start=start)
-        p, wanted = start.predict(held), cred(truth.predict(held)).sum()
-        T = brentq(lambda T: cred(p, T).sum() - wanted, 0.01, 100)
+        exact = nuts(network, train, seed=seed, start=start)
+        wanted = credible_sets(exact.predict(held_out))
+        T = matching_temperature(start.predict(held_out), wanted)
         params = jax.tree.map(lambda w: w / T, start.weights()[0])
         return posteriors.from_weights(network, params)
 
-    prior = {"prior_precision": delta}
-    run = {"epochs": EPOCHS, "validate_every": EPOCHS // 4}
-    sgd = partial(SGD, step_size=0.038 / N_TRAIN, **run)
-    mfv = MFV(
-        step_size=3e-3, scale_step_size=None, draws=100, **run, **prior
+    return [nuts, tempered]
+
+
+# %% [markdown]
+# ### Step 3. List the methods
+#
+# Every method gets the same prior as NUTS. A training step on one layer is cheap, so we can afford
+# many epochs. We train SGD with five seeds, and the package combines these five layers into ENS.
+# The other methods start from the SGD layer. The last entry is for Exercise 1.
+
+# %% tags=["experiment"]
+EPOCHS = 200
+
+
+def list_fits(n_train, own_methods):
+    """Return what to fit, given the number of training images."""
+    schedule = {"epochs": EPOCHS, "validate_every": EPOCHS // 4}
+    step = 0.038 / n_train
+    sgd = posteriors.SGD(step_size=step, prior_precision=delta, **schedule)
+    narrow = posteriors.SGD(
+        step_size=step, prior_precision=100.0, **schedule
     )
-    chain = SGHMC(
-        epochs=6 * EPOCHS, burn_in_epochs=EPOCHS, sample_every=10,
-        step_size=3e-4, keep_adapting=True, **prior,
-    )  # fmt: skip
-    others = mfv, chain, Laplace(link="probit", **prior), nuts, tempered
-    return [
-        Fit(sgd(**prior), seeds=(1, 2, 3, 4, 5)),
-        *(Fit(method, from_sgd=True) for method in others),
-        Fit(sgd(prior_precision=100.0), variant="precision=100"),
-    ]
+    mfv = posteriors.MFV(
+        step_size=3e-3,
+        scale_step_size=None,
+        draws=100,
+        prior_precision=delta,
+        **schedule,
+    )
+    sghmc = posteriors.SGHMC(
+        epochs=6 * EPOCHS,
+        burn_in_epochs=EPOCHS,
+        sample_every=10,
+        step_size=3e-4,
+        keep_adapting=True,
+        prior_precision=delta,
+    )
+    laplace = posteriors.Laplace(link="probit", prior_precision=delta)
+
+    fits = [experiments.Fit(sgd, seeds=(1, 2, 3, 4, 5))]
+    for method in [mfv, sghmc, laplace, *own_methods]:
+        fits.append(experiments.Fit(method, from_sgd=True))
+    fits.append(experiments.Fit(narrow, variant="precision=100"))
+    return fits
+
+
+# %% [markdown]
+# ### Step 4. Run the comparison
+#
+# The next folded cell defines `to_features`, which replaces each collection of images by its
+# features, and saves them. It centres and scales the features, with the mean and the standard
+# deviation of the training set. The cell also defines `experiment`, which loads one of our two data
+# sets and passes it to the function below.
+
+# %% tags=["hide-input", "experiment"]
+NAMES = {"cifar10": "CIFAR-10", "organamnist": "OrganAMNIST"}
+DEPTH = {"cifar10": 10, "organamnist": 6}  # 6 saves time
+SIZES = {"train": 4000, "held out": 1000, "clean": 3000, "mixed": 2000}
+
+
+def to_features(pairs, folder):
+    """Turn (images, labels) into (features, labels). Training is first."""
+    images, labels = zip(*pairs, strict=True)
+    file = folder.with_name(f"{folder.name}-features.npz")
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(file, *map(features, images))
+    with np.load(file) as saved:
+        raw = list(saved.values())
+    mean = raw[0].mean(axis=0)
+    std = (raw[0] - mean).std()
+    scaled = [(phi - mean) / std for phi in raw]
+    return list(zip(scaled, labels, strict=True))
+
+
+def subsets(examples, *parts):
+    """Draw disjoint random subsets, with the sizes of these parts."""
+    order = np.random.RandomState(0).permutation(len(examples.labels))
+    ends = np.cumsum([SIZES[part] for part in parts])
+    return [examples.take(rows) for rows in np.split(order, ends)[:-1]]
+
+
+def mixed(examples, severity):
+    """Give each image one of the corruptions, in turn."""
+    images = examples.images.copy()
+    step = len(data.CORRUPTIONS)
+    for i, name in enumerate(data.CORRUPTIONS):
+        images[i::step] = data.corrupt(images[i::step], name, severity)
+    return images, examples.labels
 
 
 def experiment(name, folder):
-    sets, shifted = parts(name)
-    images, labels = zip(*sets, *shifted.values(), strict=True)
-    if not (file := folder / f"{name}-features.npz").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        np.savez(file, *map(features, images))
-    with np.load(file) as saved:
-        phi = list(saved.values())
-    mean = phi[0].mean(axis=0)  # of the training set alone
-    phi = [(each - mean) / (phi[0] - mean).std() for each in phi]
-    train, held, clean, *others = zip(phi, labels, strict=True)
-    return experiments.compare(
-        networks.mlp(int(labels[0].max()) + 1, hidden=()),
-        train, clean, dict(zip(shifted, others, strict=True)),
-        folder / name, validation=held, n_cal=N_CAL,
-        fits=methods(held[0], folder / name),
-        name=f"{NAMES[name]}, frozen features at {SIDE} pixels",
+    """Run the comparison on "cifar10" or "organamnist"."""
+    if name == "cifar10":
+        whole = data.load_cifar10()
+        clean, others = subsets(whole.test, "clean", "mixed")
+        shifted = {("mixed", s): mixed(others, s) for s in (1, 3, 5)}
+    else:
+        whole = data.load_medmnist(name)
+        clean = subsets(whole.validation, "clean")[0]
+        shifted = {("other_scans", 1): subsets(whole.test, "clean")[0]}
+    train, held_out = subsets(whole.train, "train", "held out")
+    return compare_last_layers(
+        [train, held_out, clean], shifted, folder / name,
+        NAMES[name], DEPTH[name],
     )  # fmt: skip
 
 
-# %%
-# Name a folder to repeat the experiment there, or to resume it. The prose
-# still describes our run. For other sizes or features, use a new folder.
-RUN_FOLDER = None
-# On Colab, True repeats it on your Drive. We have not tried it on a GPU.
-LAUNCH_ON_COLAB = False
+# %% [markdown]
+# One call to `experiments.compare` fits all the methods, and saves their predictions. The last
+# layer is represented as a network with no hidden layers.
+
+# %% tags=["experiment"]
+N_CAL = 1000  # for the run's own table of coverages
+
+
+def compare_last_layers(unshifted, shifted, folder, title, depth=10):
+    """Fit the seven last layers, and save the results in a folder.
+
+    unshifted lists the training, held-out and clean (images, labels).
+    shifted maps each (name, severity) to its (images, labels).
+    """
+    pairs = to_features([*unshifted, *shifted.values()], folder)
+    train, held_out, clean = pairs[:3]
+    shifted_features = dict(zip(shifted, pairs[3:], strict=True))
+
+    _, labels = train
+    last_layer = networks.mlp(int(labels.max()) + 1, hidden=())
+    own_methods = nuts_and_control(held_out[0], folder, depth)
+    return experiments.compare(
+        last_layer,
+        train,
+        clean,
+        shifted_features,
+        folder,
+        validation=held_out,
+        n_cal=N_CAL,
+        fits=list_fits(len(labels), own_methods),
+        name=f"{title}, frozen features at {SIDE} pixels",
+    )
+
+
+# %% [markdown]
+# To repeat our experiment, set one of the two switches in the next cell. The run takes about 20
+# minutes of CPU time, and it resumes if it is interrupted. The cell then draws Figures 21.3 to 21.5
+# for your run, with the three functions that drew ours.
+
+# %% mystnb={"image": {"alt": "The three figures of results, drawn again for your own run."}}
+RUN_FOLDER = None  # the name of a folder, to repeat the experiment there
+LAUNCH_ON_COLAB = False  # True repeats it in your Google Drive
 
 if LAUNCH_ON_COLAB:
     from google.colab import drive
 
     drive.mount("/content/drive")
-    folder = "/content/drive/MyDrive/bayes-conformal"
-    os.environ["BAYES_CONFORMAL_DATA"] = f"{folder}/data"
-    RUN_FOLDER = f"{folder}/pretrained"
+    home = "/content/drive/MyDrive/bayes-conformal"
+    os.environ["BAYES_CONFORMAL_DATA"] = f"{home}/data"
+    RUN_FOLDER = f"{home}/pretrained"
 
 if RUN_FOLDER:
-    runs = {NAMES[n]: experiment(n, Path(RUN_FOLDER)) for n in NAMES}
-else:
-    runs = {NAMES[n]: results.shipped(f"pretrained-{n}") for n in NAMES}
-
-found = {n: pd.read_csv(r.folder / "nuts.csv") for n, r in runs.items()}
-diagnostics = pd.concat(found).droplevel(1)
-diagnostics.T
-
-# %% [markdown]
-# Before we call NUTS the truth, read its diagnostics (Chapter 7), from four chains of 300 draws. No
-# trajectory diverged, and the chains agree on the energy. But the worst weight has an $\hat R$ of
-# 1.06 on CIFAR-10 and 1.03 on the organs, above the usual limit of 1.01, and an effective sample
-# size (ESS) of little over 100. These chains are too short to report single weights.
-#
-# We need only their average prediction, over every second draw. Its error shows in the *total
-# variation distance*, the share of the probability that must move to turn one prediction into
-# another. On held-out images, two chains are 0.02 from the other two. So read a distance of that
-# order as noise.
-#
-# ## How close is each approximation?
-#
-# From here on we use each method's first seed, and *shifted* means severity 5 or the other scans.
-
-# %%
-METHODS = ["sgd", "ens", "mfv", "sghmc", "laplace", "nuts", "tempered"]
-clean, shifted = {}, {}  # by data set and method
-for name, run in runs.items():
-    top = run.coverage["severity"].max()
-    for p in run.predictions():
-        if (
-            p.variant == "default"
-            and p.seed <= 1
-            and p.severity in (0, top)
-        ):
-            (shifted if p.severity else clean)[name, p.method] = p
-
-
-def tabulate(row, methods=METHODS):
-    rows = {(n, m): row(n, m) for n in runs for m in methods}
-    return pd.DataFrame(rows).T
-
-
-def against_nuts(name, method):
-    row = {}
-    for where, saved in ("clean", clean), ("shifted", shifted):
-        p, truth = saved[name, method], saved[name, "nuts"]
-        row["accuracy", where] = metrics.accuracy(p.probs, p.labels)
-        row["NLL", where] = metrics.nll(p.probs, p.labels)
-        row["distance to NUTS", where] = distance(p.probs, truth.probs)
-    return row
-
-
-closeness = tabulate(against_nuts).sort_index(axis=1)
-closeness
+    my_runs = {}
+    for name in "cifar10", "organamnist":
+        my_runs[name] = experiment(name, Path(RUN_FOLDER))
+    for draw in draw_distances, draw_rule, draw_gains:
+        draw(my_runs)
+        plt.show()
 
 # %% [markdown]
-# - **ENS is SGD again.** With one mode to find, five seeds end in nearly the same place.
-# - **MFV and SGHMC come closest** of the five, and every distance grows under shift.
-# - **LAPLACE is the farthest**, over twice as far as SGD on clean images, and its NLL under the
-#   corruptions is still the best. Being close to the posterior and predicting well are two things.
-# - **A temperature is about as close as MFV and SGHMC.** Much of what this posterior does to the
-#   SGD layer's probabilities is to flatten them.
+# For your own images, prepare four pairs of arrays, `(images, labels)`, with no image in two of
+# them. The labels count from 0. The clean pair needs more than `N_CAL` images. Then call the same
+# functions:
 #
-# ## Does the rule hold?
+# ```python
+# run = compare_last_layers(
+#     [train, held_out, clean],
+#     {("my_shift", 1): shifted},
+#     Path("runs/mine"),
+#     "My images",
+# )
+# draw_rule({"My images": run})
+# ```
 #
-# The paper's rule (Scemama and Kapusta, 2024) starts from a *diagnosis*: the coverage of credible
-# sets on clean images, minus the target. A negative one means overconfident. Under shift, conformal
-# coverage minus credible coverage should then have the opposite sign.
-#
-# We calibrate on all the clean images, and compare the two kinds of set on the same shifted ones.
-# Each figure is in points (hundredths), with the *margin* of Chapter 12's 95% paired interval.
-
-
-# %%
-def covered(sets, p):
-    return sets[np.arange(len(sets)), p.labels].astype(float)
-
-
-def points(d):
-    """Return the mean of d and its 95% margin, in points."""
-    return 100 * d.mean(), 196 * d.std(ddof=1) / np.sqrt(len(d))
-
-
-def effect(name, method):
-    p, q = clean[name, method], shifted[name, method]
-    row = {"diagnosis": points(covered(cred(p.probs), p) - 0.95)}
-    for score in "thr", "aps":
-        fitted = conformal.calibrate(p.probs, p.labels, 0.05, score)
-        sets = fitted.predict(q.probs, seed=1)
-        row[score] = points(covered(sets, q) - covered(cred(q.probs), q))
-    return pd.DataFrame(row, ["points", "margin"]).unstack()
-
-
-rule = tabulate(effect)
-rule.style.format("{:.1f}")
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Two panels plot each method's change in shifted coverage against its diagnosis. On CIFAR-10, SGD and ENS are overconfident and gain 10 points, and LAPLACE is underconfident and loses 17. On OrganAMNIST all are underconfident, and lose 5 to 10 points."}}
-colours = {**plots.COLOURS, "nuts": "black", "tempered": "0.5"}
-markers = dict(zip(METHODS, "oPs^vDX", strict=True))
-scale = f"Frozen features at {SIDE} pixels, {N_TRAIN:,} training images"
-scale += ", one seed, α = 0.05; 95% intervals"
-titles = ["CIFAR-10, regenerated severity 5", "OrganAMNIST, other scans"]
-figure, axes = plt.subplots(1, 2, figsize=(7.5, 4.2), layout="constrained")
-for ax, name, title in zip(axes, runs, titles, strict=True):
-    for method, row in rule.loc[name].iterrows():
-        (x, dx), (y, dy) = row["diagnosis"], row["thr"]
-        style = {"color": colours[method], "label": method.upper()}
-        ax.errorbar(x, y, dy, dx, markers[method], lw=1, **style)
-    ax.axhline(0, color="0.7", linewidth=0.7)
-    ax.axvline(0, color="0.7", linewidth=0.7)
-    ax.set(title=title, xlabel="Clean cred minus target (points)")
-axes[0].set(ylabel="Shifted thr minus cred (points)")
-key = {"loc": "outside lower center", "ncols": 7, "frameon": False}
-key |= {"columnspacing": 0.8, "handletextpad": 0.2}
-figure.legend(*ax.get_legend_handles_labels(), **key)
-figure.suptitle(scale, fontsize=10)
-plt.show()
-
-# %% [markdown]
-# The rule puts every point at the upper left or the lower right. For thr that holds wherever the
-# diagnosis exceeds its margin, though MFV's gain on CIFAR-10 is too small to tell from zero. The
-# largest effect goes with the largest diagnosis. The margins allow for the choice of scored images,
-# but not for another training or calibration set.
-#
-# **On CIFAR-10** there are models of both kinds. NUTS is just underconfident, and thr takes 3
-# points from it; for aps the change is within the margin. SGHMC and the control have no clear
-# diagnosis, and there thr loses a point or two while aps gains. The rule gives no sign for them,
-# and what is left is how the sets grow: from clean to shifted images, thr's grow by a smaller
-# factor than credible sets do, and aps's end up the largest of the three.
-#
-# **On the organs** every model is underconfident, even SGD, and all lose. A set can't hold part of
-# a label (Chapter 1): where one label has probability 0.999, the credible set holds far more than
-# 95%. So these data test only half of the rule.
-#
-# Their margins are also too narrow, because slices of one scan are not independent. The clean
-# slices come from only 16 scans and the shifted ones from 70, and the file does not say which. If
-# each of 70 equal scans counted as one image, the margins of the effects would be
-# $\sqrt{3000 / 70} \approx 6.5$ times as wide. NUTS's loss under thr would still exceed that,
-# though it is the 16 clean scans that set the threshold, and no margin allows for those.
-#
-# Here are the coverages and sizes behind those differences, for three of the methods. They are
-# means over 100 calibration sets of 1,000 images, and for SGD over its five seeds.
-
-# %% tags=["hide-input"]
-table = pd.concat({n: r.coverage for n, r in runs.items()}, names=["data"])
-table = table.query("alpha == 0.05").reset_index()
-default = table.query(
-    "variant == 'default' and method in ('sgd', 'nuts', 'laplace')"
-)
-levels = default.pivot_table(
-    ["coverage", "size"], ["data", "method", "severity"], "set", sort=False
-)
-levels
-
-# %% [markdown]
-# On other scans, NUTS's credible sets still cover 97%. thr gives up their surplus for sets of
-# little more than one label, and then covers 90%. Nor is the posterior a guarantee: at severity 5
-# its credible sets cover 83%. LAPLACE's keep 95% there, but with six labels out of ten.
-#
-# ## Does the posterior beat a temperature?
-#
-# We compare each posterior's credible sets with the control's, on the same shifted images. The
-# control was matched to NUTS on held-out images, so under shift the sizes may differ. The last
-# columns therefore temper it again, until it holds as many labels as the posterior there. That uses
-# the shifted images, though not their labels: it is a comparison, and not a method.
-
-
-# %%
-def matched(probs, sets):
-    """Temper probs until its credible sets hold as many labels."""
-    return brentq(lambda T: cred(probs, T).sum() - sets.sum(), 0.01, 100)
-
-
-def against_control(name, method):
-    p, control = shifted[name, method], shifted[name, "tempered"].probs
-    sets, row = cred(p.probs), {}
-    for kind, T in ("tempered", 1), ("equal size", matched(control, sets)):
-        d = covered(sets, p) - covered(cred(control, T), p)
-        row[kind, "extra labels"] = metrics.set_size(
-            sets
-        ) - metrics.set_size(cred(control, T))
-        row[kind, "points"], row[kind, "margin"] = points(d)
-    return row
-
-
-controls = tabulate(against_control, ["mfv", "sghmc", "laplace", "nuts"])
-controls.style.format("{:.2f}")
-
-# %% [markdown]
-# NUTS does not. On CIFAR-10 the control's sets grow more, and cover a point more. At equal
-# size the two can't be told apart, on either shift. LAPLACE's lead of 11 points is all set size. Of
-# the eight comparisons at equal size, only MFV's on CIFAR-10 exceeds its margin: 2 points, in
-# one seed.
-#
-# So here a better sampler is not what is missing. A last layer's posterior takes the features as
-# given: if a shift makes one class's features resemble another's, every draw is misled alike.
-#
-# ## Beside a larger study
-#
-# Fillioux et al. (2024) conformalised far larger pretrained models. We compare with their abstract,
-# and not with their tables. Our one small ResNet can't test their finding that vision transformers
-# suit conformal prediction best, but two others overlap with our setting.
-#
-# First, they found that calibrating a model's probabilities makes *adaptive* sets, such as aps and
-# raps (Chapter 3), larger. We fit the SGD layer's temperature by NLL on a third of the clean
-# images, conformalise on another third, and measure the paired change in set size on the rest.
-
-
-# %%
-def after_scaling(name, score):
-    p = clean[name, "sgd"]
-    tune, cal, test = np.array_split(np.arange(len(p.labels)), 3)
-
-    def scaled(T):
-        return softmax(np.log(p.probs) / T, axis=1)
-
-    def loss(T):
-        return metrics.nll(scaled(T)[tune], p.labels[tune])
-
-    def sizes(probs):
-        fitted = conformal.calibrate(probs[cal], p.labels[cal], 0.05, score)
-        return fitted.predict(probs[test], seed=1).sum(axis=1)
-
-    T = minimize_scalar(loss, bounds=(0.1, 10)).x
-    before, after = sizes(p.probs), sizes(scaled(T))
-    change, margin = np.divide(points(after - before), 100)
-    return {
-        "T": T,
-        "size": before.mean(),
-        "change": change,
-        "margin": margin,
-    }
-
-
-scaling = tabulate(after_scaling, ["thr", "aps", "raps"])
-scaling
-
-# %% [markdown]
-# We find the same. A temperature above 1 adds 0.1 to 0.2 labels to aps and raps, and hardly changes
-# thr.
-#
-# Second, they report that aps kept its marginal coverage across several challenging settings. Under
-# our shifts it covers more than thr for every method, and with larger sets. But at severity 5 it
-# covers only 83% to 87%. That need not contradict them, since the models and shifts differ. It does
-# show that the result is no guarantee.
+# The saved features and fits are used again on the next call. So choose a new folder whenever you
+# change the images, the network or a setting.
 #
 # ## What to remember
 #
-# - On frozen features the last layer is logistic regression. Its posterior has one mode, and NUTS
-#   can sample it, so every approximation can be measured against it.
-# - An ensemble needs several modes. On a strictly convex energy, trained to convergence, it is one
-#   network five times.
-# - The rule held on these pretrained features too. If credible sets clearly cover too much on clean
-#   data, expect thr to lower the coverage under shift; if too little, to raise it.
-# - A posterior over the last layer treats the features as fixed. Sampled well or badly, it is no
-#   guarantee under shift, so compare it with a temperature at equal set size.
+# - On frozen features, the last layer is logistic regression. Its energy is strictly convex, so its
+#   posterior has one mode, and NUTS can sample it.
+# - An ensemble of last layers adds almost nothing, because all its members find the same mode.
+# - In our experiment, MFV and SGHMC came closest to NUTS. A single temperature came about as close.
+# - The paper's rule held for pretrained features, and for the exact posterior too. If the credible
+#   sets clearly over-cover on clean data, expect thr sets to cover less than the credible sets
+#   under shift.
+# - A model can be overconfident and over-covering at the same time.
+# - A posterior over the last layer treats the features as certain. Under shift, the exact posterior
+#   did about as well as a temperature control with equally large sets.
 #
 # ## Check yourself
 #
-# **Q1.** You train 50 last layers on the same frozen features, each to convergence from its own
-# random start, with a Gaussian prior. How does their average compare with one of them?
+# **Q1.** You train 50 last layers on the same frozen features, with a Gaussian prior. Each starts
+# from different random weights, and is trained until it converges. How does their average compare
+# with one of them?
 #
-# <details><summary>A. It is close to the NUTS average, since 50 samples are plenty</summary>
+# <details><summary>A. It is close to the average of NUTS, because 50 samples are enough</summary>
 #
-# **No.** They are not samples. Each is a search for the mode, and nothing spreads them around it.
-#
-# </details>
-# <details><summary>B. It is the same, since all 50 reach the same weights</summary>
-#
-# **Right.** The prior makes the energy strictly convex, so it has one minimum.
+# **No.** The 50 layers are not samples from the posterior. Each one is the result of a search for
+# the mode.
 #
 # </details>
-# <details><summary>C. It has larger sets under shift, where the 50 disagree</summary>
+# <details><summary>B. It is the same, because all 50 reach the same weights</summary>
 #
-# **No.** That is how deep networks behave, because they end in different modes.
+# **Right.** The energy is strictly convex, so it has only one minimum.
+#
+# </details>
+# <details><summary>C. It has larger sets under shift, because the 50 layers disagree there</summary>
+#
+# **No.** Deep networks disagree because they end in different modes. Here there is only one mode.
 #
 # </details>
 #
-# **Q2.** In `sample`, you replace $\beta$ by $4\beta$ by mistake, and run the chains for long
-# enough. What happens to the draws of $W$?
+# **Q2.** Your NUTS chains have converged. On clean images, the 95% credible sets cover 98%. You
+# calibrate thr sets at $\alpha = 0.05$. What should you expect under shift?
 #
-# <details><summary>A. They are about half as spread out, in the narrow directions</summary>
+# <details><summary>A. The thr sets cover less than the credible sets</summary>
 #
-# **No.** That would happen to a Laplace approximation, which *assumes* that $Z$ is standard normal.
+# **Right.** To bring the clean coverage down to 95%, calibration makes the sets smaller. They
+# usually stay smaller under shift. This is the prediction of the paper's rule, and it is not a
+# guarantee.
 #
 # </details>
-# <details><summary>B. They are biased, because the Jacobian is left out</summary>
+# <details><summary>B. The two kinds of set cover equally, because an exact posterior needs no correction</summary>
 #
-# **No.** A linear map's Jacobian is a constant, and adding a constant to $E$ changes nothing.
+# **No.** Calibration sees only the probabilities and the labels. It lowers 98% to 95%, whichever
+# method made the probabilities.
+#
+# </details>
+# <details><summary>C. The thr sets cover more, because only they have a guarantee</summary>
+#
+# **No.** The guarantee is for images that are exchangeable with the calibration images. Shifted
+# images are not.
+#
+# </details>
+#
+# **Q3.** In the change of variables for NUTS, you make every estimated standard deviation half as
+# large, by mistake. You then run the chains for a very long time. What happens to the samples of
+# $W$?
+#
+# <details><summary>A. They are half as spread out</summary>
+#
+# **No.** That would happen in a Laplace approximation, which assumes that $Z$ is standard normal.
+# NUTS does not assume this.
+#
+# </details>
+# <details><summary>B. Their mean moves away from the posterior mean</summary>
+#
+# **No.** A linear change of variables only adds a constant to the energy, and a constant does not
+# affect the sampler.
 #
 # </details>
 # <details><summary>C. They have the same distribution as before</summary>
 #
-# **Right.** $E$ is still the exact energy, so $Z$ spreads out to make up for it.
-#
-# </details>
-#
-# **Q3.** Your NUTS chains have converged. On clean images, their 95% credible sets cover 98%. You
-# calibrate thr at $\alpha = 0.05$. What should you expect under shift?
-#
-# <details><summary>A. thr covers less than the credible sets do</summary>
-#
-# **Right.** To come down to 95% it makes the sets smaller, and they usually stay smaller under
-# shift. That is the rule's prediction, and not a guarantee.
-#
-# </details>
-# <details><summary>B. No change, since an exact posterior needs no correction</summary>
-#
-# **No.** thr sees only the probabilities and the labels, and it corrects 98% to 95%.
-#
-# </details>
-# <details><summary>C. thr covers more, since it alone has a guarantee</summary>
-#
-# **No.** The guarantee is for images exchangeable with the calibration set, which these are not.
+# **Right.** NUTS still uses the exact energy. The samples of $Z$ become twice as spread out, and
+# they give the same distribution of $W$.
 #
 # </details>
 #
 # ## Exercises
 #
-# **1.** NUTS samples the posterior of *our* prior, $\delta = 5$. Does it beat plain SGD with the
-# narrower prior $\delta = 100$? Compare their accuracy, and the size of thr's sets, on clean
-# images.
+# **1.** NUTS samples the posterior for our prior precision, $\delta = 5$. Is it better than a
+# single SGD layer with the narrower prior $\delta = 100$? Compare their accuracy and the mean size
+# of their thr sets, on clean images.
 #
 # <details><summary>Hint</summary>
 #
-# `table` has that fit as the variant `precision=100`.
+# The dictionary `runs` holds our two runs, and each has a table of results called `coverage`. The
+# layer with the narrower prior has `precision=100` in the column `variant`.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# rows = table.query("severity == 0 and set == 'thr' and method in ('sgd', 'nuts')")
-# print(rows.set_index(["data", "method", "variant"])[["accuracy", "size"]])
+# for name, run in runs.items():
+#     rows = run.coverage.query("severity == 0 and set == 'thr' and alpha == 0.05")
+#     for row in rows.query("method == 'nuts' or variant == 'precision=100'").itertuples():
+#         print(f"{name}, {row.method}: accuracy {row.accuracy:.3f}, size {row.size:.2f}")
 # ```
 #
-# No. On both data sets the narrower prior's single layer is at least as accurate, with smaller
-# sets. Sampling a posterior exactly does not mend its prior, so tune that first, on held-out
-# images.
+# No. On both data sets, the single layer with the narrower prior is at least as accurate as NUTS,
+# and its sets are smaller. An exact sampler cannot correct a poor prior. Choose the prior precision
+# first, on held-out images.
 #
 # </details>
 #
-# **2.** Does the rule need a posterior at all? On CIFAR-10, sweep the SGD layer's temperature from
-# 0.5 to 4, and print the diagnosis beside thr's effect under shift.
+# **2.** Does the paper's rule need a posterior at all? On CIFAR-10, give the SGD layer the
+# temperatures 0.5, 1, 2 and 4. For each temperature, print the excess coverage and the effect of
+# conformalising with thr.
 #
 # <details><summary>Hint</summary>
 #
-# Temper the clean and the shifted probabilities alike, and then follow `effect`.
+# `read_predictions(runs["CIFAR-10"].folder)` returns the clean and the shifted predictions, by method. Apply the same temperature to both.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# p, q = clean["CIFAR-10", "sgd"], shifted["CIFAR-10", "sgd"]
+# clean, shifted = read_predictions(runs["CIFAR-10"].folder)
+# clean, shifted = clean["sgd"], shifted["sgd"]
 # for T in 0.5, 1, 2, 4:
-#     a, b = (softmax(np.log(each.probs) / T, axis=1) for each in (p, q))
-#     thr = conformal.calibrate(a, p.labels, 0.05, "thr").predict(b)
-#     surplus = metrics.coverage(cred(a), p.labels) - 0.95
-#     gain = metrics.coverage(thr, q.labels) - metrics.coverage(cred(b), q.labels)
-#     print(f"T = {T}: diagnosis {surplus:+.3f}, effect {gain:+.3f}")
+#     p = special.softmax(np.log(clean.probs) / T, axis=1)
+#     q = special.softmax(np.log(shifted.probs) / T, axis=1)
+#     thr = conformal.calibrate(p, clean.labels, 0.05, "thr")
+#     excess = metrics.coverage(credible_sets(p), clean.labels) - 0.95
+#     effect = metrics.coverage(thr.predict(q), shifted.labels)
+#     effect -= metrics.coverage(credible_sets(q), shifted.labels)
+#     print(f"T = {T}: excess coverage {excess:+.3f}, effect {effect:+.3f}")
 # ```
 #
-# It does not. One layer goes from overconfident to underconfident, and the effect from a gain to
-# a loss. The rule is about the probabilities, wherever they came from.
+# The rule does not need a posterior. As the temperature rises, the same layer changes from
+# under-covering to over-covering, and the effect changes from a gain to a loss. The rule is about
+# the probabilities, whichever method made them.
+#
+# </details>
+#
+# **3.** Figure 21.4 used thr sets. Does the rule also hold for the aps sets of Chapter 3, on
+# CIFAR-10?
+#
+# <details><summary>Hint</summary>
+#
+# `rule_table(run, score)` returns the numbers of that figure. A margin is half the width of a 95% interval.
+#
+# </details>
+# <details><summary>Solution</summary>
+#
+# ```python
+# print(rule_table(runs["CIFAR-10"], "aps"))
+# ```
+#
+# The rule holds for SGD, ENS, MFV and LAPLACE. For NUTS, the interval of the effect now includes
+# zero. Every model covers more under shift with aps than with thr, and that is enough to cancel the
+# small loss of NUTS.
 #
 # </details>
 #
 # ## References
 #
-# - Scemama and Kapusta (2024). [On the out-of-distribution coverage of combining split conformal
-#   prediction and Bayesian deep learning](https://arxiv.org/abs/2311.12688). *TMLR*.
-# - Fillioux, Silva-Rodríguez, Ben Ayed, Cournède, Vakalopoulou, Christodoulidis and Dolz (2024).
-#   [Are foundation models for computer vision good conformal
-#   predictors?](https://arxiv.org/abs/2412.06082) *arXiv*.
 # - He, Zhang, Ren and Sun (2016). [Deep residual learning for image
 #   recognition](https://arxiv.org/abs/1512.03385). *CVPR*.
-# - Wightman, Touvron and Jégou (2021). [ResNet strikes back: an improved training procedure in
-#   timm](https://arxiv.org/abs/2110.00476). *arXiv*.
+# - Hendrycks and Dietterich (2019). [Benchmarking neural network robustness to common corruptions
+#   and perturbations](https://openreview.net/forum?id=HJz6tiCqYm). *ICLR*.
 # - Hoffman and Gelman (2014). [The No-U-Turn sampler: adaptively setting path lengths in
 #   Hamiltonian Monte Carlo](https://arxiv.org/abs/1111.4246). *JMLR*.
 # - Krizhevsky (2009). Learning multiple layers of features from tiny images. *Technical report*.
-# - Hendrycks and Dietterich (2019). [Benchmarking neural network robustness to common corruptions
-#   and perturbations](https://openreview.net/forum?id=HJz6tiCqYm). *ICLR*.
+# - Scemama and Kapusta (2024). [On the out-of-distribution coverage of combining split conformal
+#   prediction and Bayesian deep learning](https://arxiv.org/abs/2311.12688). *TMLR*.
+# - Wightman, Touvron and Jégou (2021). [ResNet strikes back: an improved training procedure in
+#   timm](https://arxiv.org/abs/2110.00476). *arXiv*.
 # - Yang, Shi, Wei, Liu, Zhao, Ke, Pfister and Ni (2023). [MedMNIST v2: a large-scale lightweight
 #   benchmark for 2D and 3D biomedical image
 #   classification](https://www.nature.com/articles/s41597-022-01721-8). *Scientific Data*.
