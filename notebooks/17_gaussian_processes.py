@@ -11,23 +11,23 @@
 # %% [markdown]
 # # Gaussian processes
 #
-# Far from their data, the networks of Chapter 16 gave one class a probability near 1. A Gaussian
-# process starts with a high variance everywhere, and only nearby data lower it. But one alone is
-# too simple a model for images, and the obvious cure is to stack several. **Why does a Gaussian
-# process's variance track the distance from its data, and does a deep one's still do so?**
+# The networks of Chapter 16 were often most confident where they had no training data. We want a
+# model that behaves in the opposite way. It should be uncertain everywhere at first, and it should
+# become confident only near the examples that it has seen.
+#
+# A Gaussian process is such a model. It is also one of the few Bayesian models whose posterior we
+# can compute exactly, in a few lines of linear algebra. **How does a Gaussian process learn from
+# data, and why does its uncertainty grow with the distance from the data?**
 #
 # *You will be able to*
 #
-# - compute a Gaussian process's posterior and evidence in a few lines of NumPy;
-# - split a sparse one's variance into within-data and distributional parts;
-# - turn labels into regression targets, and so build a distance-aware classifier;
-# - name two ways in which a deep Gaussian process misses an outlier.
+# - explain what the kernel and its lengthscale say about a function;
+# - derive the posterior of a Gaussian process, compute it, and draw samples from it;
+# - choose a lengthscale by the marginal likelihood;
+# - build a classifier whose uncertainty grows away from its data, and say where it fails.
 #
-# *You need* Chapter 16, the ELBO from Chapter 6, and some matrix algebra. *It runs* in about a
-# minute on two CPU cores, with no download.
-#
-# This is the background to the method of Popescu et al. (2022), and reproduces none of their
-# results. The formulas are standard, except those marked *our derivation*.
+# *You need* Chapter 16, for outliers and the Dirichlet distribution, and you need to know what a
+# covariance matrix is. *It runs* in about a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -88,699 +88,1255 @@ def set_up():
 set_up()
 
 # %% tags=["hide-input"]
-from dataclasses import replace
-
 import haiku as hk
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from helpers import gp, metrics, plots, results
-from scipy.spatial.distance import cdist, pdist
+from helpers import data, diagrams, gp, metrics, networks, plots, posteriors
+from scipy import linalg, spatial, stats
 
-pd.set_option("display.float_format", "{:.3f}".format)
-plt.rcParams["figure.dpi"] = 140
-blue, orange, green = (plots.COLOURS[m] for m in ("mfv", "ens", "sghmc"))
+plots.use_book_style()
+pd.set_option("display.float_format", "{:.2f}".format)
 
 # %% [markdown]
-# ## A prior over functions
+# ## The idea in three pictures
 #
-# Until now we have put a prior on weights. A **Gaussian process** (GP) puts it on the function $f$
-# itself: the values of $f$ at any finite set of inputs are jointly Gaussian, here with mean zero. A
-# **kernel** gives their covariances, and ours is the radial basis function (RBF) kernel,
+# We begin with regression. We want to learn an unknown function $f$ that takes a number $x$ and
+# returns a number $f(x)$.
 #
-# $$
-# k(x, x') = \sigma^2 \exp\left(-\frac{\lVert x - x' \rVert^2}{2 \ell^2}\right).
-# $$
-#
-# Each value has variance $\sigma^2$. Two values are nearly equal if their inputs are much closer
-# than the **lengthscale** $\ell$, and nearly independent if they are several lengthscales apart. To
-# draw a function, take the matrix $K$ of the kernel at some inputs, find its *Cholesky factor*, the
-# triangular $L$ with $L L^\top = K$, and multiply standard normal noise by $L$. (In this chapter
-# $K$ is always such a matrix, and never the number of classes, and $I$ is the identity matrix.)
-
-# %%
-SEED = 0
-rng = np.random.default_rng(SEED)
+# In earlier chapters we put a prior on the weights of a network, and each draw of the weights gave
+# one function. A **Gaussian process** (GP) skips the weights. It is a prior directly on functions.
+# Figure 17.1 shows five functions drawn at random from a GP, before we have seen any data.
 
 
-def kernel(a, b, ell):  # with sigma^2 = 1
-    return np.exp(-cdist(a, b, "sqeuclidean") / (2 * ell**2))
+# %% label="prior-samples" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of five smooth random functions drawn from a Gaussian process prior. They wander up and down inside a shaded band from minus 2 to 2, which has the same width everywhere."}}
+def draw_prior():
+    t = np.linspace(-5, 5, 200)
+    covariance = np.exp(-(np.subtract.outer(t, t) ** 2) / 2)
+    root = np.linalg.cholesky(covariance + 1e-8 * np.eye(200))
+    samples = root @ np.random.default_rng(1).normal(size=(200, 5))
+    _, ax = plt.subplots(figsize=(diagrams.WIDTH, 2.7))
+    ax.fill_between(t, -2, 2, color=diagrams.BLUE, alpha=0.13, lw=0)
+    ax.plot(t, samples, linewidth=1.3)
+    ax.set(xlabel="$x$", ylabel="$f(x)$", xlim=(-5, 5), ylim=(-3, 3))
 
 
-def factor(points, ell):
-    jitter = 1e-8 * np.eye(len(points))  # or rounding may make K singular
-    return np.linalg.cholesky(kernel(points, points, ell) + jitter)
-
-
-def prior_draws(points, ell, count):
-    return factor(points, ell) @ rng.normal(size=(len(points), count))
-
-
-line = np.linspace(-7, 7, 281)
-grid = line[:, None]
-draws = {ell: prior_draws(grid, ell, 3) for ell in (0.3, 1, 3)}
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Three random functions from each of three Gaussian processes. They wiggle quickly at lengthscale 0.3, gently at 1, and hardly at all at 3."}}
-row = {"figsize": (8.4, 2.9), "sharey": True, "layout": "constrained"}
-figure, axes = plt.subplots(1, 3, **row)
-for ax, (length, functions) in zip(axes, draws.items(), strict=True):
-    ax.set_prop_cycle(color=[blue, orange, green], ls=["-", "--", ":"])
-    ax.plot(line, functions)
-    ax.set(xlabel="$x$", title=f"Prior draws, ℓ = {length}")
-axes[0].set_ylabel("$f(x)$")
+draw_prior()
 plt.show()
 
 # %% [markdown]
-# ## The exact posterior
+# **Figure 17.1.** Before we see data, many smooth functions are possible. Each curve is one sample
+# from the prior. At any $x$, about 95% of all samples lie in the shaded band.
 #
-# Suppose that we see $N$ values $y_i = f(x_i) + \text{noise}$, and the noise is Gaussian with
-# variance $v_y$. Then $y$ is Gaussian too, with covariance $K_y = K_{ff} + v_y I$, where $K_{ff}$
-# is the kernel at the training inputs. The value at a new input $x$ is jointly Gaussian with $y$,
-# and their covariances are the vector $k_x$ with entries $k(x, x_i)$. Conditioning one part of a
-# Gaussian on the rest gives another Gaussian, with
+# The samples differ from each other, but they share some properties. They are smooth, they stay
+# mostly between $-2$ and $2$, and they change direction at a similar rate. These properties are our
+# prior beliefs about $f$.
 #
-# $$
-# \text{mean}(x) = k_x^\top K_y^{-1} y, \qquad v(x) = \sigma^2 - k_x^\top K_y^{-1} k_x.
-# $$
-#
-# <details><summary>Derivation: conditioning a Gaussian</summary>
-#
-# Let $r = f(x) - k_x^\top K_y^{-1} y$. Its covariance with $y$ is
-# $k_x^\top - k_x^\top K_y^{-1} K_y = 0$, and jointly Gaussian variables with no covariance are
-# independent. So seeing $y$ fixes $k_x^\top K_y^{-1} y$, and leaves $r$ as it was, with mean 0 and
-# variance $\sigma^2 - 2 k_x^\top K_y^{-1} k_x + k_x^\top K_y^{-1} k_x$.
-#
-# </details>
-#
-# This posterior is exact, with no sampling. So is the *evidence*, the density of $y$ under the
-# prior:
-#
-# $$
-# \log p(y) = -\tfrac12 y^\top K_y^{-1} y - \tfrac12 \log \det (2 \pi K_y).
-# $$
-#
-# The first term is high when the prior fits the data. The second is low when the prior spreads its
-# probability over many other data sets. We try this on 60 noisy points of a sine wave, with a gap
-# in the middle. `gp.ExactGP` holds the same formulas.
-
-# %%
-x = np.r_[rng.uniform(-4, -1.5, 30), rng.uniform(1.5, 4, 30)][:, None]
-noise, ell = 0.3**2, 0.8
-y = np.sin(2 * x[:, 0]) + noise**0.5 * rng.normal(size=60)
-
-K_y, k_x = kernel(x, x, ell) + noise * np.eye(60), kernel(x, grid, ell)
-mean = k_x.T @ np.linalg.solve(K_y, y)
-v = 1 - (k_x * np.linalg.solve(K_y, k_x)).sum(axis=0)
-_, log_det = np.linalg.slogdet(2 * np.pi * K_y)
-evidence = -(y @ np.linalg.solve(K_y, y) + log_det) / 2
-
-exact = gp.ExactGP(x, y, noise=noise, lengthscale=ell)
-models = [replace(exact, lengthscale=length) for length in (0.1, ell, 4)]
-print(f"log p(y): ours {evidence:.2f}, package {exact.log_evidence():.2f}")
+# Now we observe the function at a few inputs. The posterior keeps only the functions that agree
+# with the observations. Figure 17.2 shows samples from the posterior, after two observations and
+# after five.
 
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "The posterior for three lengthscales. At 0.1 the mean follows the noise. At 0.8 it follows the sine wave, with a band that is narrow at the data and wide in the gap and beyond. At 4 it misses the data, yet its band is narrow."}}
-def draw_band(ax, mean, variance):
-    """Draw a mean, and two standard deviations on either side."""
-    mean, sd = np.ravel(mean), np.sqrt(np.ravel(variance))
-    band = mean - 2 * sd, mean + 2 * sd
-    ax.fill_between(line, *band, color=blue, alpha=0.2, linewidth=0)
-    ax.plot(line, mean, color=blue)
+# %% label="posterior-samples" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of samples from a Gaussian process after two observations, above, and after five, below. All the samples pass through the observations. The shaded band is narrow near them, and as wide as the prior's band on the right, where there are no observations."}}
+def draw_updates():
+    t = np.linspace(-5, 5, 200)
+    seen_x = np.array([-3.5, 0.3, -2.4, -1.4, 1.1])
+    seen_y = np.array([1.0, -1.0, 1.4, 0.1, -0.3])
+
+    def k(a, b):
+        return np.exp(-(np.subtract.outer(a, b) ** 2) / 2)
+
+    generator = np.random.default_rng(7)
+    _, axes = plt.subplots(2, figsize=(diagrams.WIDTH, 4.5), sharex=True)
+    for ax, n in zip(axes, [2, 5], strict=True):
+        across = k(seen_x[:n], t)
+        gain = np.linalg.solve(k(seen_x[:n], seen_x[:n]), across).T
+        covariance = k(t, t) - gain @ across + 1e-8 * np.eye(200)
+        middle = gain @ seen_y[:n]
+        width = 2 * np.sqrt(np.diag(covariance))
+        noise = generator.normal(size=(200, 7))
+        samples = middle[:, None] + np.linalg.cholesky(covariance) @ noise
+        band = middle - width, middle + width
+        ax.fill_between(t, *band, color=diagrams.BLUE, alpha=0.13, lw=0)
+        ax.plot(t, samples, linewidth=1.1)
+        ax.plot(seen_x[:n], seen_y[:n], "ko")
+        ax.set(ylabel="$f(x)$", xlim=(-5, 5), ylim=(-3, 3))
+        ax.set_title(f"After {n} observations")
+    axes[1].set_xlabel("$x$")
 
 
-figure, axes = plt.subplots(1, 3, **row)
-for ax, model in zip(axes, models, strict=True):
-    draw_band(ax, *model.predict(grid)[:2])
-    ax.plot(x, y, "k.", markersize=3)
-    title = (
-        f"ℓ = {model.lengthscale}, log p(y) = {model.log_evidence():.0f}"
-    )
-    ax.set(xlabel="$x$", title=title)
-axes[0].set_ylabel("$f(x)$, mean ± 2 s.d.")
-figure.suptitle("Toy sine wave, exact GP", fontsize=11)
+draw_updates()
 plt.show()
 
 # %% [markdown]
-# Kernels are usually chosen by their evidence, with no validation set. The middle lengthscale has
-# the highest evidence. Its band is narrow at the data, wide in the gap, and the prior's beyond.
+# **Figure 17.2.** Observations reduce the uncertainty only near themselves. The black dots are the
+# observations, and the curves are samples from the posterior. At any $x$, about 95% of all samples
+# lie in the shaded band.
 #
-# ## Distance awareness
+# Every sample passes through the observations. The samples are smooth, so they must also agree with
+# each other *near* the observations. On the right there are no observations, and the samples vary
+# as much as they did in the prior. This is the behaviour that we wanted.
 #
-# Look again at $v(x)$. It is the prior's variance, minus what the data explain, and *it does not
-# contain $y$*. Given the kernel, it depends only on where the inputs are.
+# How far does the influence of one observation reach? One number controls this distance. It is
+# called the **lengthscale**, and we write it as $\ell$. Figure 17.3 shows three lengthscales, with
+# the same single observation.
+
+
+# %% label="lengthscales" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of samples that pass through one observation, for three lengthscales. At lengthscale 0.3 the samples change quickly, and the band is narrow only very near the observation. At 1 they change more slowly. At 3 they are nearly straight, and the band is narrow over a long distance."}}
+def draw_lengthscales():
+    t = np.linspace(-5, 5, 401)
+    generator = np.random.default_rng(2)
+    _, axes = plt.subplots(3, figsize=(diagrams.WIDTH, 5), sharex=True)
+    for ax, length in zip(axes, [0.3, 1, 3], strict=True):
+        prior = np.exp(-(np.subtract.outer(t, t) ** 2) / (2 * length**2))
+        middle = prior[200]  # we observe f(0) = 1
+        covariance = prior - np.outer(middle, middle) + 1e-8 * np.eye(401)
+        noise = generator.normal(size=(401, 3))
+        samples = middle[:, None] + np.linalg.cholesky(covariance) @ noise
+        width = 2 * np.sqrt(np.diag(covariance))
+        band = middle - width, middle + width
+        ax.fill_between(t, *band, color=diagrams.BLUE, alpha=0.13, lw=0)
+        ax.plot(t, samples, linewidth=1.1)
+        ax.plot(0, 1, "ko")
+        ax.set(ylabel="$f(x)$", xlim=(-5, 5), ylim=(-3.2, 3.2))
+        ax.set_title(f"Lengthscale {length}")
+    axes[2].set_xlabel("$x$")
+
+
+draw_lengthscales()
+plt.show()
+
+# %% [markdown]
+# **Figure 17.3.** The lengthscale sets how quickly the functions change, and so it sets how far an
+# observation reduces the uncertainty. Each panel shows three samples that pass through the black
+# dot.
 #
-# Let $d$ be the distance from $x$ to the nearest training input, and
-# $k^2 = \sigma^4 e^{-d^2 / \ell^2}$ the squared kernel between them. That point alone would explain
-# $k^2 / (\sigma^2 + v_y)$, and more points can only explain more. On the other side, none of the
-# $N$ entries of $k_x$ exceeds $k$, and no eigenvalue of $K_y$ is below $v_y$. So (*our derivation*)
+# With a short lengthscale, the function can change quickly, so an observation tells us only about
+# inputs very close to it. With a long lengthscale, the function changes slowly, so an observation
+# also tells us about distant inputs.
+#
+# The rest of the chapter explains how these pictures are computed.
+#
+# ## The kernel
+#
+# A function has infinitely many values, so a distribution over functions may seem hard to write
+# down. But we only ever need the values at a finite list of inputs. Each curve above is just a few
+# hundred values, joined by lines.
+#
+# A GP says that for *any* finite list of inputs, the function's values have a joint Gaussian
+# distribution. A Gaussian distribution is determined by its means and its covariances. We set all
+# the means to zero. The covariances are given by a function $k$ that is called the **kernel**:
 #
 # $$
-# \sigma^2 - \frac{N k^2}{v_y} \;\le\; v(x) \;\le\; \sigma^2 - \frac{k^2}{\sigma^2 + v_y}.
+# \text{Cov}\big(f(x), f(x')\big) = k(x, x') .
 # $$
 #
-# Both sides rise with $d$, and tend to $\sigma^2$. A few lengthscales from the data, the variance
-# *must* be near the prior's, in every direction, whatever the labels were. This is Chapter 16's
-# distance awareness, and it needed no outliers in training.
-#
-# It has limits. The distance is the kernel's, so a wrong lengthscale gives wrong variances, as in
-# the right-hand panel above. And if each input dimension has its own lengthscale, the evidence
-# favours very long ones for dimensions that do not affect $y$. Outliers along those go undetected.
-#
-# ## The sparse GP
-#
-# Solving with $K_y$ takes about $N^3$ operations, too many for 50,000 images. A **sparse GP**
-# summarises the function by its values $u$ at $M \ll N$ **inducing points** $z_1, \dots, z_M$. It
-# learns a Gaussian $q$ over $u$, and fills in the rest of $f$ from the prior (Titsias, 2009;
-# Hensman et al., 2013).
-#
-# The values $u$ are strongly correlated, which makes them hard to optimise. So we *whiten* them:
-# write $u = L w$, with $L L^\top = K_{uu}$ the kernel at the inducing points. Then the prior on $w$
-# is $\mathcal N(0, I)$. Condition $f(x)$ on $u$ as we did on $y$, with no noise, and you get
+# In this book we use the **radial basis function (RBF) kernel**,
 #
 # $$
-# f(x) = \phi(x)^\top w + h(x), \qquad \phi(x) = L^{-1} k_u(x),
+# k(x, x') = \sigma^2 \exp\left(-\frac{\lVert x - x' \rVert^2}{2 \ell^2}\right) .
+# \tag{17.1}
 # $$
 #
-# where $k_u(x)$ holds the $M$ values $k(x, z_j)$. The first term is a linear model with $M$
-# features, much like Chapter 8's last layer. The second is what those features miss. It is
-# independent of $w$, and has the rest of the prior's variance. With
-# $q(w) = \mathcal N(m, R R^\top)$, the mean of $f(x)$ is $\phi(x)^\top m$, and its variance has a
-# part from each term:
+# Here $\lVert x - x' \rVert$ is the distance between the two inputs, which may be numbers or
+# vectors. The kernel has two parameters, $\sigma^2$ and the lengthscale $\ell$.
+#
+# At distance zero the kernel equals $\sigma^2$. So $\sigma^2$ is the **prior variance** of every
+# value $f(x)$. Our pictures use $\sigma^2 = 1$, and their bands reach two standard deviations on
+# each side of the mean.
+#
+# The kernel falls as the distance grows. The function below computes it, with $\sigma^2 = 1$, and
+# we print it at several distances.
+
+
+# %%
+def kernel(a, b, lengthscale):
+    """Return the RBF kernel (n, m) between inputs a (n, D) and b (m, D)."""
+    squared = spatial.distance.cdist(a, b, "sqeuclidean")
+    return np.exp(-squared / (2 * lengthscale**2))
+
+
+for distance in 0, 0.5, 1, 2, 4:
+    value = kernel([[0]], [[distance]], lengthscale=1).item()
+    print(f"Distance {distance:3.1f} lengthscales: covariance {value:.2f}")
+
+# %% [markdown]
+# If two inputs are half a lengthscale apart, the function's values there are strongly correlated.
+# This is why the samples are smooth. If two inputs are four lengthscales apart, the values there
+# are almost independent.
+#
+# ## Learning from one observation
+#
+# Take just two inputs, $x_1$ and $x_2$, and call the function's values there $f_1$ and $f_2$. Let
+# $\sigma^2 = 1$, and write $c = k(x_1, x_2)$ for their covariance. The GP says that the pair has a
+# two-dimensional Gaussian distribution:
+#
+# $$
+# \begin{pmatrix} f_1 \\ f_2 \end{pmatrix} \sim \mathcal N\left(
+# \begin{pmatrix} 0 \\ 0 \end{pmatrix},
+# \begin{pmatrix} 1 & c \\ c & 1 \end{pmatrix} \right) .
+# $$
+#
+# Suppose that we observe $f_1 = 1.5$. What do we now know about $f_2$? We need the distribution of
+# $f_2$ given $f_1$. Finding this distribution is called **conditioning** on $f_1$. Figure 17.4
+# shows it for two inputs that are close together, and for two inputs that are far apart.
+
+
+# %% label="conditioning" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of conditioning a two-dimensional Gaussian. On the left the inputs are close, and the contours are thin tilted ellipses. A vertical line at the observed value 1.5 cuts them, and gives a narrow bell curve centred near 1.3. On the right the inputs are far apart, and the contours are nearly circles. The same line gives a wide bell curve centred near 0.2."}}
+def draw_conditioning():
+    t = np.linspace(-3, 3, 200)
+    pairs = np.stack(np.meshgrid(t, t), axis=-1)
+    _, axes = plt.subplots(1, 2, figsize=(diagrams.WIDTH, 3.2), sharey=True)
+    titles = {0.5: "Close inputs", 2: "Distant inputs"}
+    for ax, (apart, title) in zip(axes, titles.items(), strict=True):
+        c = np.exp(-(apart**2) / 2)
+        joint = stats.multivariate_normal(cov=[[1, c], [c, 1]]).pdf(pairs)
+        levels = joint.max() * np.exp(-(np.array([2.4, 1.6, 0.8]) ** 2) / 2)
+        ax.contour(t, t, joint, levels, colors=diagrams.BLUE, linewidths=1)
+        given = stats.norm(1.5 * c, np.sqrt(1 - c**2)).pdf(t)
+        look = {"color": diagrams.ORANGE, "alpha": 0.6, "zorder": 3}
+        ax.fill_betweenx(t, 1.5, 1.5 + 2 * given, **look)
+        ax.plot([1.5, 1.5], [-3, 3], color="black", linewidth=1.2, zorder=4)
+        ax.text(
+            2.85,
+            -3,
+            "$f_2$\ngiven\n$f_1$",
+            color=diagrams.ORANGE,
+            ha="center",
+            va="bottom",
+        )
+        ax.set(xlabel="$f_1$", xlim=(-2.7, 3.8), ylim=(-3.1, 3))
+        ax.set_xticks([-2, 0, 1.5], ["$-2$", "0", "1.5"])
+        ax.set_title(f"{title}\n$c$ = {c:.2f}")
+    axes[0].set_ylabel("$f_2$")
+
+
+draw_conditioning()
+plt.show()
+
+# %% [markdown]
+# **Figure 17.4.** Observing $f_1$ tells us much about $f_2$ only if the two inputs are close. The
+# blue contours show the joint Gaussian distribution. The black line marks the observation
+# $f_1 = 1.5$. The orange curve is the density along that line, which is the distribution of $f_2$
+# given $f_1$.
+#
+# In the left panel, the inputs are half a lengthscale apart. The contours are thin ellipses,
+# because $f_2$ is usually close to $f_1$. Given $f_1 = 1.5$, the value $f_2$ very probably lies in
+# a narrow range around 1.3.
+#
+# In the right panel, the inputs are two lengthscales apart. The contours are almost circles. Given
+# $f_1$, the value $f_2$ is almost as uncertain as before.
+#
+# We can calculate the orange curves. The idea is to split $f_2$ into a part that $f_1$ determines
+# and a **residual** $r$ that is independent of $f_1$:
+#
+# $$
+# f_2 = c f_1 + r, \qquad r = f_2 - c f_1 .
+# $$
+#
+# We chose the multiplier $c$ so that the residual is uncorrelated with $f_1$:
 #
 # $$
 # \begin{aligned}
-# v_\text{within}(x) &= \lVert R^\top \phi(x) \rVert^2, \\
-# v_\text{dist}(x) &= \sigma^2 - \lVert \phi(x) \rVert^2.
+# \text{Cov}(r, f_1) &= \text{Cov}(f_2, f_1) - c\, \text{Var}(f_1) \\
+# &= c - c = 0 .
 # \end{aligned}
 # $$
 #
-# We choose $m$ and $R$ as in Chapter 6, by maximising the ELBO, a lower bound on $\log p(y)$:
+# Jointly Gaussian variables that are uncorrelated are also independent. So observing $f_1$ tells us
+# nothing about $r$. The residual keeps its mean of zero, and it keeps its variance:
 #
 # $$
-# \sum_i \mathbb E_q \log p(y_i \mid f(x_i)) - \text{KL}\big(q(w) \,\Vert\, \mathcal N(0, I)\big).
+# \begin{aligned}
+# \text{Var}(r) &= \text{Var}(f_2) - 2c\, \text{Cov}(f_1, f_2) \\
+# &\quad + c^2\, \text{Var}(f_1) \\
+# &= 1 - 2c^2 + c^2 \\
+# &= 1 - c^2 .
+# \end{aligned}
 # $$
 #
-# It is a sum over examples, so minibatches will do. With Gaussian noise each term is the log
-# likelihood of the mean, minus the variance over $2 v_y$. Then we need no optimiser, for the best
-# $q$ is the posterior of a linear regression on $\phi$. If the rows of $A$ are the $\phi(x_i)$, it
-# has $R R^\top = (I + A^\top A / v_y)^{-1}$ and $m = R R^\top A^\top y / v_y$, in about $N M^2$
-# operations.
-
-
-# %%
-def sparse_gp(z, x, y):
-    """Return the mean, v_within and v_dist on the grid, and the ELBO."""
-    L, M = factor(z, ell), len(z)
-    A, B = (np.linalg.solve(L, kernel(z, at, ell)).T for at in (x, grid))
-    cov = np.linalg.inv(np.eye(M) + A.T @ A / noise)  # R R^T
-    m = cov @ A.T @ y / noise
-
-    def variances(phi):
-        return (phi @ cov * phi).sum(axis=1), 1 - (phi**2).sum(axis=1)
-
-    error = (y - A @ m) ** 2 + sum(variances(A))
-    fit = -(np.log(2 * np.pi * noise) + error / noise).sum() / 2
-    kl = (np.trace(cov) + m @ m - M - np.linalg.slogdet(cov)[1]) / 2
-    return B @ m, *variances(B), fit - kl
-
-
-def evenly(M):
-    half = 1.5 + 2.5 * (np.arange(M // 2) + 0.5) / (M // 2)
-    return np.r_[-half, half][:, None]
-
-
-z = evenly(8)
-fits = {n: sparse_gp(z, x.repeat(n, 0), y.repeat(n)) for n in (1, 10)}
-elbos = {M: sparse_gp(evenly(M), x, y)[-1] for M in (2, 4, 8, 12, 16)}
-pd.DataFrame(elbos, index=["ELBO"]).rename_axis(columns="M")
-
-# %% [markdown]
-# As $M$ grows the ELBO rises towards the log evidence printed above, and sixteen inducing points
-# come within 0.05 of it. Here are the two variances for $M = 8$. On the right we imitate a larger
-# data set by repeating each point ten times.
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Above, the sparse GP's fit, with eight inducing points among the data. Below, its two standard deviations. The distributional one is near zero at the inducing points and rises to 1 in the gap and beyond. The within-data one is small among the data and falls to zero far away. With ten times the data only the within-data one shrinks."}}
-figure, axes = plt.subplots(
-    2, 2, figsize=(8.4, 5), sharex=True, sharey="row", layout="constrained"
-)
-for (above, below), n in zip(axes.T, fits, strict=True):
-    centre, within, dist, _ = fits[n]
-    draw_band(above, centre, within + dist)
-    above.plot(x, y, "k.", markersize=3)
-    above.plot(z, np.full(len(z), -2.3), "k^", label="inducing points")
-    above.set_title(f"Toy sine wave, N = {n * len(x)}", fontsize=11)
-    below.plot(line, dist**0.5, orange, label="distributional")
-    below.plot(line, within**0.5, green, ls="--", label="within-data")
-    below.set_xlabel("$x$")
-axes[0, 0].set_ylabel("$f(x)$, mean ± 2 s.d.")
-axes[1, 0].set_ylabel("Standard deviation")
-keys = [*above.lines[-1:], *below.lines]
-figure.legend(handles=keys, loc="outside lower center", ncols=3)
-plt.show()
-
-# %% [markdown]
-# Each of Chapter 16's three kinds of uncertainty now has a variance of its own. With the kernel and
-# the inducing points held fixed:
+# After the observation, $c f_1$ is a known number, and only $r$ is still random. Therefore
 #
-# | Kind | Variance | With more data | Far from the data |
+# $$
+# f_2 \mid f_1 \sim \mathcal N\big(c f_1,\; 1 - c^2\big) .
+# \tag{17.2}
+# $$
+#
+# Let us put in the numbers, with $\ell = 1$ and the observation $f(0) = 1.5$.
+#
+# | Second input $x_2$ | Covariance $c$ | Mean $1.5\,c$ | Variance $1 - c^2$ |
 # |---|---|---|---|
-# | Aleatoric | $v_y$, the noise | stays | stays |
-# | Within-data | $v_\text{within}$ | shrinks | falls to 0 |
-# | Distributional | $v_\text{dist}$ | stays | rises to $\sigma^2$ |
+# | 0 | 1 | 1.5 | 0 |
+# | 0.5 | 0.88 | 1.32 | 0.22 |
+# | 1 | 0.61 | 0.91 | 0.63 |
+# | 2 | 0.14 | 0.20 | 0.98 |
 #
-# Popescu et al. (2022) score outliers by the entropy of $h$, which is
-# $\frac12 \log (2 \pi e \, v_\text{dist})$. That ranks inputs just as $v_\text{dist}$ does. We
-# shall use the *share* $v_\text{dist} / \sigma^2$, which runs from 0 to 1. The epistemic variance,
-# in Chapter 4's sense, is the sum $v_\text{within} + v_\text{dist}$.
-#
-# The split belongs to the approximation: the exact GP has one variance. So $v_\text{dist}$ measures
-# distance from the *inducing points*, and tells us about the data only so far as those points cover
-# the data and nothing else (Exercise 1).
-#
-# ## Classification, by regression
-#
-# Labels are not Gaussian, so the exact formulas do not apply to a classifier. Milios et al. (2018)
-# make Gaussian targets from them with Chapter 16's Dirichlet, in three steps.
-#
-# 1. Let each label stand for a Dirichlet, with $a_k = 1.01$ for its class and $a_k = 0.01$ for the
-#    others.
-# 2. To draw from a Dirichlet, draw $g_k \sim \text{Gamma}(a_k, 1)$ for each class and divide by the
-#    sum. That is a softmax of the $\log g_k$, so these are logits.
-# 3. Approximate $\log g_k$ by $\mathcal N(\tilde y_k, \tilde v_k)$. Then $g_k$ has mean
-#    $e^{\tilde y_k + \tilde v_k / 2}$, and its variance is $e^{\tilde v_k} - 1$ times the mean's
-#    square. Set both to the Gamma's, which are $a_k$, and solve:
-#
-# $$
-# \tilde v_k = \log(1 + 1 / a_k), \qquad \tilde y_k = \log a_k - \tilde v_k / 2.
-# $$
-#
-# Each label is now an observation of every logit, with known noise. That is one regression for each
-# class, in which $v_y I$ becomes a diagonal of the $\tilde v$. To predict, draw logits from the
-# posterior and average their softmaxes. We use the clouds of Chapter 16, and choose the kernel by
-# its evidence. `gp.dirichlet_gp` builds the same model.
+# We can repeat this calculation at every $x_2$. Figure 17.5 plots the result, and marks the rows of
+# the table.
 
-# %%
-centres = np.array([[-0.6, -1.2], [0.6, -1.2], [0.0, 2.0]])
-labels = np.arange(1120) % 3
-points = centres[labels] + 0.6 * rng.normal(size=(1120, 2))
-train, test = slice(120), slice(120, None)
 
-a = 0.01 + np.eye(3)[labels[train]]
-v_tilde = np.log(1 + 1 / a)
-y_tilde = np.log(a) - v_tilde / 2
-y_tilde -= y_tilde.mean()  # as the prior's mean is 0; no softmax changes
-classifier = gp.ExactGP(points[train], y_tilde, noise=v_tilde)
-candidates = [
-    replace(classifier, variance=s2, lengthscale=length)
-    for s2 in (3, 5, 10, 20, 40)
-    for length in (0.5, 0.7, 1, 1.4, 2, 2.8, 4)
-]
-best = max(candidates, key=lambda model: model.log_evidence().item())
+# %% label="one-observation" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the posterior after one observation of 1.5 at x equal to 0. The mean is a bump that falls to zero on both sides. The band has no width at the observation, and widens to the prior's band. Orange bars at 0.5, 1 and 2 mark the rows of the table."}}
+def draw_one_observation():
+    def moments(t):
+        c = np.exp(-(t**2) / 2)
+        return 1.5 * c, 2 * np.sqrt(1 - c**2)
 
-axis = np.linspace(-8, 8, 61)
-plane = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
-angle = np.linspace(0, 2 * np.pi, 200, endpoint=False)
-outliers = 7 * np.column_stack([np.cos(angle), np.sin(angle)])
-INSIDE, OUTSIDE, MAP = slice(1000), slice(1000, 1200), slice(1200, None)
+    t = np.linspace(-4, 4, 401)
+    middle, width = moments(t)
+    _, ax = plt.subplots(figsize=(diagrams.WIDTH, 2.9))
+    band = middle - width, middle + width
+    ax.fill_between(t, *band, color=diagrams.BLUE, alpha=0.13, lw=0)
+    ax.plot(t, middle, color=diagrams.BLUE)
+    rows = np.array([0.5, 1, 2])
+    ax.errorbar(
+        rows, *moments(rows), fmt="o", color=diagrams.ORANGE, capsize=3
+    )
+    ax.plot(0, 1.5, "ko")
+    ax.text(-3.8, 0.15, "mean", color=diagrams.BLUE)
+    pointer = {"arrowstyle": "->", "shrinkB": 5}
+    ax.annotate(
+        "observation", (0, 1.5), (0, 2.8), ha="center", arrowprops=pointer
+    )
+    ax.set(xlabel="$x$", ylabel="$f(x)$", xlim=(-4, 4), ylim=(-2.3, 3.3))
 
-logits = best.predict(np.concatenate([points[test], outliers, plane]))
-samples = gp.softmax_samples(logits.mean, logits.variance)
-parts = metrics.uncertainty(samples)
-share = np.asarray(logits.variance).mean(axis=1) / best.variance
 
-accuracy = metrics.accuracy(samples.mean(axis=0)[INSIDE], labels[test])
-ideal = np.mean(cdist(points[test], centres).argmin(axis=1) == labels[test])
-auroc = metrics.auroc(share[INSIDE], share[OUTSIDE])
-print(f"Accuracy {accuracy:.3f}; with the true clouds known, {ideal:.3f}")
-print(f"AUROC of the logits' variance, for the outliers: {auroc:.3f}")
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Three maps of the plane. Among the data, aleatoric entropy is highest along the borders between the clouds. Mutual information and the logits' variance are low around the clouds, and high everywhere else, including the whole circle of outliers."}}
-maps = {
-    "Aleatoric (nats)": parts.aleatoric,
-    "Mutual information (nats)": parts.mutual_information,
-    "Logits' variance / $σ^2$": share,
-}
-figure, axes = plt.subplots(1, 3, figsize=(8, 3.3), layout="compressed")
-look = {"origin": "lower", "extent": (-8, 8, -8, 8), "cmap": "magma_r"}
-for ax, (name, values) in zip(axes, maps.items(), strict=True):
-    image = ax.imshow(values[MAP].reshape(61, 61), vmin=0, vmax=1, **look)
-    ax.scatter(*points[train].T, s=1.5, color=blue)
-    ax.plot(*outliers.T, "w--", linewidth=0.8)
-    ax.set(xlabel="$x_1$", ylabel="$x_2$", title=name)
-    ax.label_outer()
-figure.colorbar(image, ax=axes, label="In each title's units")
-figure.suptitle("Toy clouds, N = 120, Dirichlet-based GP", fontsize=11)
+draw_one_observation()
 plt.show()
 
 # %% [markdown]
-# Compare this with the rays of Chapter 16. The logits' variance is low around the data, and high on
-# the whole dashed circle, though training saw no outlier. The accuracy is close to the best
-# possible. Far away, the aleatoric entropy and the mutual information reflect only the prior, so
-# the variance is the easier score to read.
+# **Figure 17.5.** Away from the observation, the mean returns to zero and the variance returns to
+# the prior variance. The band and the orange bars reach two standard deviations on each side of the
+# mean. The bars at 0.5 and 2 show the same distributions as the two orange curves of Figure 17.4.
 #
-# ## Deep Gaussian processes
+# Notice that the variance $1 - c^2$ does not contain the observed value 1.5. It depends only on the
+# distance between the two inputs.
 #
-# Why not stop here? Because distance between pixels suits images poorly: move a digit by two
-# pixels, and it is far from itself. We want to *learn* features, as a network does. A **deep GP**
-# (Damianou and Lawrence, 2013) feeds one GP's output to the next, as in $f_2(f_1(x))$. Now $f_1$
-# can pull apart inputs that should differ, and push together those that should not.
+# ## Learning from many noisy observations
 #
-# There is no closed-form posterior, because $f_1$ sits inside the kernel of $f_2$. Salimbeni and
-# Deisenroth (2017) make each layer a sparse GP, and estimate the ELBO by sampling:
+# Real data have many observations, and the observations are noisy. Suppose that we have $N$
+# training inputs $x_1, \dots, x_N$, with targets
 #
-# 1. For each example, compute the first layer's mean and variance.
-# 2. Draw one value, as mean plus standard deviation times noise, so that gradients pass through it.
-# 3. Give that value to the next layer. At the last, take the expected log likelihood.
-# 4. Sum over examples, and subtract every layer's KL.
+# $$
+# y_i = f(x_i) + \text{noise}_i .
+# $$
 #
-# Our test is a step, which is flat almost everywhere and steep in one place. No single lengthscale
-# suits both.
-
-# %%
-x_step = np.linspace(-2, 2, 60)[:, None]
-y_step = np.sign(x_step[:, 0]) + 0.1 * rng.normal(size=60)
-
-
-@hk.transform
-def deep(x):
-    hidden = gp.DeepGPLayer(1, inducing=10, identity_mean=False)(x)
-    # Given Gaussians, a DeepGPLayer reads one random draw from them.
-    return hidden, gp.DeepGPLayer(1, inducing=10, name="last")(hidden)
-
-
-def deep_elbo(params, key):
-    _, f = deep.apply(params, key, x_step)
-    return gp.gaussian_elbo(f, y_step, noise=0.01, kl=gp.total_kl(params))
-
-
-once = {"xla_backend_optimization_level": 0}  # quicker, for code run once
-init, apply = (jax.jit(f, compiler_options=once) for f in deep)
-key = jax.random.key(SEED)
-params, history = gp.maximise(deep_elbo, init(key, x_step), steps=3000)
-
-# Each of 300 copies of the grid gets draws of its own.
-hidden, f = jax.device_get(apply(params, key, np.tile(grid, (300, 1, 1))))
-
-candidates = [
-    gp.ExactGP(x_step, y_step, noise=0.01, variance=s2, lengthscale=length)
-    for s2 in np.geomspace(0.1, 10, 9)
-    for length in np.geomspace(0.05, 2, 20)
-]
-shallow = max(candidates, key=lambda model: model.log_evidence().item())
-
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Two fits to a noisy step. The one-layer GP wiggles along both flat parts. The two-layer GP is flat on both, with a sharp step between them. Beyond the data both bands are wide."}}
-figure, axes = plt.subplots(1, 2, **row)
-draw_band(axes[0], *shallow.predict(grid)[:2])
-draw_band(axes[1], f.mean.mean(0), f.variance.mean(0) + f.mean.var(0))
-axes[0].set(title=f"One layer: log p(y) = {shallow.log_evidence():.0f}")
-axes[1].set(title=f"Two layers: ELBO = {history[-200:].mean():.0f}")
-for ax in axes:
-    ax.plot(x_step, y_step, "k.", markersize=3)
-    ax.set(xlabel="$x$", xlim=(-3.5, 3.5))
-axes[0].set_ylabel("$f(x)$, mean ± 2 s.d.")
-figure.suptitle("Toy step", fontsize=11)
-plt.show()
-
-# %% [markdown]
-# To fit the step, one layer needs a short lengthscale, and then it wiggles everywhere. Two layers
-# fit both parts. Their ELBO is only a lower bound on their log evidence, and it still exceeds the
-# best that one layer reached.
+# The noise terms are independent and Gaussian, with mean zero and variance $v_y$. We collect the
+# $N$ targets in a vector $y$. We want the distribution of $f(x)$ at a new input $x$, given $y$.
 #
-# ## Feature collapse
+# We need two sets of covariances. The first set is among the targets. Let $K_{ff}$ be the
+# $N \times N$ **kernel matrix**, whose entry in row $i$ and column $j$ is $k(x_i, x_j)$. The noise
+# adds $v_y$ to the variance of each target, and it does not change the covariance between two
+# different targets. So the covariance matrix of $y$ is
 #
-# But the last layer measures distance between *features*, and not between inputs. If the earlier
-# layers send an outlier to the same place as a familiar input, nothing afterwards can tell them
-# apart. This is **feature collapse** (van Amersfoort et al., 2021).
+# $$
+# K_y = K_{ff} + v_y I ,
+# $$
 #
-# A deep GP's prior tends to do just that (Duvenaud et al., 2014). Popescu et al. (2022) give
-# conditions for avoiding it, in a part of their paper that we lacked, so what follows is *our
-# derivation*. Take a layer with $D$ independent outputs, and two inputs a distance $d$ apart. In
-# each output, the difference between the two values has variance $2 \sigma^2 - 2 k(x, x')$. So the
-# distance $d'$ after the layer has
+# where $I$ is the identity matrix. (In this chapter, $K$ always stands for a matrix, and never for
+# the number of classes.)
+#
+# The second set is between $f(x)$ and the targets. The noise is independent of $f$, so the
+# covariance of $f(x)$ and $y_i$ is $k(x, x_i)$. We collect these $N$ numbers in a vector $k_x$.
+#
+# Now we repeat the argument that we used for one observation.
+#
+# *Step 1: define the residual.* The multiplier $c$ becomes the row vector $k_x^\top K_y^{-1}$:
+#
+# $$
+# r = f(x) - k_x^\top K_y^{-1} y .
+# $$
+#
+# *Step 2: check that the residual is independent of the data.* Its covariances with the targets are
+# all zero:
 #
 # $$
 # \begin{aligned}
-# \mathbb E\, d'^2 &= 2 D \sigma^2 \big(1 - e^{-d^2 / 2 \ell^2}\big) \\
-# &\le \rho \, d^2, \qquad \rho = D \sigma^2 / \ell^2,
+# \text{Cov}(r, y) &= \text{Cov}(f(x), y) \\
+# &\quad - k_x^\top K_y^{-1}\, \text{Cov}(y, y) \\
+# &= k_x^\top - k_x^\top K_y^{-1} K_y \\
+# &= 0 .
 # \end{aligned}
 # $$
 #
-# because $1 - e^{-t} \le t$. This shows two ways to collapse.
+# *Step 3: find the variance of the residual.* As before, the variance of a difference has three
+# terms. In the last term, $K_y^{-1} K_y$ cancels:
 #
-# - **All distances shrink.** If $\rho < 1$, each layer multiplies the mean squared distance by
-#   $\rho$ or less, and all inputs merge with depth.
-# - **Large distances are capped.** Whatever $\rho$ is, $\mathbb E\, d'^2 \le 2 D \sigma^2$. An
-#   input a thousand lengthscales away lands about as far off as one at five.
+# $$
+# \begin{aligned}
+# \text{Var}(r) &= \sigma^2 - 2\, k_x^\top K_y^{-1} k_x \\
+# &\quad + k_x^\top K_y^{-1} K_y K_y^{-1} k_x \\
+# &= \sigma^2 - k_x^\top K_y^{-1} k_x .
+# \end{aligned}
+# $$
 #
-# The usual remedy gives each hidden layer an *identity mean*, so that it computes $x + f(x)$, like
-# a residual block. That adds $d^2$ to $\mathbb E\, d'^2$. We send a cloud and a ring of outliers
-# through 40 random stacks of each kind, and call an outlier *hidden* if it ends within 0.5 of the
-# cloud's nearest point.
+# *Step 4: observe the data.* We have $f(x) = k_x^\top K_y^{-1} y + r$. Once we observe $y$, the
+# first term is a known number. The residual still has mean zero, and it still has the variance of
+# Step 3. So the posterior of $f(x)$ is Gaussian, with mean $\mu(x)$ and variance $v(x)$:
+#
+# $$
+# \begin{aligned}
+# \mu(x) &= k_x^\top K_y^{-1} y , \\
+# v(x) &= \sigma^2 - k_x^\top K_y^{-1} k_x .
+# \end{aligned}
+# \tag{17.3}
+# $$
+#
+# The mean is a weighted sum of the targets. The variance is the prior variance, minus the part of
+# that variance that the data explain. With one observation, no noise and $\sigma^2 = 1$, we have
+# $K_y = 1$ and $k_x = c$, and Equation (17.3) becomes Equation (17.2).
+#
+# To sample whole functions, we also need the posterior covariance between the values at two new
+# inputs $x$ and $x'$. It is the covariance of their two residuals, and the calculation of Step 3
+# gives
+#
+# $$
+# \Sigma(x, x') = k(x, x') - k_x^\top K_y^{-1} k_{x'} .
+# \tag{17.4}
+# $$
+#
+# These formulas are exact. A Bayesian neural network needs a sampler or an approximation, but a GP
+# needs neither.
+#
+# ### The code
+#
+# The formulas contain $K_y^{-1}$, but we should not compute this inverse. When two training inputs
+# are close, two rows of $K_y$ are nearly equal, unless the noise is large. Inverting such a matrix
+# magnifies rounding errors.
+#
+# A faster and more accurate method uses the **Cholesky factor** of $K_y$ (Rasmussen and Williams,
+# 2006). This is the matrix $L$ that satisfies $L L^\top = K_y$ and is *lower triangular*, which
+# means that all its entries above the diagonal are zero. You can think of $L$ as a square root of
+# $K_y$. Because $L$ is triangular, we can compute a product such as $L^{-1} y$ cheaply, by solving
+# for one entry at a time.
+#
+# Since $K_y^{-1} = (L^{-1})^\top L^{-1}$, both products in our formulas become dot products:
+#
+# $$
+# \begin{aligned}
+# k_x^\top K_y^{-1} y &= (L^{-1} k_x)^\top (L^{-1} y) , \\
+# k_x^\top K_y^{-1} k_{x'} &= (L^{-1} k_x)^\top (L^{-1} k_{x'}) .
+# \end{aligned}
+# $$
+
 
 # %%
-start = np.concatenate([rng.normal(size=(60, 2)), outliers[::4]])
+def posterior(x, y, new, lengthscale, v_y):
+    """Condition a GP on inputs x (N, D) and targets y (N,).
+
+    Return the mean (n,) and the covariance (n, n) of f at the new
+    inputs (n, D), by Equations (17.3) and (17.4).
+    """
+    K_y = kernel(x, x, lengthscale) + v_y * np.eye(len(x))
+    k_x = kernel(x, new, lengthscale)  # one column for each new input
+    L = np.linalg.cholesky(K_y)
+    solved_k = linalg.solve_triangular(L, k_x, lower=True)
+    solved_y = linalg.solve_triangular(L, y, lower=True)
+    mean = solved_k.T @ solved_y
+    covariance = kernel(new, new, lengthscale) - solved_k.T @ solved_k
+    return mean, covariance
 
 
-def through_layers(ell, identity):
-    layers = [start]
-    for _ in range(8):
-        layers += [identity * layers[-1] + prior_draws(layers[-1], ell, 2)]
-    return layers
+# %% [markdown]
+# A Cholesky factor also lets us draw samples. Let $B$ be the Cholesky factor of the posterior
+# covariance matrix $\Sigma$, and let $\xi$ be a vector of independent standard normal numbers. Then
+# $B \xi$ is Gaussian with covariance $B B^\top = \Sigma$. So $\mu + B \xi$ is a sample from the
+# posterior.
+#
+# Rounding errors can make the factorisation of $\Sigma$ fail. The usual fix is to add a tiny
+# number, called **jitter**, to the diagonal.
 
 
-def measure(features):
-    nearest = cdist(features[60:], features[:60]).min(axis=1)
-    return pdist(features, "sqeuclidean").mean(), np.mean(nearest < 0.5)
+# %%
+def sample_functions(mean, covariance, count, rng):
+    """Draw samples (n, count) with this mean (n,) and covariance (n, n)."""
+    jitter = 1e-8 * np.eye(len(mean))
+    B = np.linalg.cholesky(covariance + jitter)
+    xi = rng.normal(size=(len(mean), count))
+    return mean[:, None] + B @ xi
 
 
-stacks, collapse = {}, {"The inputs": measure(start)}
-for name, prior in {  # D = 2 and sigma^2 = 1, so rho = 2 / ell^2
-    "Zero mean, ρ = 0.5": (2, False),
-    "Zero mean, ρ = 2": (1, False),
-    "Identity mean": (2, True),
-}.items():
-    stacks[name] = np.array([through_layers(*prior) for _ in range(40)])
-    collapse[name] = np.mean([measure(s[-1]) for s in stacks[name]], axis=0)
-columns = ["mean squared distance", "share of outliers hidden"]
-pd.DataFrame(collapse, columns).T.rename_axis("After 8 layers")
+# %% [markdown]
+# We try both functions on 60 noisy observations of a sine wave. The inputs lie in two intervals,
+# with a gap between them. We use a lengthscale of 0.8, and the next section explains this choice.
+# Figure 17.6 shows the result.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "A cloud of familiar points inside a ring of outliers, after 0, 1, 3 and 8 random layers. With rho 0.5 all the points shrink to one spot. With rho 2 they keep some spread, but the outliers are mixed with the cloud. With an identity mean the ring is distorted, but stays mostly apart from the cloud."}}
-figure, axes = plt.subplots(
-    3, 4, figsize=(8, 6.6), sharex="row", sharey="row", layout="constrained"
-)
-for panels, (name, stack) in zip(axes, stacks.items(), strict=True):
-    for ax, depth in zip(panels, [0, 1, 3, 8], strict=True):
-        ax.scatter(*stack[0, depth, :60].T, s=9, color=blue)
-        ax.scatter(*stack[0, depth, 60:].T, s=7, color=orange, marker="x")
-        ax.set_title(f"Depth {depth}", fontsize=10)
-    panels[0].set_ylabel(f"{name}\nFeature 2")
-figure.supxlabel("Feature 1", fontsize=10)
-figure.suptitle("One stack of each kind. Dots: cloud. Crosses: outliers.")
+# %%
+rng = np.random.default_rng(0)
+left = rng.uniform(-4, -1.5, size=(30, 1))
+right = rng.uniform(1.5, 4, size=(30, 1))
+x = np.concatenate([left, right])
+v_y = 0.3**2
+y = np.sin(2 * x[:, 0]) + np.sqrt(v_y) * rng.normal(size=60)
+
+grid = np.linspace(-7, 7, 281)[:, None]
+mean, covariance = posterior(x, y, grid, lengthscale=0.8, v_y=v_y)
+variance = np.diag(covariance)
+samples = sample_functions(mean, covariance, count=4, rng=rng)
+
+
+# %% label="sine-posterior" tags=["hide-input"] mystnb={"image": {"alt": "The posterior for a noisy sine wave. Among the data, the band is narrow and four samples nearly coincide. In the gap between the two groups of data, and beyond both ends, the band is wide and the samples differ."}}
+def draw_band(ax, mean, variance, colour=diagrams.BLUE):
+    """Draw the data, a mean, and two standard deviations on each side."""
+    width = 2 * np.sqrt(variance)
+    band = mean - width, mean + width
+    ax.fill_between(grid[:, 0], *band, color=colour, alpha=0.18, lw=0)
+    ax.plot(grid, mean, color=colour, linewidth=2)
+    ax.plot(x, y, "k.", markersize=4, zorder=5)
+    ax.set(xlabel="$x$", ylabel="$f(x)$", xlim=(-7, 7))
+    ax.label_outer()
+
+
+figure, ax = plt.subplots(figsize=(7, 3.2))
+ax.plot(grid, samples, color=diagrams.ORANGE, linewidth=0.8)
+draw_band(ax, mean, variance)
 plt.show()
 
 # %% [markdown]
-# The top row shrinks to a spot. The middle row keeps some spread, but one layer is enough to drop
-# the ring on to the cloud. So with a zero mean, avoiding $\rho < 1$ is necessary, but not enough.
-# The identity mean helps greatly, though it too hides some outliers. And it needs as many outputs
-# as inputs. A classifier must somewhere turn hundreds of pixels into a few features, and a linear
-# mean that does so ignores most directions.
+# **Figure 17.6.** The posterior samples agree where there are data, and they differ in the gap and
+# beyond the data. The dots are 60 noisy observations of a sine wave. The blue line is the posterior
+# mean, the band reaches two standard deviations on each side, and the orange lines are four
+# samples.
 #
-# ## Sampling discards the variance
+# Many dots lie outside the band. This is correct, because the band describes the function $f$, and
+# the dots also contain noise. To predict a new *observation*, add the noise variance. The posterior
+# predictive distribution is $\mathcal N\big(\mu(x),\, v(x) + v_y\big)$. In the words of Chapter 16,
+# $v_y$ is the aleatoric uncertainty, and $v(x)$ is the epistemic uncertainty.
 #
-# That was the prior. Does training mend it? Our deep GP on the step has a zero mean, and each of
-# its layers records its share $v_\text{dist} / \sigma^2$ in `f.distributional`.
+# ## Choosing the lengthscale
+#
+# The posterior depends strongly on the lengthscale. Figure 17.7 fits the same data with a
+# lengthscale that is too short, and with a lengthscale that is too long.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Left: the hidden layer's output against x. Among the data it is narrow, and far away it is a wide band around zero that covers the last layer's inducing points. Right: the distributional share of each layer. The first layer's rises to 1 outside the data. The last layer's stays low everywhere."}}
-first, last = (layer.mean(axis=0) for layer in f.distributional)
-figure, axes = plt.subplots(1, 2, figsize=(8.4, 3.5), layout="constrained")
+# %% label="wrong-lengthscales" tags=["hide-input"] mystnb={"image": {"alt": "Two posteriors for the sine wave. With lengthscale 0.1, the mean follows the noise and the band is wide between neighbouring points. With lengthscale 4, the mean misses the data, and yet the band is narrow, even in the gap."}}
+figure, axes = plt.subplots(2, figsize=(7, 4.4), sharex=True, sharey=True)
+titles = {0.1: "Too short", 4: "Too long"}
+for ax, (length, title) in zip(axes, titles.items(), strict=True):
+    its_mean, its_covariance = posterior(x, y, grid, length, v_y)
+    draw_band(ax, its_mean, np.diag(its_covariance))
+    ax.set_title(f"{title}: lengthscale {length}")
+    ax.set(xlim=(-4.5, 4.5), ylim=(-2.3, 2.3))
+plt.show()
+
+# %% [markdown]
+# **Figure 17.7.** A wrong lengthscale gives a wrong mean and a wrong uncertainty. The data are
+# those of Figure 17.6, and the bands again reach two standard deviations.
+#
+# With $\ell = 0.1$, the mean follows the noise, and the GP is uncertain even between neighbouring
+# observations. With $\ell = 4$, the mean cannot bend enough to follow the data. Worse, the band is
+# narrow, so the GP is confidently wrong.
+#
+# To choose between lengthscales, we ask how probable the observed targets were under each prior.
+# This probability density $p(y)$ is called the **marginal likelihood**. The word "marginal" means
+# that we have averaged over all the functions that the prior allows.
+#
+# For a neural network, this average is too hard to compute. For a GP we already know it, because
+# $y$ is Gaussian with mean zero and covariance $K_y$. We take the logarithm of the Gaussian
+# density:
+#
+# $$
+# \begin{aligned}
+# \log p(y) = {} & \underbrace{-\tfrac12\, y^\top K_y^{-1} y}_{\text{data fit}} \\
+# & \underbrace{{} - \tfrac12 \log \det K_y}_{\text{simplicity}} - \tfrac N2 \log 2\pi .
+# \end{aligned}
+# \tag{17.5}
+# $$
+#
+# The last term is a constant. The other two terms usually prefer different lengthscales.
+#
+# The **data fit** term is very negative when the targets vary in a way that the prior considers
+# unlikely.
+#
+# The **simplicity** term does not contain $y$. The determinant of a covariance matrix measures the
+# volume inside the Gaussian's contours. Look again at Figure 17.4. The thin ellipses enclose a
+# small area, so the density inside them is high. The circles enclose a large area, so the density
+# is lower. A longer lengthscale gives thinner ellipses, and so it gives a higher simplicity term.
+# (This term is often called the *complexity penalty*, because it is low for a complex prior.)
+#
+# We can compute both terms by hand for two observations with no noise. The matrix $K_y$ has 1 on
+# its diagonal and $c$ elsewhere, so its determinant is $1 - c^2$. The data fit term is
+# $-1 / (1 + c)$ for the targets $y = (1, 1)$, and it is $-1 / (1 - c)$ for the targets
+# $y = (1, -1)$.
+#
+# | Targets | Lengthscale | Data fit | Simplicity | Sum |
+# |---|---|---|---|---|
+# | (1, 1) | short, $c = 0$ | −1 | 0 | −1 |
+# | (1, 1) | long, $c = 0.9$ | −0.53 | 0.83 | **0.30** |
+# | (1, −1) | short, $c = 0$ | −1 | 0 | **−1** |
+# | (1, −1) | long, $c = 0.9$ | −10 | 0.83 | −9.17 |
+#
+# When the two targets are equal, the long lengthscale has the higher sum. When the two targets
+# differ, the long lengthscale fits very badly, and the short lengthscale has the higher sum. So the
+# marginal likelihood prefers the simplest prior that can still fit the data.
+#
+# The Cholesky factor gives both terms. The data fit term is $-\tfrac12 \lVert L^{-1} y \rVert^2$.
+# The determinant of a triangular matrix is the product of its diagonal entries, and
+# $\det K_y = (\det L)^2$. So the simplicity term is $-\sum_i \log L_{ii}$.
+
+
+# %%
+def likelihood_terms(x, y, lengthscale, v_y):
+    """Return the three terms of Equation (17.5), for x (N, D), y (N,)."""
+    K_y = kernel(x, x, lengthscale) + v_y * np.eye(len(x))
+    L = np.linalg.cholesky(K_y)
+    solved_y = linalg.solve_triangular(L, y, lower=True)
+    data_fit = -np.sum(solved_y**2) / 2
+    simplicity = -np.sum(np.log(np.diag(L)))
+    constant = -len(x) * np.log(2 * np.pi) / 2
+    return data_fit, simplicity, constant
+
+
+lengthscales = np.arange(1, 41) / 10
+terms = np.array([likelihood_terms(x, y, ell, v_y) for ell in lengthscales])
+log_marginal = terms.sum(axis=1)
+print(f"Best lengthscale: {lengthscales[log_marginal.argmax()]}")
+print(f"Its log marginal likelihood: {log_marginal.max():.2f}")
+
+# %% [markdown]
+# Figure 17.8 plots the two terms, and the log marginal likelihood, against the lengthscale.
+
+# %% label="marginal-likelihood" tags=["hide-input"] mystnb={"image": {"alt": "Two panels against the lengthscale. On the left, the simplicity term rises steadily, while the data fit term falls slowly and then steeply. On the right, the log marginal likelihood rises to a peak at lengthscale 0.8 and then falls."}}
+figure, axes = plt.subplots(1, 2, figsize=(7.2, 3.2))
+axes[0].plot(lengthscales, terms[:, 1], color=diagrams.GREEN)
+axes[0].plot(lengthscales, terms[:, 0], color=diagrams.ORANGE)
+axes[0].text(0.6, 32, "simplicity", color=diagrams.GREEN)
+axes[0].text(0.3, -48, "data fit", color=diagrams.ORANGE)
+axes[0].set_ylabel("Value of the term")
+axes[1].plot(lengthscales, log_marginal, color="black")
+axes[1].plot(lengthscales[log_marginal.argmax()], log_marginal.max(), "ko")
+axes[1].set_ylabel("Log marginal likelihood")
 for ax in axes:
-    ax.axvspan(-2, 2, color="0.93")
-    ax.set_xlabel("$x$ (shaded: the data)")
-draw_band(axes[0], hidden.mean[0], hidden.variance[0])
-axes[0].plot(np.full(10, 7.4), params["last"]["z"], "k<", markersize=4)
-axes[0].set_ylabel("$f_1(x)$, mean ± 2 s.d.")
-axes[0].set_title("◀ the last layer's inducing points", fontsize=10)
-axes[1].plot(line, first, color=orange, label="first layer")
-axes[1].plot(line, last, color="black", ls="--", label="last layer")
-axes[1].set_ylabel(r"$v_\mathrm{dist} / \sigma^2$, mean over draws")
-figure.legend(frameon=False, loc="outside lower right", ncols=2)
-figure.suptitle("Toy step, inside the two-layer GP", fontsize=11)
+    ax.set(xscale="log", xlabel="Lengthscale (logarithmic axis)")
+    ax.set_xticks([0.1, 0.3, 0.8, 2, 4], ["0.1", "0.3", "0.8", "2", "4"])
+    ax.minorticks_off()
 plt.show()
 
 # %% [markdown]
-# At $x = 6$ the first layer's share is near 1, so it returns its prior, a wide Gaussian around
-# zero. Then we draw one number from that Gaussian. The number usually falls among the last layer's
-# inducing points, where the training data also fall, so the last layer's share is low.
+# **Figure 17.8.** The marginal likelihood balances simplicity against data fit. A longer
+# lengthscale is always simpler, but above about 1 it fits the data much worse. The dot marks the
+# best lengthscale for the sine wave of Figure 17.6.
 #
-# The prediction's band was still wide out there, because different draws land on different sides of
-# the step. But that spread is like an ensemble's in Chapter 16: it can be high on a border too. In
-# this toy we could read $v_\text{dist}$ from the first layer. In a network for images the first
-# layer sees only small patches, and an unfamiliar object can be made of familiar patches.
+# We chose the lengthscale from the training data alone, with no validation set. We can choose
+# $\sigma^2$ and $v_y$ in the same way. These settings of the prior and the noise are called
+# **hyperparameters**. When there are many hyperparameters, we maximise Equation (17.5) by gradient
+# ascent, because there are too many combinations to try.
 #
-# Nor is sampling the only cause. Chapter 19's three-layer GP network for images draws nothing
-# between its layers. Here it is, trained on digits by its ELBO alone, and scored on telling rotated
-# digits from upright ones.
+# ## Why a GP is distance-aware
+#
+# Chapter 16 called a model *distance-aware* if its uncertainty rises with the distance from the
+# training data. Our pictures suggest that a GP is distance-aware. We can now prove that its
+# variance must be high far from the data.
+#
+# Let $d$ be the distance from $x$ to the nearest training input. Our aim is to show that the
+# explained variance, $k_x^\top K_y^{-1} k_x$, is tiny when $d$ is large. We need two facts.
+#
+# First, every training input is at least $d$ away from $x$. By Equation (17.1), each of the $N$
+# entries of $k_x$ is therefore at most $\sigma^2 e^{-d^2 / 2\ell^2}$.
+#
+# Second, a covariance matrix such as $K_{ff}$ has no negative eigenvalues. So every eigenvalue of
+# $K_y = K_{ff} + v_y I$ is at least $v_y$, and every eigenvalue of $K_y^{-1}$ is at most $1 / v_y$.
+#
+# We apply the second fact, and then the first fact:
+#
+# $$
+# \begin{aligned}
+# k_x^\top K_y^{-1} k_x &\le \frac{\lVert k_x \rVert^2}{v_y} \\
+# &\le \frac{N \sigma^4}{v_y}\, e^{-d^2 / \ell^2} .
+# \end{aligned}
+# $$
+#
+# Substituting this into Equation (17.3) gives a lower bound on the variance:
+#
+# $$
+# v(x) \ge \sigma^2 - \frac{N \sigma^4}{v_y}\, e^{-d^2 / \ell^2} .
+# \tag{17.6}
+# $$
+#
+# The exponential factor shrinks very quickly as $d$ grows. For our sine wave, at four lengthscales
+# from the data, the bound says that $v(x)$ is more than 99.9% of the prior variance. The bound
+# holds in every direction, and for any targets. We did not have to show the model any outliers.
+#
+# An ensemble has no such bound. For comparison, we train five ReLU networks on the same sine wave,
+# from different random starting weights. Figure 17.9 shows their predictions below those of the GP.
 
 # %% tags=["hide-input"]
-run = results.shipped("digits")
-print(run.caption)
-turned = pd.read_csv(run.folder / "outliers.csv")
-turned = turned.query("variant == 'elbo-only' and dataset == 'rotation'")
-turned = turned.assign(degrees=15 * turned["severity"])
-turned = turned.pivot_table("auroc", "score", "degrees")
-turned.rename_axis("AUROC")
+mlp = hk.transform(lambda x: hk.nets.MLP([32, 32, 1])(x)[:, 0])
+mlp = hk.without_apply_rng(mlp)
+apply_all = jax.jit(jax.vmap(mlp.apply, (0, None)))
+
+
+def objective(weights, key):
+    return -((apply_all(weights, x) - y) ** 2).mean()
+
+
+keys = jax.random.split(jax.random.key(0), 5)
+weights = jax.jit(jax.vmap(mlp.init, (0, None)))(keys, x)
+weights, _ = gp.maximise(objective, weights, steps=1500, step_size=0.02)
+members = np.asarray(apply_all(weights, grid))
+
+# %% label="gp-and-ensemble" tags=["hide-input"] mystnb={"image": {"alt": "The Gaussian process and an ensemble of five networks on the sine wave. The GP's band is wide in the gap and at both ends. The ensemble's networks continue as straight lines outside the data, and its band in the gap is narrower than the GP's."}}
+figure, axes = plt.subplots(2, figsize=(7, 4.8), sharex=True, sharey=True)
+draw_band(axes[0], mean, variance)
+colour = plots.COLOURS["ens"]
+axes[1].plot(grid, members.T, color=colour, linewidth=0.7)
+draw_band(
+    axes[1], members.mean(axis=0), members.var(axis=0, ddof=1), colour
+)
+axes[0].set(title="Gaussian process", ylim=(-4, 4))
+axes[1].set_title("Ensemble of five networks")
+for ax in axes:
+    ax.plot(grid, np.sin(2 * grid), "k:", linewidth=1)
+plt.show()
 
 # %% [markdown]
-# At every angle, its last layer's distributional variance has an AUROC below 0.8, and below the
-# entropy's. So there are two faults: sampling discards the hidden variance, and features collapse.
-# To mend the first, we need a layer whose input is the whole Gaussian, and so a kernel between
-# distributions. Chapter 19 begins there, and then tries a remedy of our own for the second.
+# **Figure 17.9.** Away from the data, the GP's band contains the true function, and the ensemble's
+# band often does not. The dotted line is the true sine wave. Both bands reach two standard
+# deviations. The thin orange lines are the five networks.
+#
+# Neither model can know what the function does where there are no data. The GP reports this with a
+# wide band. The ensemble's band is wide on the left, where the five networks happen to continue
+# with different slopes. But in the gap and on the right, the networks agree with each other, and
+# they are all wrong.
+#
+# ## Classification with a GP
+#
+# Our formulas need targets with Gaussian noise, and a class label is not such a target. Milios et
+# al. (2018) solve this problem by turning classification into regression. We use one GP for each
+# class, and we treat its output as the logit of that class. We must therefore turn each label into
+# a target for every logit, with a noise variance for every target.
+#
+# The obvious targets would be the logarithms of the probabilities $(1, 0, 0)$, but the logarithm of
+# zero is minus infinity. So we treat the label as uncertain information about the class
+# probabilities. There are three steps.
+#
+# *Step 1: turn the label into a Dirichlet distribution.* Recall from Chapter 16 that a Dirichlet
+# distribution is a distribution over probability vectors, with a concentration $a_j$ for each class
+# $j$. We start with a small concentration of 0.01 for every class, and we add 1 for the observed
+# class. A label of class 0 gives $a = (1.01, 0.01, 0.01)$. We start from a small number so that the
+# label decides most of the result: the mean probability of the observed class is
+# $1.01 / 1.03 = 0.98$.
+#
+# *Step 2: turn the Dirichlet distribution into a distribution of logits.* There is a standard way
+# to sample from a Dirichlet distribution. For each class, draw an independent positive number $g_j$
+# from the **Gamma distribution** with shape $a_j$ and scale 1. Then divide these numbers by their
+# sum. The probability of class $j$ is
+#
+# $$
+# \frac{g_j}{\sum_i g_i} = \frac{e^{\log g_j}}{\sum_i e^{\log g_i}} .
+# $$
+#
+# The right side is a softmax, so $\log g_j$ is a logit for class $j$. We need only one fact about
+# this Gamma distribution: its mean and its variance both equal $a_j$.
+#
+# *Step 3: approximate the distribution of each logit by a Gaussian.* Suppose that $\log g_j$ were
+# Gaussian, with mean $\tilde y_j$ and variance $\tilde v_j$. Then $g_j$ would have a **log-normal
+# distribution**, whose mean and variance are known to be
+#
+# $$
+# \begin{aligned}
+# \mathbb E\, g_j &= e^{\tilde y_j + \tilde v_j / 2} , \\
+# \text{Var}\, g_j &= \big(e^{\tilde v_j} - 1\big)\, (\mathbb E\, g_j)^2 .
+# \end{aligned}
+# $$
+#
+# We set both of these equal to $a_j$, so that they match the Gamma distribution. The second line
+# becomes $a_j = (e^{\tilde v_j} - 1)\, a_j^2$, which we solve for $\tilde v_j$. We then take the
+# logarithm of the first line, and solve it for $\tilde y_j$:
+#
+# $$
+# \begin{aligned}
+# \tilde v_j &= \log(1 + 1 / a_j) , \\
+# \tilde y_j &= \log a_j - \tilde v_j / 2 .
+# \end{aligned}
+# \tag{17.7}
+# $$
+#
+# We use $\tilde y_j$ as the regression target for class $j$, and $\tilde v_j$ as the variance of
+# its noise.
+
+
+# %%
+def dirichlet_targets(labels, classes):
+    """Turn labels (N,) into targets and noise variances, (N, classes)."""
+    a = 0.01 + np.eye(classes)[labels]
+    noise = np.log(1 + 1 / a)
+    return np.log(a) - noise / 2, noise
+
+
+targets, noise = dirichlet_targets([0], classes=3)
+print("Targets for a label of class 0:", targets[0].round(2))
+print("Their noise variances:         ", noise[0].round(2))
+
+# %% [markdown]
+# The observed class gets a high target with little noise. The other classes get a low target with
+# much noise. In words, the label says that the other logits are low, but it does not say exactly
+# how low.
+#
+# Each class now has an ordinary GP regression, with two small changes. First, each example has its
+# own noise variance, so the diagonal of $K_y$ receives these variances in place of $v_y$. Second,
+# the prior mean is zero and all our targets are negative, so we subtract the average target.
+# Subtracting one constant from all the logits does not change their softmax.
+#
+# The package's class `gp.ExactGP` implements Equations (17.3) and (17.5), with one column of
+# targets for each class. Its method `log_evidence` returns the log marginal likelihood. We use this
+# method to choose $\sigma^2$ and $\ell$ from a short list of candidates.
+
+
+# %%
+def fit_classifier(x, labels, classes, variances, lengthscales):
+    """Return the best GP for inputs x (N, D) and labels (N,)."""
+    targets, noise = dirichlet_targets(labels, classes)
+    targets = targets - targets.mean()
+    models = []
+    for sigma_squared in variances:
+        for ell in lengthscales:
+            settings = {"variance": sigma_squared, "lengthscale": ell}
+            models.append(gp.ExactGP(x, targets, noise=noise, **settings))
+    return max(models, key=lambda model: model.log_evidence())
+
+
+# %% [markdown]
+# At a new input, the model gives a Gaussian posterior for each logit. To get class probabilities,
+# we draw many sets of logits, apply the softmax to each set, and average the results.
+#
+# For an outlier score, we average the posterior variances of the logits, and divide by $\sigma^2$.
+# We call this the **relative variance**. It is near 0 where there are many data, and it is near 1
+# far from all the data.
+
+
+# %%
+def classify(model, new):
+    """Return probabilities (n, classes) and relative variances (n,)."""
+    logits = model.predict(new)
+    probs = gp.softmax_samples(logits.mean, logits.variance).mean(axis=0)
+    relative = np.mean(logits.variance, axis=1) / model.variance
+    return probs, np.asarray(relative)
+
+
+# %% [markdown]
+# We begin by training the classifier on 120 points from the three clouds of Chapter 16. There, the
+# ensemble's mutual information was near zero on most of a large circle of outliers. Figure 17.10
+# shows the GP on the same problem.
+
+# %% tags=["hide-input"]
+centres = np.array([[-0.6, -1.2], [0.6, -1.2], [0.0, 2.0]])
+cloud_labels = np.arange(1120) % 3
+offsets = np.random.default_rng(0).normal(size=(1120, 2))
+points = centres[cloud_labels] + 0.6 * offsets
+angles = np.linspace(0, 2 * np.pi, 1000, endpoint=False)
+ring = 7 * np.column_stack([np.cos(angles), np.sin(angles)])
+
+toy = fit_classifier(
+    points[:120],
+    cloud_labels[:120],
+    3,
+    [3, 5, 10, 20, 40],
+    [0.5, 0.7, 1, 1.4, 2, 2.8, 4],
+)
+toy_probs, inside = classify(toy, points[120:])
+_, outside = classify(toy, ring)
+toy_accuracy = metrics.accuracy(toy_probs, cloud_labels[120:])
+nearest = spatial.distance.cdist(points[120:], centres).argmin(axis=1)
+ideal = np.mean(nearest == cloud_labels[120:])
+print(f"Accuracy on 1,000 new points: {toy_accuracy:.3f}")
+print(f"Accuracy of a rule that knows the true clouds: {ideal:.3f}")
+print(
+    f"AUROC of the relative variance: {metrics.auroc(inside, outside):.3f}"
+)
+
+# %% label="classifier-maps" tags=["hide-input"] mystnb={"image": {"alt": "Two maps of the plane for the GP classifier. On the left, the largest class probability is high on the three clouds, and near one third far from them. On the right, the relative variance is near zero on the clouds, and near one everywhere else, including the whole circle of outliers."}}
+axis = np.linspace(-8, 8, 81)
+plane = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+plane_probs, plane_relative = classify(toy, plane)
+maps = [
+    ("Largest class probability", plane_probs.max(axis=1), "Blues", 1 / 3),
+    ("Relative variance", plane_relative, "YlOrRd", 0),
+]
+figure, axes = plt.subplots(1, 2, figsize=(7.4, 3.1))
+for ax, (title, values, colours, least) in zip(axes, maps, strict=True):
+    look = {"origin": "lower", "extent": (-8, 8, -8, 8), "cmap": colours}
+    image = ax.imshow(values.reshape(81, 81), vmin=least, vmax=1, **look)
+    dashes, rings = ("black", "white") if least else ("white", "black")
+    ax.plot(*ring.T, "--", color=dashes, linewidth=1)
+    for centre in centres:
+        ax.add_patch(plt.Circle(centre, 1.2, fill=False, ec=rings, lw=0.7))
+    ax.set(xlabel="$x_1$", ylabel="$x_2$", title=title)
+    ax.set(xticks=[-7, 0, 7], yticks=[-7, 0, 7])
+    figure.colorbar(image, ax=ax)
+plt.show()
+
+# %% [markdown]
+# **Figure 17.10.** The GP classifier is confident only near its training data. The small circles
+# mark the three clouds, from which we drew 120 training points. The dashed circle marks the
+# outliers.
+#
+# The relative variance is high on the whole dashed circle. Recall that the AUROC is the probability
+# that an outlier scores higher than a familiar input. Here the AUROC is 1, although the GP saw no
+# outliers in training. The accuracy is also close to the best possible accuracy.
+#
+# ## An experiment on handwritten digits
+#
+# We now give the same classifier real images, from the MNIST data set of handwritten digits (LeCun
+# et al., 1998). Each image becomes a vector of 784 pixel values between 0 and 1. We train on 1,000
+# images of the digits 0 to 6, and we keep the digits 7, 8 and 9 as outliers.
+#
+# For comparison, we train an ensemble of five small networks on the same images, as in Chapter 5.
+
+
+# %%
+def flatten(images):
+    """Turn images (n, 28, 28, 1) into vectors (n, 784) from 0 to 1."""
+    return images.reshape(len(images), -1) / 255
+
+
+digits = data.load_digits()
+train = digits.train.take(digits.train.labels < 7).take(slice(1000))
+test = digits.test.take(digits.test.labels < 7)
+
+model = fit_classifier(
+    flatten(train.images),
+    train.labels,
+    classes=7,
+    variances=[3, 10, 30],
+    lengthscales=[5, 10, 20],
+)
+print(f"Chosen: σ² = {model.variance:.0f}, ℓ = {model.lengthscale:.0f}")
+
+# %% tags=["hide-input"]
+trained = posteriors.fit_many(
+    posteriors.SGD(epochs=20),
+    networks.mlp(7, hidden=[64]),
+    train,
+    seeds=range(5),
+    progress=False,
+)
+ensemble = posteriors.ensemble(trained)
+
+pixels = np.random.default_rng(0).integers(256, size=test.images.shape)
+kinds = {
+    "Digits 0 to 6": test.images,
+    "Digits 7 to 9": digits.test.images[digits.test.labels >= 7],
+    "Noise": pixels.astype(np.uint8),
+    "Inverted digits": 255 - test.images,
+}
+gp_probs, gp_scores, ensemble_scores = {}, {}, {}
+for name, images in kinds.items():
+    gp_probs[name], gp_scores[name] = classify(model, flatten(images))
+    parts = metrics.uncertainty(ensemble.predict_samples(images))
+    ensemble_scores[name] = parts.mutual_information
+
+gp_accuracy = metrics.accuracy(gp_probs["Digits 0 to 6"], test.labels)
+ensemble_accuracy = metrics.accuracy(
+    ensemble.predict(test.images), test.labels
+)
+print(f"Test accuracy of the GP:       {gp_accuracy:.1%}")
+print(f"Test accuracy of the ensemble: {ensemble_accuracy:.1%}")
+
+# %% [markdown]
+# Both models classify more than 90% of the familiar test digits correctly. We test them on three
+# kinds of outlier: the digits 7 to 9, images of random noise, and familiar digits with black and
+# white exchanged. Figure 17.11 shows an example of each kind, and the GP's relative variance.
+
+# %% label="digit-variances" tags=["hide-input"] mystnb={"image": {"alt": "Four rows, each with an example image and a histogram of the GP's relative variance. Familiar digits have a low variance. The digits 7 to 9 have only a slightly higher variance. Noise has a variance near 0.8, and inverted digits have a variance near 1."}}
+figure, axes = plt.subplots(4, 2, figsize=(6.5, 4.8), width_ratios=[1, 6])
+for (picture, ax), name in zip(axes, kinds, strict=True):
+    picture.imshow(kinds[name][0], cmap="gray")
+    picture.set(xticks=[], yticks=[])
+    picture.spines[:].set_visible(True)
+    ax.hist(gp_scores[name], np.linspace(0, 1, 51), color=diagrams.BLUE)
+    ax.set(xlim=(0, 1.01), ylabel="Images")
+    ax.set_title(name, loc="left")
+    ax.tick_params(labelbottom=ax is axes[-1, 1])
+axes[-1, 1].set_xlabel("Relative variance of the GP")
+plt.show()
+
+# %% [markdown]
+# **Figure 17.11.** The GP's variance separates noise and inverted digits from familiar digits, but
+# it does not separate the unseen digits 7 to 9. The GP was trained on 1,000 MNIST images of the
+# digits 0 to 6. The histograms show test images.
+#
+# The table compares the GP's relative variance with the ensemble's mutual information, which
+# measures how much the five networks disagree. For each score, it gives the AUROC against the
+# familiar test digits. The last column is a 95% interval for the difference between the two AUROCs.
+# It comes from resampling the test images, with the same resamples for both models.
+
+
+# %% tags=["hide-input"]
+def both_aurocs(name, familiar_rows, outlier_rows):
+    return [
+        metrics.auroc(
+            s["Digits 0 to 6"][familiar_rows], s[name][outlier_rows]
+        )
+        for s in (gp_scores, ensemble_scores)
+    ]
+
+
+def resampled_difference(name, generator):
+    count = len(test.labels)
+    familiar_rows = generator.integers(count, size=count)
+    outlier_rows = familiar_rows  # a digit stays with its inverted copy
+    if name != "Inverted digits":
+        outlier_rows = generator.integers(
+            len(kinds[name]), size=len(kinds[name])
+        )
+    return np.subtract(*both_aurocs(name, familiar_rows, outlier_rows))
+
+
+generator = np.random.default_rng(0)
+aurocs, intervals = {}, {}
+for name in list(kinds)[1:]:
+    aurocs[name] = both_aurocs(name, slice(None), slice(None))
+    differences = [
+        resampled_difference(name, generator) for _ in range(400)
+    ]
+    intervals[name] = np.quantile(differences, [0.025, 0.975])
+table = pd.DataFrame(aurocs, ["AUROC of the GP", "AUROC of the ensemble"]).T
+table["GP minus ensemble"] = [
+    f"{low:.2f} to {high:.2f}" for low, high in intervals.values()
+]
+table
+
+# %% [markdown]
+# Noise and inverted digits are far from every training image, and the GP detects them perfectly. On
+# these images the ensemble does as well, or almost as well. The difference is that the GP's
+# variance must rise with distance. The ensemble's mutual information happens to rise here, but it
+# did not rise on the three clouds.
+#
+# On the digits 7 to 9, the GP is clearly *worse* than the ensemble. For example, a 9 often looks
+# much like a 4 when we compare them pixel by pixel, so the kernel considers it close to the
+# training data. The GP is aware of distance, but distance between pixel vectors is a poor measure
+# of what an image shows.
+#
+# ## What an exact GP cannot do
+#
+# **It cannot learn which differences between inputs matter.** The RBF kernel uses a fixed distance.
+# To see how badly this distance suits images, we move every test digit two pixels to the right. A
+# person would hardly notice the change.
+
+# %%
+original = flatten(test.images)
+moved = flatten(np.roll(test.images, 2, axis=2))
+
+to_moved = np.linalg.norm(moved - original, axis=1)
+to_train = spatial.distance.cdist(original, flatten(train.images))
+to_nearest = to_train.min(axis=1)
+print(f"Median distance to the moved copy: {np.median(to_moved):.1f}")
+print(f"To the nearest training image:     {np.median(to_nearest):.1f}")
+
+moved_probs, _ = classify(model, moved)
+moved_accuracy = metrics.accuracy(moved_probs, test.labels)
+print(f"Accuracy on the moved digits: {moved_accuracy:.1%}")
+
+# %% [markdown]
+# A typical digit is farther from its own moved copy than from the nearest training image. The GP's
+# accuracy falls from about 95% to about 70%. For images, we would like to learn good features
+# first, and to measure distance between those features.
+#
+# **It cannot use a large data set.** The matrix $K_y$ has $N^2$ entries, and its Cholesky
+# factorisation takes about $N^3 / 3$ arithmetic operations. So ten times more data need 100 times
+# more memory, and 1,000 times more operations. For our 1,000 images, $K_y$ takes 8 megabytes in
+# double precision. For the 50,000 training images of CIFAR-10, it would take 20 gigabytes.
+#
+# **It has only one variance.** The variance $v(x)$ is high where there are few data, and it is also
+# high where there are no data. In the words of Chapter 16, it mixes within-data uncertainty with
+# distributional uncertainty.
+#
+# Chapter 18 addresses all three limits, with sparse GPs and deep GPs.
 #
 # ## What to remember
 #
-# - A GP's variance is the prior's, minus what nearby data explain. Far away it is the prior's
-#   again.
-# - A sparse GP's variance has two parts. The within-data part shrinks with more data, and vanishes
-#   far away. The distributional part measures distance from the inducing points.
-# - Dirichlet-based classification turns labels into regression targets with known noise.
-# - A deep GP's last layer measures only distances between features. Outliers can collapse on to
-#   familiar features, and sampling discards the variance that would expose them.
+# - A Gaussian process is a prior on functions. The kernel gives the covariance between the
+#   function's values at two inputs.
+# - The lengthscale sets how quickly the function changes, and so it sets how far the influence of
+#   an observation reaches.
+# - The posterior is Gaussian, and we can compute it exactly. Its variance is the prior variance
+#   minus the part that the data explain.
+# - A few lengthscales from the data, the variance must be close to the prior variance. A GP needs
+#   no training outliers to be distance-aware.
+# - The marginal likelihood chooses hyperparameters by balancing data fit against simplicity.
+# - A GP can classify if we turn each label into regression targets for the logits.
+# - An exact GP needs on the order of $N^3$ operations, and it detects only outliers that are
+#   distant according to its kernel.
 #
 # ## Check yourself
 #
-# **Q1.** You shuffle the sine wave's targets, and keep the kernel and noise. What happens to
-# $v(x)$?
+# **Q1.** You shuffle the targets of the sine wave, and you keep the inputs, the kernel and the
+# noise variance. What happens to the posterior variance $v(x)$?
 #
 # <details><summary>A. It rises near the data</summary>
 #
-# **No.** A bad fit lowers the evidence. It could change $v$ only through a refitted kernel or
-# noise.
+# **No.** The fit becomes bad, and the marginal likelihood falls. But the variance could change only
+# if you then chose new hyperparameters.
 #
 # </details>
 # <details><summary>B. It rises everywhere</summary>
 #
-# **No.** Far away it is already $\sigma^2$, which it can never exceed.
+# **No.** Far from the data, the variance already equals the prior variance, and it can never be
+# larger.
 #
 # </details>
 # <details><summary>C. It does not change</summary>
 #
-# **Right.** The formula holds the inputs, and not $y$. Only the mean changes.
+# **Right.** The formula for the variance contains the training inputs, but it does not contain the
+# targets. Only the mean changes.
 #
 # </details>
 #
-# **Q2.** A sparse GP has $\sigma^2 = 1$. At some input $v_\text{dist} = 0.01$ and
-# $v_\text{within} = 0.6$. What would reduce the variance most?
+# **Q2.** A GP has prior mean 0, prior variance 1 and lengthscale 1. You observe $f(0) = 2$, without
+# noise. What is the posterior of $f(10)$?
 #
-# <details><summary>A. More examples near that input</summary>
+# <details><summary>A. The mean is near 2, and the variance is near 1</summary>
 #
-# **Right.** The inducing points span the function there, but their values are poorly determined.
-#
-# </details>
-# <details><summary>B. More inducing points near that input</summary>
-#
-# **No.** They reduce $v_\text{dist}$, which is only 0.01.
+# **No.** The mean is the observed value multiplied by the covariance. At ten lengthscales, the
+# covariance is almost zero.
 #
 # </details>
-# <details><summary>C. Nothing, since that is the labels' noise</summary>
+# <details><summary>B. The mean is near 0, and the variance is near 1</summary>
 #
-# **No.** Both parts are variances of $f$. The noise $v_y$ comes on top.
+# **Right.** The two values are almost independent, so the posterior at this input is almost the
+# same as the prior.
+#
+# </details>
+# <details><summary>C. The mean is near 0, and the variance is near 10</summary>
+#
+# **No.** The variance does not keep growing with distance. It rises only as far as the prior
+# variance.
 #
 # </details>
 #
-# **Q3.** Zero-mean layers have $D = 8$, $\sigma^2 = 1$ and $\ell = 2$. Will a stack of them keep
-# outliers far from familiar inputs?
+# **Q3.** You choose the lengthscale for the sine wave by maximising only the simplicity term of the
+# log marginal likelihood. What do you get?
 #
-# <details><summary>A. Yes, because ρ is above 1</summary>
+# <details><summary>A. A very short lengthscale, and a mean that follows the noise</summary>
 #
-# **No.** $\rho = 2$ only lets *small* distances grow.
-#
-# </details>
-# <details><summary>B. No, because large distances are capped</summary>
-#
-# **Right.** After one layer the mean squared distance is at most 16, however far the outlier was.
+# **No.** A short lengthscale allows many different data sets. The determinant is then large, and
+# the simplicity term is low.
 #
 # </details>
-# <details><summary>C. No, because ρ is below 1</summary>
+# <details><summary>B. A very long lengthscale, and a mean that misses the data</summary>
 #
-# **No.** $\rho = 8 \times 1 / 2^2 = 2$.
+# **Right.** The simplicity term does not contain the targets, and it keeps rising with the
+# lengthscale. Only the data fit term opposes it.
+#
+# </details>
+# <details><summary>C. The same lengthscale as with both terms</summary>
+#
+# **No.** The best lengthscale is a balance between the two terms. The simplicity term alone has no
+# peak there.
+#
+# </details>
+#
+# **Q4.** The Cholesky factorisation for an exact GP takes 1 second with 5,000 examples. About how
+# long will it take with 50,000 examples?
+#
+# <details><summary>A. 10 seconds</summary>
+#
+# **No.** That would be true if the cost were proportional to the number of examples.
+#
+# </details>
+# <details><summary>B. 100 seconds</summary>
+#
+# **No.** The memory grows by a factor of 100, but the number of operations grows faster.
+#
+# </details>
+# <details><summary>C. 1,000 seconds</summary>
+#
+# **Right.** The number of operations grows with the cube of the number of examples.
 #
 # </details>
 #
 # ## Exercises
 #
-# **1.** On the sine wave, move one inducing point to $x = 6$, far from all the data. What are the
-# two variances there? Would the outlier score detect an input at 6?
+# **1.** You make $N$ noisy observations, all at the input 0. Let $\sigma^2 = 1$, and let
+# $c = k(x, 0)$. Find the posterior variance $v(x)$. What happens to it as $N$ grows, at $x = 0$ and
+# at one lengthscale from 0?
 #
 # <details><summary>Hint</summary>
 #
-# Which of the two formulas contains anything that was learnt from the data?
+# Let $\mathbf 1$ be the vector of $N$ ones. Then $k_x = c \mathbf 1$, and every entry of $K_{ff}$
+# is 1. Compute $K_y \mathbf 1$ first.
+#
+# </details>
+# <details><summary>Solution</summary>
+#
+# Each row of $K_y$ sums to $N + v_y$, so $K_y \mathbf 1 = (N + v_y) \mathbf 1$. Therefore
+# $K_y^{-1} \mathbf 1 = \mathbf 1 / (N + v_y)$, and Equation (17.3) gives
+#
+# $$
+# \begin{aligned}
+# v(x) &= 1 - c^2\, \mathbf 1^\top K_y^{-1} \mathbf 1 \\
+# &= 1 - c^2\, \frac{N}{N + v_y} .
+# \end{aligned}
+# $$
+#
+# At $x = 0$ we have $c = 1$, and the variance tends to zero. At one lengthscale, the variance tends
+# to $1 - c^2 = 0.63$. Repeated observations remove the effect of the noise, but they cannot tell us
+# how the function changes away from 0.
+#
+# </details>
+#
+# **2.** Draw 2,000 new noisy observations of the sine wave, at inputs between 1.5 and 4. What
+# fraction of them lie within two standard deviations of the posterior mean, if you use the variance
+# $v(x)$? What fraction do so if you use $v(x) + v_y$?
+#
+# <details><summary>Hint</summary>
+#
+# Call `posterior` with the new inputs. The variances are on the diagonal of the covariance matrix.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# _, within, dist, _ = sparse_gp(np.r_[z[:-1], [[6.0]]], x, y)
-# at = abs(line - 6).argmin()
-# print(f"Within-data {within[at]:.2f}, distributional {dist[at]:.2f}")
+# generator = np.random.default_rng(1)
+# new_x = generator.uniform(1.5, 4, size=(2000, 1))
+# new_y = generator.normal(np.sin(2 * new_x[:, 0]), np.sqrt(v_y))
+# new_mean, new_covariance = posterior(x, y, new_x, 0.8, v_y)
+# error = np.abs(new_y - new_mean)
+# for extra in 0, v_y:
+#     width = 2 * np.sqrt(np.diag(new_covariance) + extra)
+#     print(f"Adding {extra:.2f}: coverage {np.mean(error <= width):.2f}")
 # ```
 #
-# The two have changed places. At an inducing point $v_\text{dist}$ is zero, and since the data say
-# little about the value there, most of the prior's variance now counts as within-data. The sum is
-# still high, but the score misses the outlier. So start inducing points on the data, as the
-# package's layers do, and remember that training may move them.
+# With $v(x)$ alone, only about half of the observations lie in the band. With $v(x) + v_y$, more
+# than 90% do. Among the data, most of the uncertainty about a new observation is noise.
 #
 # </details>
 #
-# **2.** Put a matrix $B$ before a zero-mean layer, so that it computes $f(Bx)$. Find its $\rho$. To
-# stop features from being stretched, a designer scales $B$ down. What is the risk?
+# **3.** A kernel can have a separate lengthscale for each input dimension. Give the sine wave a
+# second input dimension that contains random numbers, and that has no effect on $y$. Which
+# lengthscale does the marginal likelihood prefer for this dimension? Does the GP then detect an
+# input whose second coordinate is unusually large?
 #
 # <details><summary>Hint</summary>
 #
-# $B$ stretches no distance by more than its largest singular value, $\lVert B \rVert_2$.
+# Dividing each column of the inputs by its own lengthscale, and then using a lengthscale of 1,
+# gives such a kernel.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
-# The GP sees a distance of at most $\lVert B \rVert_2 \, d$, so
-# $\rho = D \sigma^2 \lVert B \rVert_2^2 / \ell^2$. A small enough $B$ makes $\rho < 1$, and a stack
-# of such layers collapses. An upper bound on stretching keeps near things near, and does nothing to
-# keep far things far. Chapter 19's layers have such a bound.
+# ```python
+# useless = np.random.default_rng(1).normal(size=(60, 1))
+# wide_x = np.hstack([x, useless])
+# outlier = np.array([[2.5, 10.0]])
+# for second in 1, 10, 100:
+#     scales = np.array([0.8, second])
+#     log_p = sum(likelihood_terms(wide_x / scales, y, 1, v_y))
+#     _, v = posterior(wide_x / scales, y, outlier / scales, 1, v_y)
+#     print(f"{second:3}: log p(y) = {log_p:.1f}, variance {v.item():.2f}")
+# ```
 #
-# </details>
-#
-# **3.** Set `identity_mean=True` in the deep GP, and run the chapter again from there. What happens
-# to the last figure, and why does that not settle the matter?
-#
-# <details><summary>Hint</summary>
-#
-# Far from its inducing points, a layer returns its prior.
-#
-# </details>
-# <details><summary>Solution</summary>
-#
-# Far away the hidden layer now returns $x$ plus noise, which is beyond the last layer's inducing
-# points. So the last layer's share rises too, though later than the first's. With one input and one
-# feature, the mean can carry the whole input forward. With 784 pixels and 10 features, a linear
-# mean ignores 774 directions, and an outlier along those arrives with an ordinary mean. Only its
-# variance differs.
+# The marginal likelihood prefers the longest lengthscale, because ignoring a useless dimension
+# makes the prior simpler and does not harm the fit. With a lengthscale of 100, the outlier is only
+# a tenth of a lengthscale from the data, and its variance is below 0.1. The GP has learnt to ignore
+# this dimension, so it misses outliers that differ only in this dimension.
 #
 # </details>
 #
 # ## References
 #
-# - Damianou and Lawrence (2013). Deep Gaussian processes. *AISTATS*.
-# - Duvenaud, Rippel, Adams and Ghahramani (2014). [Avoiding pathologies in very deep
-#   networks](https://arxiv.org/abs/1402.5836). *AISTATS*.
-# - Hensman, Fusi and Lawrence (2013). [Gaussian processes for big
-#   data](https://arxiv.org/abs/1309.6835). *UAI*.
+# - LeCun, Bottou, Bengio and Haffner (1998). Gradient-based learning applied to document
+#   recognition. *Proceedings of the IEEE*.
 # - Milios, Camoriano, Michiardi, Rosasco and Filippone (2018). [Dirichlet-based Gaussian processes
 #   for large-scale calibrated classification](https://arxiv.org/abs/1805.10915). *NeurIPS*.
-# - Popescu, Sharp, Cole, Kamnitsas and Glocker (2022). [Distributional Gaussian processes layers
-#   for out-of-distribution detection](https://arxiv.org/abs/2206.13346). *MELBA*.
-# - Salimbeni and Deisenroth (2017). [Doubly stochastic variational inference for deep Gaussian
-#   processes](https://arxiv.org/abs/1705.08933). *NeurIPS*.
-# - Titsias (2009). Variational learning of inducing variables in sparse Gaussian processes.
-#   *AISTATS*.
-# - van Amersfoort et al. (2021). [On feature collapse and deep kernel learning for single forward
-#   pass uncertainty](https://arxiv.org/abs/2102.11409). *arXiv*.
+# - Rasmussen and Williams (2006). Gaussian processes for machine learning. *MIT Press*.

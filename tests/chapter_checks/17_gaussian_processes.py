@@ -1,85 +1,96 @@
-# %% after="K_y, k_x = "
-# The package agrees with the formulas, and the middle lengthscale has the highest evidence.
-g = jax.device_get(exact.predict(grid))
-assert np.allclose([g.mean[:, 0], g.variance[:, 0]], [mean, v], atol=1e-3)
-assert np.isclose(exact.log_evidence(), evidence, atol=0.01)
-assert np.argmax([model.log_evidence().item() for model in models]) == 1
-
-# The two bounds on the variance.
-k_squared = np.exp(-(cdist(grid, x).min(axis=1) ** 2) / ell**2)
-assert (1 - len(x) * k_squared / noise <= v + 1e-12).all()
-assert (v <= 1 - k_squared / (1 + noise) + 1e-12).all()
-
-# %% after="def sparse_gp("
-centre, within, dist, elbo = fits[1]
-q = exact.sparse(z)
-g = jax.device_get(jax.jit(gp.SparseGP.predict)(q, grid))
-assert np.allclose([g.mean[:, 0], g.within[:, 0]], [centre, within], atol=2e-3)
-assert np.allclose(g.distributional, dist, atol=2e-3)
-bound = jax.jit(lambda q: gp.gaussian_elbo(q.predict(x), y, noise=noise, kl=q.kl()))
-assert np.isclose(bound(q), elbo, atol=0.1)
-
-gaps = evidence - pd.Series(elbos)
-assert gaps.is_monotonic_decreasing
-assert 0 < gaps[16] < 0.05
-
-# The table of the three variances.
-_, more_within, more_dist, _ = fits[10]
-assert np.allclose(more_dist, dist, atol=1e-5)
-assert more_within.sum() < within.sum() / 5
-assert dist[[0, -1]].min() > 0.999
-assert within[[0, -1]].max() < 0.001
+# %% after="def posterior("
+# The table for one observation.
+new = np.array([[0], [0.5], [1], [2]])
+mu, sigma = posterior(np.zeros((1, 1)), np.array([1.5]), new, 1, 0)
+assert np.allclose(kernel([[0]], new, 1), [1, 0.88, 0.61, 0.14], atol=0.005)
+assert np.allclose(mu, [1.5, 1.32, 0.91, 0.20], atol=0.005)
+assert np.allclose(np.diag(sigma), [0, 0.22, 0.63, 0.98], atol=0.005)
 
 # Exercise 1.
-_, within, dist, _ = sparse_gp(np.r_[z[:-1], [[6.0]]], x, y)
-at = abs(line - 6).argmin()
-assert dist[at] < 0.01
-assert within[at] > 0.8
+_, sigma = posterior(np.zeros((7, 1)), np.ones(7), new, 1, 0.5)
+assert np.allclose(np.diag(sigma), 1 - kernel([[0]], new, 1) ** 2 * 7 / 7.5)
 
-# %% after="v_tilde = np.log("
-packaged = gp.dirichlet_gp(points[train], labels[train], 3)
-assert np.allclose(packaged.y, y_tilde)
-assert np.allclose(packaged.noise, v_tilde)
-assert accuracy > ideal - 0.03
-assert auroc > 0.999
+# %% after="def likelihood_terms("
+# The package agrees with the formulas, and the marginal likelihood chooses 0.8.
+exact = gp.ExactGP(x, y, noise=v_y, lengthscale=0.8)
+g = jax.device_get(exact.predict(grid))
+assert np.allclose([g.mean[:, 0], g.variance[:, 0]], [mean, variance], atol=1e-3)
+assert lengthscales[log_marginal.argmax()] == 0.8
+assert np.isclose(exact.log_evidence(), log_marginal.max(), atol=0.01)
+assert (np.diff(terms[:, 1]) > 0).all()
+assert terms[19, 0] < terms[9, 0] - 20
 
-# %% after="def deep_elbo("
-assert history[-200:].mean() > shallow.log_evidence() + 10
+# The samples have the posterior's mean and covariance.
+draws = sample_functions(mean, covariance, 4000, np.random.default_rng(0))
+assert np.allclose(draws.mean(axis=1), mean, atol=0.1)
+assert np.allclose(np.cov(draws), covariance, atol=0.12)
 
-# Far away the first layer's share and variance are high, and the last layer's share is low.
-first, last = (layer.mean(axis=0) for layer in f.distributional)
-is_far, is_near = abs(line) > 5, abs(line) < 2
-assert first[is_far].min() > 0.95
-assert last[is_far].mean() < 0.25
-variance = hidden.variance[0, :, 0]
-assert variance[is_far].min() > 10 * np.median(variance[is_near])
+# The table for two observations.
+short, long = 0.01, (-2 * np.log(0.9)) ** -0.5
+for pair, ell, wanted in [
+    ([1, 1], short, [-1, 0]),
+    ([1, 1], long, [-0.53, 0.83]),
+    ([1, -1], short, [-1, 0]),
+    ([1, -1], long, [-10, 0.83]),
+]:
+    assert np.allclose(likelihood_terms([[0], [1]], pair, ell, 0)[:2], wanted, atol=0.005)
 
+# The lower bound on the variance.
+d = spatial.distance.cdist(grid, x).min(axis=1)
+assert (1 - len(x) / v_y * np.exp(-(d**2) / 0.8**2) <= variance + 1e-12).all()
+assert 1 - len(x) / v_y * np.exp(-(4**2)) > 0.999
 
-# %% after="def deep_elbo("
-# Exercise 3: with an identity mean the last layer's share rises too, later than the first's.
-@hk.transform
-def residual(x):
-    hidden = gp.DeepGPLayer(1, inducing=10, identity_mean=True)(x)
-    return gp.DeepGPLayer(1, inducing=10, name="last")(hidden)
+# Exercise 2.
+generator = np.random.default_rng(1)
+new_x = generator.uniform(1.5, 4, size=(2000, 1))
+new_y = generator.normal(np.sin(2 * new_x[:, 0]), np.sqrt(v_y))
+mu, sigma = posterior(x, y, new_x, 0.8, v_y)
+assert 0.4 < np.mean((new_y - mu) ** 2 <= 4 * np.diag(sigma)) < 0.6
+assert np.mean((new_y - mu) ** 2 <= 4 * (np.diag(sigma) + v_y)) > 0.9
 
+# Exercise 3.
+wide = np.hstack([x, np.random.default_rng(1).normal(size=(60, 1))])
+log_p = [sum(likelihood_terms(wide / [0.8, ell], y, 1, v_y)) for ell in (1, 10, 100)]
+assert np.argmax(log_p) == 2
+assert posterior(wide / [0.8, 100], y, [[2.5 / 0.8, 0.1]], 1, v_y)[1] < 0.1
 
-def objective(params, key):
-    g = residual.apply(params, key, x_step)
-    return gp.gaussian_elbo(g, y_step, noise=0.01, kl=gp.total_kl(params))
+# %% after="apply_all = "
+# Away from the data, the GP's band contains the sine wave, and the ensemble's often does not.
+truth = np.sin(2 * grid[:, 0])
+away = spatial.distance.cdist(grid, x).min(axis=1) > 0.3
+spread = members.var(axis=0, ddof=1)
+assert ((truth - mean) ** 2 <= 4 * variance)[away].all()
+assert ((truth - members.mean(axis=0)) ** 2 > 4 * spread)[away].mean() > 0.3
+assert spread[140] < variance[140]
 
+# %% after="toy = fit_classifier("
+packaged = gp.dirichlet_gp(points[:120], cloud_labels[:120], 3)
+assert np.allclose(packaged.y, toy.y)
+assert np.allclose(packaged.noise, toy.noise)
+assert toy_accuracy > ideal - 0.03
+assert metrics.auroc(inside, outside) > 0.999
 
-begin, predict = (jax.jit(part, compiler_options=once) for part in residual)
-trained, _ = gp.maximise(objective, begin(key, x_step), steps=3000)
-g = jax.device_get(predict(trained, key, np.tile(grid, (300, 1, 1))))
-first, last = (layer.mean(axis=0) for layer in g.distributional)
-assert last[abs(line) > 5].min() > 0.9
-assert (last < first)[np.isclose(abs(line), 3)].all()
+# Equation (17.7) gives a log-normal distribution the Gamma's mean and variance.
+law = stats.lognorm(np.sqrt(noise[0]), scale=np.exp(targets[0]))
+assert np.allclose([law.mean(), law.var()], [1.01, 0.01, 0.01])
 
-# %% after="def through_layers("
-squared, hiding = np.transpose(list(collapse.values()))
-assert squared[1] < 0.5**8 * squared[0]
-assert hiding[1:3].min() > 0.9
-assert hiding[0] == 0 < hiding[3] < 0.3
+# %% after="def both_aurocs("
+assert (model.variance, model.lengthscale) == (10, 10)  # Chapter 18 uses these too
+assert min(gp_accuracy, ensemble_accuracy) > 0.9
+for name in "Noise", "Inverted digits":
+    assert aurocs[name][0] > 0.999
+    assert aurocs[name][1] > 0.95
+assert intervals["Digits 7 to 9"][1] < -0.04
+assert abs(np.median(gp_scores["Noise"]) - 0.8) < 0.05
+assert np.median(gp_scores["Inverted digits"]) > 0.95
 
-# %% after="turned = turned.assign("
-assert (turned.loc["distributional_variance"] < np.minimum(0.8, turned.loc["entropy"])).all()
+# The nearest training image to a 9 is most often a 4.
+nines = flatten(digits.test.images[digits.test.labels == 9])
+closest = spatial.distance.cdist(nines, flatten(train.images)).argmin(axis=1)
+assert np.mean(train.labels[closest] == 4) > 0.5
+
+# %% after="to_moved = "
+assert np.median(to_moved) > np.median(to_nearest)
+assert np.mean(to_moved > to_nearest) > 0.5
+assert abs(gp_accuracy - 0.95) < 0.01
+assert abs(moved_accuracy - 0.7) < 0.03
