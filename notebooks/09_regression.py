@@ -11,18 +11,23 @@
 # %% [markdown]
 # # Regression: from sets to intervals
 #
-# Many models predict a number: a dose, a price, a fuel consumption. The prediction set is then an
-# interval, and its size is its width. A posterior gives one such interval, and conformal prediction
-# gives another. **Does conformalising an interval still help an overconfident model under shift,
-# and hurt an underconfident one?** For one score we can prove it, and for another it can fail.
+# So far, every label has been a class. But many models predict a number, such as a dose, a price or
+# a car's fuel economy. This task is called **regression**. The prediction set is then usually an
+# interval, and the size of the set is the width of the interval.
+#
+# A posterior gives one interval, and conformal prediction gives another. **How do we build these
+# two intervals, and which of them covers more when the data change?**
 #
 # *You will be able to*
 #
-# - fit the five posteriors to numbers, and split a prediction's variance into two parts;
-# - build conformal intervals from three scores, and choose between them;
-# - predict, from one threshold, which way conformalising will move the coverage under shift.
+# - fit the five methods of Chapters 4 to 8 to numerical labels, and split the variance of a
+#   prediction into two parts;
+# - build conformal intervals from three scores, and choose between the scores;
+# - predict, from one threshold, whether conformalising will raise or lower the coverage under a
+#   distribution shift.
 #
-# *You need* Chapters 2, 4 and 11. *It runs* in under a minute on two CPU cores, with no download.
+# *You need* Chapters 1, 2 and 4. We use the methods of Chapters 5 to 8, but not their details. *It
+# runs* in about a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -92,21 +97,60 @@ import matplotlib.pyplot as plt
 import numpy as np
 import optax
 import pandas as pd
-from helpers import conformal, metrics, plots, posteriors
+from helpers import conformal, diagrams, metrics, plots, posteriors
 from mlxtend.data import autompg_data
 from scipy import stats
 
-pd.set_option("display.float_format", "{:.3f}".format)
-plt.rcParams["figure.dpi"] = 140
-plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
-plt.rcParams["figure.constrained_layout.use"] = True
+plots.use_book_style()
 
 # %% [markdown]
-# ## A number for a label
+# ## The idea: a threshold cuts out an interval
 #
-# We begin with made-up data and one input, so that everything can be seen. Two things make them
-# hard. The noise grows from left to right, and there is a gap with no examples, in which we
-# have hidden a bump. Inputs in the gap are our first shift. Throughout the chapter $\alpha = 0.1$.
+# In Chapter 2 we gave every possible label a *score*, which is large when the label looks wrong. We
+# kept the labels whose scores were at most a threshold $\tau$. The same recipe works when the label
+# is a number. For example, the score can be the distance between the label and the model's
+# prediction. Figure 9.1 shows the two cases side by side.
+
+
+# %% label="set-to-interval" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a threshold on scores. On the left, five classes have five scores, and the two below the threshold form a set. On the right, the score of a numerical label is a V-shaped curve, and the labels below the threshold form an interval around the prediction."}}
+def draw_set_and_interval():
+    _, (left, right) = plt.subplots(
+        1, 2, figsize=(diagrams.WIDTH, 2.7), sharey=True
+    )
+    heights = np.array([1.7, 0.7, 0.3, 1.4, 1.9])
+    colours = np.where(heights <= 1, diagrams.BLUE, "0.75")
+    left.bar(list("ABCDE"), heights, color=colours, width=0.7)
+    left.set(title="Classes: a set", xlabel="Label", ylabel="Score")
+    left.set(yticks=[1], yticklabels=[r"$\tau$"], ylim=(0, 2.1))
+    left.text(1.5, 1.08, "kept", color=diagrams.BLUE, ha="center")
+
+    right.plot([-2, 0, 2], [2, 0, 2], color="0.6")
+    right.plot([-1, 0, 1], [1, 0, 1], color=diagrams.BLUE, linewidth=2)
+    right.fill_between([-1, 1], 1, color=diagrams.BLUE, alpha=0.12, lw=0)
+    right.plot([-1, 1], [0, 0], color=diagrams.BLUE, lw=5, clip_on=False)
+    right.set(title="Numbers: an interval", xlabel="Label")
+    right.set(xticks=[0], xticklabels=["prediction"])
+    right.text(0, 1.08, "kept", color=diagrams.BLUE, ha="center")
+    for panel in left, right:
+        panel.axhline(1, color="black", linestyle="--", linewidth=0.9)
+
+
+draw_set_and_interval()
+plt.show()
+
+# %% [markdown]
+# **Figure 9.1.** One recipe gives a set of classes or an interval of numbers. In both panels we keep
+# every label whose score is at most the threshold (the dashed line).
+#
+# We therefore need two things: a model that predicts numbers, and a good score. We first build the
+# model, and then compare three scores. Unless we say otherwise, the error tolerance is
+# $\alpha = 0.1$, so the target coverage is 90%.
+#
+# ## A posterior for regression
+#
+# We begin with synthetic data that have a single input, so that we can draw everything. We make the
+# data difficult in two ways. First, the noise grows from left to right. Second, there is a gap in
+# the middle with no training examples, and the true mean has a bump inside that gap.
 
 # %%
 ALPHA = 0.1
@@ -114,6 +158,7 @@ rng = np.random.default_rng(0)
 
 
 def true_mean(x):
+    """A sine wave, plus a bump at x = 0."""
     return np.sin(2 * x) + np.exp(-6 * x**2)
 
 
@@ -125,10 +170,18 @@ def draw(n, gap=False):
     return x[:, None], true_mean(x) + rng.normal(0, noise)
 
 
-train, (x_cal, y_cal) = draw(100), draw(1000)
-clean, in_gap = draw(4000), draw(4000, gap=True)
+train = draw(100)
+x_cal, y_cal = draw(1000)
+clean = draw(4000)
+in_gap = draw(4000, gap=True)
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "A hundred points along a sine wave, in two clusters with an empty gap from minus 1 to 1. The left cluster hugs the wave, and the right one is scattered. The true mean has a bump inside the gap."}}
+# %% [markdown]
+# We have two test sets. The *clean* test set comes from the same distribution as the training and
+# calibration data. The other test set comes from the gap. A change of distribution between
+# calibration and testing is called a **distribution shift**, and the gap is our first example of
+# one. Figure 9.2 shows the training data.
+
+# %% label="synthetic-data" tags=["hide-input"] mystnb={"image": {"alt": "A hundred points along a sine wave, in two clusters with an empty gap from minus 1 to 1. The left cluster is close to the wave, and the right cluster is scattered. Inside the gap, the true mean rises above the sine wave in a bump."}}
 grid = np.linspace(-2.5, 2.5, 200)[:, None]
 
 
@@ -140,44 +193,108 @@ def backdrop(ax, title):
     ax.label_outer()
 
 
-figure, ax = plt.subplots(figsize=(6.5, 2.8))
-backdrop(ax, "Made-up training data, and their true mean (dashed)")
-ax.text(0, 2.1, "the gap", ha="center")
+figure, ax = plt.subplots(figsize=(6.5, 3))
+backdrop(ax, "")
+line = grid[:, 0]
+ax.fill_between(
+    line,
+    np.sin(2 * line),
+    true_mean(line),
+    color=diagrams.ORANGE,
+    alpha=0.3,
+    lw=0,
+)
+ax.text(0, 1.4, "the bump", ha="center", color=diagrams.ORANGE)
+ax.text(0, -2.3, "the gap", ha="center")
+ax.text(-1.8, 1.4, "little noise", ha="center")
+ax.text(1.8, 1.4, "much noise", ha="center")
+ax.set_ylim(-2.6, 2.1)
 plt.show()
 
 # %% [markdown]
-# Only the likelihood has to change. The network now has one output, the mean $f_w(x)$, and a label
-# is that mean plus Gaussian noise: $y \sim \mathcal N(f_w(x), \sigma^2)$. The energy, which is minus
-# the log posterior, becomes
+# **Figure 9.2.** The training data give no sign of the bump. The dots are the 100 synthetic
+# training examples, and the dashed curve is the true mean. The orange area is the difference
+# between the true mean and a plain sine wave.
+#
+# ### The Gaussian likelihood
+#
+# To go from classification to regression, we only need to change the likelihood. The network now
+# has one output, $f_w(x)$, where $w$ holds the weights. We assume that a label is this output plus
+# Gaussian noise with standard deviation $\sigma$:
 #
 # $$
-# E(w, \sigma) = \sum_{i=1}^N \left[\frac{(y_i - f_w(x_i))^2}{2 \sigma^2} + \log \sigma\right]
-# + \frac{\lambda}{2} \left(\lVert w \rVert^2 + (\log \sigma)^2\right).
+# p(y \mid x, w, \sigma) = \mathcal N\big(y;\, f_w(x),\, \sigma^2\big).
 # $$
 #
-# Here $\lambda$ is the prior's precision. So $\log \sigma$ is learnt like any weight, with the same
-# prior, which suits labels of about unit size. If we ignore that prior, the best $\sigma$ is the
-# root mean squared *residual*, $y - f_w(x)$, on the training data. A network that overfits
-# therefore learns too small a noise.
+# The error of the prediction for training example $i$ is called its **residual**,
+# $r_i = y_i - f_w(x_i)$. The negative logarithm of the Gaussian density is
+# $r_i^2 / (2 \sigma^2) + \log \sigma$, plus a constant. We add this up over the $N$ training
+# examples, and include a Gaussian prior with precision $\lambda$. The result is the negative log
+# posterior, or energy:
 #
-# Chapters 5 to 8 needed only an energy and its gradient, so all five methods carry over. LAPLACE
-# gets simpler: with the features and $\sigma$ held fixed, the energy is quadratic in the last layer,
-# so its Gaussian is that layer's exact posterior, if SGD has reached the minimum.
+# $$
+# \begin{aligned}
+# E(w, \sigma) = {} & \sum_{i=1}^N \frac{r_i^2}{2 \sigma^2} + N \log \sigma \\
+# & + \frac{\lambda}{2} \Big(\lVert w \rVert^2 + (\log \sigma)^2\Big).
+# \end{aligned}
+# \tag{9.1}
+# $$
+#
+# We learn $\log \sigma$ as if it were one more weight, and we give it the same prior as the
+# weights. This prior prefers $\log \sigma$ near 0, which means $\sigma$ near 1. So the labels should
+# be scaled to have a standard deviation of about 1.
+#
+# Which $\sigma$ does training find? Ignore the prior, which is the second line of Equation (9.1),
+# and set the derivative to zero:
+#
+# $$
+# \begin{aligned}
+# \frac{\partial E}{\partial \sigma} &= -\frac{1}{\sigma^3} \sum_i r_i^2 + \frac{N}{\sigma} = 0, \\
+# \sigma^2 &= \frac1N \sum_i r_i^2.
+# \end{aligned}
+# $$
+#
+# The learnt noise variance is the mean squared residual on the *training* data. A network that
+# overfits has small training residuals, so it learns a noise that is too small.
+#
+# ### Five methods
+#
+# All five methods of the earlier chapters work with this energy:
+#
+# - SGD is one trained network (Chapter 4).
+# - ENS is a deep ensemble, here of five networks (Chapter 5).
+# - MFV is mean-field variational inference (Chapter 6).
+# - SGHMC is stochastic-gradient Hamiltonian Monte Carlo (Chapter 7).
+# - LAPLACE is a Laplace approximation for the last layer (Chapter 8).
+#
+# LAPLACE even becomes simpler. It holds the earlier layers and $\sigma$ fixed, and then the energy
+# is a quadratic function of the last layer's weights. A quadratic energy means a Gaussian
+# posterior. So, if SGD has reached the minimum, LAPLACE finds the exact posterior of the last layer.
+#
+# In the code, the only new argument is `likelihood="gaussian"`.
 
 
 # %%
 def network(x):
+    """One hidden layer: inputs (n, D) give means (n, 1)."""
     return hk.nets.MLP([32, 1], activation=jnp.tanh)(x)
 
 
 shared = {"prior_precision": 1, "batch_size": 100}
 sgd = posteriors.SGD(epochs=250, step_size=1e-3, **shared)
 mfv = posteriors.MFV(epochs=600, step_size=0.03, draws=50, **shared)
-walk = {"burn_in_epochs": 300, "sample_every": 15}
-sghmc = posteriors.SGHMC(epochs=900, step_size=2e-3, **walk, **shared)
+sghmc = posteriors.SGHMC(
+    epochs=900,
+    step_size=2e-3,
+    burn_in_epochs=300,
+    sample_every=15,
+    **shared,
+)
 
 
 def five_posteriors(train, seed):
+    """Fit the five methods to a pair (inputs, labels). Return a dict."""
+
     def fit(method, member=0, start=None):
         return posteriors.fit(
             method,
@@ -189,211 +306,495 @@ def five_posteriors(train, seed):
             progress=False,
         )
 
-    peaks = [fit(sgd, member) for member in range(5)]
+    members = [fit(sgd, member) for member in range(5)]
     return {
-        "sgd": peaks[0],
-        "ens": posteriors.ensemble(peaks),
-        "mfv": fit(mfv, start=peaks[0]),
-        "sghmc": fit(sghmc, start=peaks[0]),
-        "laplace": fit(posteriors.Laplace(), start=peaks[0]),
+        "sgd": members[0],
+        "ens": posteriors.ensemble(members),
+        "mfv": fit(mfv, start=members[0]),
+        "sghmc": fit(sghmc, start=members[0]),
+        "laplace": fit(posteriors.Laplace(), start=members[0]),
     }
 
 
 models = five_posteriors(train, seed=0)
 
 # %% [markdown]
-# Each sample of the weights predicts a Gaussian, so the model average is a mixture of Gaussians.
-# `predict` returns its mean $\mu(x)$ and its standard deviation $d(x)$, which we call the **spread**.
-# By the law of total variance,
+# ## The credible interval
+#
+# Each draw from the posterior predicts a Gaussian for the label. The posterior predictive
+# distribution of Chapter 4 is the average of these Gaussians. Such an average is called a
+# **mixture**.
+#
+# Take the smallest example. At one input, two draws predict the means 4 and 7, and both have
+# $\sigma = 2$. The mean of the mixture is 5.5. The mixture is wider than either Gaussian, because
+# the two draws have different means. Figure 9.3 shows this.
+
+
+# %% label="mixture" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of two Gaussian densities, with means 4 and 7 and a standard deviation of 2, and of their average. The average is centred at 5.5, and is lower and wider than either Gaussian."}}
+def draw_mixture():
+    _, panel = plt.subplots(figsize=(diagrams.WIDTH, 2.7))
+    values = np.linspace(-3, 14, 300)
+    curves = stats.norm.pdf(values[:, None], [4, 7], 2)
+    panel.plot(values, curves, color=diagrams.GREY, linestyle="--", lw=1)
+    average = curves.mean(axis=1)
+    panel.plot(values, average, color=diagrams.BLUE, linewidth=2)
+    panel.fill_between(values, average, color=diagrams.BLUE, alpha=0.12)
+    panel.text(2.6, 0.18, "draw 1", ha="right", color=diagrams.GREY)
+    panel.text(8.4, 0.18, "draw 2", color=diagrams.GREY)
+    panel.text(5.5, 0.008, "mixture", ha="center", color=diagrams.BLUE)
+    panel.set(xlabel="Label $y$", ylabel="Density", ylim=(0, 0.21))
+    panel.set(xticks=[4, 5.5, 7], xticklabels=["4", "5.5", "7"], yticks=[])
+
+
+draw_mixture()
+plt.show()
+
+# %% [markdown]
+# **Figure 9.3.** The posterior predictive distribution is wider than the prediction of any one
+# draw. Its width comes partly from the noise of each draw, and partly from the difference between
+# their means.
+#
+# How much wider is the mixture? Suppose that we have $S$ draws. At the input $x$, draw $s$ predicts
+# the mean $f_s$ and has its own noise $\sigma_s$. The mean of the mixture is
+# $\mu(x) = \frac1S \sum_s f_s$. We call the standard deviation of the mixture the **spread**, and
+# write it as $d(x)$. For a label $Y$ from the mixture,
 #
 # $$
-# d(x)^2 = \underbrace{\mathbb E\, \sigma^2}_{\text{aleatoric}}
-# + \underbrace{\operatorname{Var} f_w(x)}_{\text{epistemic}},
+# \begin{aligned}
+# d^2 &= \mathbb E\big[(Y - \mu)^2\big] \\
+# &= \frac1S \sum_s \mathbb E\big[(Y - \mu)^2 \mid \text{draw } s\big] \\
+# &= \underbrace{\frac1S \sum_s \sigma_s^2}_{\text{aleatoric}}
+# + \underbrace{\frac1S \sum_s (f_s - \mu)^2}_{\text{epistemic}}.
+# \end{aligned}
+# \tag{9.2}
 # $$
 #
-# both over the posterior. This is Chapter 4's split, with variances in place of entropies: the
-# noise, and the samples' disagreement about the mean. For the **credible interval** (cred) we treat
-# the mixture as one Gaussian, and take $\mu \pm z d$. Here $z = 1.645$ leaves $\alpha / 2$ of a
-# standard normal in each tail. Exercise 1 checks that shortcut.
+# The second line averages over the draws. For the third line, write $Y - \mu$ as
+# $(Y - f_s) + (f_s - \mu)$, and expand the square. The cross term disappears, because $Y - f_s$ has
+# mean zero under draw $s$.
+#
+# Equation (9.2) is called the **law of total variance**. It splits the uncertainty as Chapter 4
+# did, with variances in place of entropies. The *aleatoric* part is the noise in the labels. The
+# *epistemic* part is our uncertainty about the mean. In the example, $d^2 = 2^2 + 1.5^2 = 6.25$, so
+# the spread is 2.5.
+#
+# A **credible interval** holds the label with probability $1 - \alpha$, according to the model. To
+# keep things simple, we treat the mixture as one Gaussian with the same mean and spread. (Exercise
+# 1 checks this approximation.) The credible interval is then
+#
+# $$
+# \mu(x) \pm z\, d(x). \tag{9.3}
+# $$
+#
+# Here $z$ is the $1 - \alpha / 2$ quantile of the standard normal distribution, so that each tail
+# holds $\alpha / 2$. For $\alpha = 0.1$, $z = 1.645$.
 
 # %%
 Z = stats.norm.ppf(1 - ALPHA / 2)
 
 
 def credible(mean, spread):
+    """Return the lower and upper ends of Equation (9.3), each (n,)."""
     return mean - Z * spread, mean + Z * spread
 
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Five panels of credible intervals, and one of spreads against x. The bands of SGD, ENS and LAPLACE have a nearly constant width, and miss the bump in the gap. That of MFV is wide everywhere. Only the spread of SGHMC is small near the data and large in the gap."}}
-figure, axes = plt.subplots(2, 3, figsize=(8, 4.8), sharey=True)
+# %% [markdown]
+# Each fitted model has a method `predict`, which returns the mean and the spread. Figure 9.4 shows
+# the five credible intervals. No method can know about the bump. But a good method should be
+# uncertain in the gap, so that its interval is wide enough to contain the bump.
+
+# %% label="credible-intervals" tags=["hide-input"] mystnb={"image": {"alt": "Five panels of credible intervals, and one of spreads against x. The bands of SGD, ENS and LAPLACE have a nearly constant width, and miss the bump in the gap. The band of MFV is wide everywhere. Only the spread of SGHMC is small near the data and large in the gap."}}
+figure, axes = plt.subplots(2, 3, figsize=(7.5, 4.8), sharey=True)
 for ax, (name, model) in zip(axes.flat, models.items(), strict=False):
-    mean, spread = model.predict(grid)
+    ends = credible(*model.predict(grid))
     colour = plots.COLOURS[name]
-    ends = credible(mean, spread)
     ax.fill_between(grid[:, 0], *ends, color=colour, alpha=0.45, lw=0)
     backdrop(ax, name.upper())
 axes[1, 2].remove()
-ax = figure.add_subplot(2, 3, 6, title="Their spreads", xlabel="$x$")
+ax = figure.add_subplot(2, 3, 6, title="Spread $d(x)$", xlabel="$x$")
 for name, model in models.items():
     ax.plot(grid, model.predict(grid).spread, color=plots.COLOURS[name])
+ax.text(0.4, 1.05, "SGHMC", color=plots.COLOURS["sghmc"], size=10)
+ax.text(-2.5, 0.73, "MFV", color=plots.COLOURS["mfv"], size=10)
+ax.text(0, 0.14, "SGD, ENS, LAPLACE", ha="center", size=10)
 ax.set_ylim(0)
-figure.suptitle("Made-up data: 90% credible intervals", fontsize=11)
 plt.show()
 
 # %% [markdown]
-# No method can see the bump, so the question is whether its interval leaves room for one. SGD has
-# one sample, and a constant width. ENS adds little, because its five networks bridge the gap alike,
-# and so does LAPLACE, which varies only the last layer. MFV is wide everywhere. Only SGHMC's spread
-# is small beside the data and large between them. And with one $\sigma$ for all inputs, none is
-# narrower on the quiet left than on the noisy right.
+# **Figure 9.4.** Only SGHMC is both certain near the data and uncertain in the gap. The bands are
+# 90% credible intervals on the synthetic data, and the dashed curve is the true mean. The last
+# panel shows the spreads. The three lowest curves there almost coincide.
+#
+# SGD is a single network, so it has no epistemic variance, and its interval has a constant width.
+# The five networks of ENS make nearly the same prediction in the gap, so ENS is hardly wider than
+# SGD. LAPLACE varies only the last layer, and it is also hardly wider than SGD. MFV is wide
+# everywhere, even where there are many examples.
+#
+# All five methods share one fault. Our likelihood has the same $\sigma$ at every input. So the
+# intervals are just as wide on the left as on the right, although the left has much less noise.
 #
 # ## Three scores
 #
-# Chapter 2's proof never used that the labels were classes. Choose any score $s(x, y)$, let $\tau$
-# be the $\lceil (n + 1)(1 - \alpha) \rceil$-th smallest of the $n$ calibration scores, and keep
-# every $y$ with $s(x, y) \le \tau$. A new, exchangeable example is covered with probability at least
-# $1 - \alpha$, whether or not the noise is Gaussian. There are now infinitely many labels to try,
-# so we choose scores for which the inequality can be solved.
+# A credible interval has no guarantee of coverage, but a conformal interval does. The proof in
+# Chapter 2 never used the fact that the labels were classes. So we can follow the same steps:
 #
-# | Name | Score | Interval | Its width follows |
-# |---|---|---|---|
-# | absolute | $\lvert y - \mu \rvert$ | $\mu \pm \tau$ | nothing |
-# | scaled | $\lvert y - \mu \rvert / d$ | $\mu \pm \tau d$ | the spread |
-# | CQR | $\max(a - y,\; y - b)$ | $[a - \tau,\; b + \tau]$ | two fitted quantiles |
+# 1. Choose a score $s(x, y)$, and compute it for each of the $n$ calibration examples.
+# 2. Let $\tau$ be the $k$-th smallest of these scores, where $k = \lceil (n + 1)(1 - \alpha) \rceil$.
+# 3. For a new input $x$, keep every label $y$ with $s(x, y) \le \tau$.
 #
-# The first two are studied by Lei et al. (2018). Here is the scaled one for SGHMC, by hand and
-# then from the package. Leave out the spread, and you have the absolute one.
+# If the new example is exchangeable with the calibration examples, then it is covered with
+# probability at least $1 - \alpha$. This holds whether or not the noise is really Gaussian.
+#
+# Step 3 has a new difficulty: there are infinitely many labels, and we cannot try them all. We
+# therefore choose scores for which we can solve the inequality $s(x, y) \le \tau$ for $y$.
+#
+# ### The absolute score and the scaled score
+#
+# The **absolute score** is the distance between the label and the mean, $\lvert y - \mu(x) \rvert$.
+# It is at most $\tau$ when $y$ lies in $\mu(x) \pm \tau$. This interval has the same width at every
+# input.
+#
+# The **scaled score** divides that distance by the spread. An error then counts for less where the
+# model said that it was uncertain. We solve for $y$ (the symbol $\iff$ means "if and only if"):
+#
+# $$
+# \begin{aligned}
+# & \frac{\lvert y - \mu \rvert}{d} \le \tau \\
+# \iff\; & \lvert y - \mu \rvert \le \tau d \\
+# \iff\; & \mu - \tau d \le y \le \mu + \tau d.
+# \end{aligned}
+# \tag{9.4}
+# $$
+#
+# Lei et al. (2018) study both scores. Let us try them by hand, on four calibration examples. For
+# this example only we take $\alpha = 0.4$, so $k = \lceil 5 \times 0.6 \rceil = 3$.
+#
+# | Label $y$ | Mean $\mu$ | Spread $d$ | Absolute score | Scaled score |
+# |---|---|---|---|---|
+# | 12 | 10 | 1 | 2 | 2 |
+# | 17 | 20 | 2 | **3** | **1.5** |
+# | 31 | 30 | 2 | 1 | 0.5 |
+# | 36 | 40 | 4 | 4 | 1 |
+#
+# The third smallest score of each kind is in bold. Now take a new input with $\mu = 25$ and a large
+# spread, $d = 4$. The absolute score gives the interval $25 \pm 3$. The scaled score gives
+# $25 \pm 1.5 \times 4$, which is twice as wide.
+#
+# Here is the scaled score for SGHMC on the synthetic data. We compute the threshold ourselves, and
+# then with the package. If we pass no spread, the package uses the absolute score.
 
 # %%
 mean, spread = models["sghmc"].predict(x_cal)
-tau = conformal.threshold(np.abs(y_cal - mean) / spread, ALPHA)
+scores = np.abs(y_cal - mean) / spread
+tau = conformal.threshold(scores, ALPHA)
 
 scaled = conformal.calibrate_intervals(mean, y_cal, ALPHA, spread=spread)
 absolute = conformal.calibrate_intervals(mean, y_cal, ALPHA)
-print(f"By hand, τ = {tau:.3f}. From the package, {scaled.threshold:.3f}.")
+print(f"Our threshold: {tau:.3f}. The package's: {scaled.threshold:.3f}.")
 
 # %% [markdown]
-# The third is *conformalised quantile regression* (Romano et al., 2019), and needs no posterior.
-# A network with two outputs learns the ends directly: $a(x)$ for the $\alpha / 2$ quantile of $y$,
-# and $b(x)$ for $1 - \alpha / 2$. To learn the quantile at level $t$, minimise the **pinball loss**,
-# which is $t$ times the residual if that is positive, and $1 - t$ times its size if not. At
-# $t = 0.95$ raising the curve lowers the loss at a rate of 0.95 for each label above it, and adds
-# to it at 0.05 for each label below. These cancel when one label in twenty is above.
+# ### Conformalised quantile regression
 #
-# CQR's score is the distance by which $y$ lies outside the two curves, and is negative between
-# them. So $\tau$ moves them apart if they cover too little, and together if too much.
+# The third score needs no posterior. We train a network with two outputs to predict the two ends of
+# the interval directly. The lower curve $a(x)$ should be the $\alpha / 2$ quantile of the label at
+# the input $x$. The upper curve $b(x)$ should be the $1 - \alpha / 2$ quantile.
+#
+# To learn the quantile at a level $t$, we minimise the **pinball loss**. Let $r$ be the residual,
+# which is the label minus the curve. The loss is
+#
+# $$
+# \ell_t(r) =
+# \begin{cases}
+# t\, r & \text{if } r \ge 0, \\
+# (1 - t)\, \lvert r \rvert & \text{if } r < 0.
+# \end{cases}
+# \tag{9.5}
+# $$
+#
+# Figure 9.5 shows the loss for the upper curve, which has $t = 0.95$.
+
+
+# %% label="pinball" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the pinball loss at level 0.95, against the residual. It is zero at a residual of zero. It rises gently to the left, where the label is below the curve, and steeply to the right, where the label is above the curve."}}
+def draw_pinball():
+    _, panel = plt.subplots(figsize=(diagrams.WIDTH, 2.6))
+    panel.plot([-2, 0], [0.1, 0], color=diagrams.BLUE, linewidth=2.5)
+    panel.plot([0, 2], [0, 1.9], color=diagrams.ORANGE, linewidth=2.5)
+    below = "label below the curve:\ncosts 0.05 per unit"
+    above = "label above the curve:\ncosts 0.95 per unit"
+    panel.text(-2, 0.25, below, color=diagrams.BLUE)
+    panel.text(1.3, 1.4, above, color=diagrams.ORANGE, ha="right")
+    panel.set(xlabel="Residual $r$", ylabel="Loss", ylim=(-0.08, 2))
+    panel.set(xticks=range(-2, 3), yticks=[0, 1, 2])
+
+
+draw_pinball()
+plt.show()
+
+# %% [markdown]
+# **Figure 9.5.** At level 0.95, the pinball loss charges 19 times as much for a label above the
+# curve as for a label below it. Training therefore moves the curve up until few labels are above it.
+#
+# Why does the minimum lie at the quantile? Suppose that a fraction $F$ of the labels lie below the
+# curve, and raise the curve a little. The loss of each label below the curve grows at the rate
+# $1 - t$. The loss of each label above the curve falls at the rate $t$. So the mean loss changes at
+# the rate
+#
+# $$
+# (1 - t)\, F - t\, (1 - F) = F - t.
+# $$
+#
+# This rate is negative when $F < t$, and positive when $F > t$. The loss is therefore smallest when
+# a fraction $t$ of the labels lie below the curve, which is the definition of the quantile.
+#
+# The fitted quantiles have no guarantee either. **Conformalised quantile regression**, or **CQR**
+# (Romano et al., 2019), calibrates them with the score
+#
+# $$
+# s(x, y) = \max\big(a(x) - y,\; y - b(x)\big).
+# $$
+#
+# This score is the distance by which the label lies outside the two curves, and it is negative
+# between them. For example, if $a = 10$ and $b = 14$, then the label 15 scores 1 and the label 11
+# scores $-1$. A maximum is at most $\tau$ when both of its terms are at most $\tau$, so
+#
+# $$
+# \begin{aligned}
+# & a - y \le \tau \;\text{ and }\; y - b \le \tau \\
+# \iff\; & a - \tau \le y \le b + \tau.
+# \end{aligned}
+# \tag{9.6}
+# $$
+#
+# If the fitted curves cover too few calibration examples, then $\tau$ is positive, and the curves
+# move apart. If they cover too many, then $\tau$ is negative, and the curves move together.
+#
+# The next cell trains the network on Equation (9.5), and calibrates its two curves.
+
 
 # %%
-two_ends = hk.without_apply_rng(
-    hk.transform(lambda x: hk.nets.MLP([32, 2], activation=jnp.tanh)(x))
-)
+def two_outputs(x):
+    """Inputs (n, D) give the lower and upper quantiles, (n, 2)."""
+    return hk.nets.MLP([32, 2], activation=jnp.tanh)(x)
+
+
+quantile_network = hk.without_apply_rng(hk.transform(two_outputs))
+
+
+def pinball_loss(params, x, y):
+    """The mean of Equation (9.5) for both curves, plus weight decay."""
+    t = jnp.array([ALPHA / 2, 1 - ALPHA / 2])
+    r = y[:, None] - quantile_network.apply(params, x)
+    pinball = jnp.maximum(t * r, (t - 1) * r)
+    squares = sum((w**2).sum() for w in jax.tree.leaves(params))
+    return pinball.mean() + 3e-4 * squares
 
 
 @jax.jit
 def fit_quantiles(x, y, seed):
-    t = jnp.array([ALPHA / 2, 1 - ALPHA / 2])
+    """Take 500 steps of Adam on inputs (N, D) and labels (N,)."""
     adam = optax.adam(optax.cosine_decay_schedule(0.02, 500))
-
-    def loss(params):
-        residual = y[:, None] - two_ends.apply(params, x)
-        pinball = jnp.maximum(t * residual, (t - 1) * residual).mean()
-        squares = sum((w**2).sum() for w in jax.tree.leaves(params))
-        return pinball + 3e-4 * squares  # in place of a prior
 
     def step(_, carry):
         params, state = carry
-        change, state = adam.update(jax.grad(loss)(params), state)
+        gradient = jax.grad(pinball_loss)(params, x, y)
+        change, state = adam.update(gradient, state)
         return optax.apply_updates(params, change), state
 
-    params = two_ends.init(jax.random.key(seed), x)
-    return jax.lax.fori_loop(0, 500, step, (params, adam.init(params)))[0]
+    params = quantile_network.init(jax.random.key(seed), x)
+    params, _ = jax.lax.fori_loop(0, 500, step, (params, adam.init(params)))
+    return params
 
 
 def quantiles(params, x):
-    return np.asarray(two_ends.apply(params, x)).T
+    """Return the curves a(x) and b(x), as the rows of an array (2, n)."""
+    return np.asarray(quantile_network.apply(params, x)).T
 
 
 curves = fit_quantiles(*train, seed=0)
-cqr = conformal.calibrate_quantiles(*quantiles(curves, x_cal), y_cal, ALPHA)
+a, b = quantiles(curves, x_cal)
+cqr = conformal.calibrate_quantiles(a, b, y_cal, ALPHA)
+
+# %% [markdown]
+# ### The three intervals compared
+#
+# Figure 9.6 puts the three constructions together. In each case the model supplies the shape of the
+# interval, and calibration supplies one number, $\tau$.
 
 
+# %% label="three-scores" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of three bands along an input axis. The absolute score gives a band of constant width around the mean. The scaled score gives a band that is wide where the spread is large. CQR gives a band that reaches a constant distance beyond two fitted quantile curves."}}
+def draw_three_scores():
+    _, panels = plt.subplots(
+        3, 1, figsize=(diagrams.WIDTH, 4.7), sharey=True
+    )
+    u = np.linspace(0, 1, 101)
+    centre = 0.3 * np.sin(2 * np.pi * u)
+    swelling = 0.45 + 1.2 * np.exp(-((u - 0.5) ** 2) / 0.03)
+    lower = centre - 0.15 - 0.6 * u
+    upper = centre + 0.15 + 1.0 * u
+    rows = [
+        (r"Absolute: $\mu \pm \tau$", [centre], 1 + 0 * u, r"$\tau$"),
+        (r"Scaled: $\mu \pm \tau d$", [centre], swelling, r"$\tau d$"),
+        (
+            r"CQR: from $a - \tau$ to $b + \tau$",
+            [lower, upper],
+            0.75 + 0 * u,
+            r"$\tau$",
+        ),
+    ]
+    style = {"arrowstyle": "->", "color": diagrams.ORANGE, "lw": 1.5}
+    style.update(shrinkA=0, shrinkB=0)
+    for panel, (title, lines, reach, text) in zip(
+        panels, rows, strict=True
+    ):
+        bottom, top = lines[0], lines[-1]
+        panel.fill_between(
+            u,
+            bottom - reach,
+            top + reach,
+            color=diagrams.BLUE,
+            alpha=0.18,
+            lw=0,
+        )
+        names = [r"$\mu(x)$"] if len(lines) == 1 else ["$a(x)$", "$b(x)$"]
+        for curve, label in zip(lines, names, strict=True):
+            panel.plot(u, curve, color="black", linewidth=1.2)
+            panel.text(1.015, curve[-1], label, va="center")
+        for start, sign in (top[50], 1), (bottom[50], -1):
+            end = start + sign * reach[50]
+            panel.annotate("", (0.5, end), (0.5, start), arrowprops=style)
+            middle = (start + end) / 2
+            panel.text(
+                0.52,
+                middle,
+                text,
+                color=diagrams.ORANGE,
+                va="center",
+                size=12,
+            )
+        panel.set_title(title, loc="left")
+        panel.set(xticks=[], yticks=[], ylabel="Label $y$", xlim=(0, 1.12))
+    panels[-1].set_xlabel("Input $x$")
+
+
+draw_three_scores()
+plt.show()
+
+# %% [markdown]
+# **Figure 9.6.** The score decides the shape of the interval. The black curves come from the model,
+# and the orange arrows are set by the threshold. The absolute interval has a constant width. The
+# scaled interval is wide where the spread is large. The CQR interval follows two fitted quantiles.
+#
+# Let us now build these intervals on the synthetic data. The absolute and scaled intervals use
+# SGHMC, and we include its credible interval for comparison. Figure 9.7 shows the three conformal
+# intervals.
+
+
+# %%
 def four_intervals(x):
+    """Return the ends (low, high) of each kind of interval at x (n, 1)."""
     mean, spread = models["sghmc"].predict(x)
+    a, b = quantiles(curves, x)
     return {
-        "cred": credible(mean, spread),
+        "credible": credible(mean, spread),
         "absolute": absolute.predict(mean),
         "scaled": scaled.predict(mean, spread),
-        "CQR": cqr.predict(*quantiles(curves, x)),
+        "CQR": cqr.predict(a, b),
     }
 
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Three conformal bands. The absolute one has a constant width and misses the bump. The scaled one swells in the gap and holds it. That of CQR is narrow on the quiet left and wide on the noisy right, and misses the top of the bump."}}
-figure, axes = plt.subplots(1, 3, figsize=(8, 2.9), sharey=True)
+# %% label="conformal-intervals" tags=["hide-input"] mystnb={"image": {"alt": "Three conformal bands. The absolute band has a constant width and misses the bump. The scaled band widens in the gap and contains the bump. The band of CQR is narrow on the left and wide on the right, and misses the top of the bump."}}
+figure, axes = plt.subplots(1, 3, figsize=(7.5, 2.8), sharey=True)
 bands = four_intervals(grid)
 for ax, kind in zip(axes, ["absolute", "scaled", "CQR"], strict=True):
     colour = "#332288" if kind == "CQR" else plots.COLOURS["sghmc"]
     ax.fill_between(grid[:, 0], *bands[kind], color=colour, alpha=0.4, lw=0)
     backdrop(ax, kind if kind == "CQR" else f"SGHMC, {kind}")
-figure.suptitle("Made-up data: 90% conformal intervals", fontsize=11)
 plt.show()
 
-# %%
+# %% [markdown]
+# **Figure 9.7.** The scaled interval widens in the gap, and the CQR interval narrows where there is
+# little noise. The bands are 90% conformal intervals on the synthetic data, calibrated on 1,000
+# examples from outside the gap.
+#
+# The next table measures the coverage of each interval: on all the clean test data, on their left
+# and right halves, and in the gap. The last column is the mean width on the clean data.
+
+# %% tags=["hide-input"]
 x, y = clean
 left = x[:, 0] < 0
 places = {
-    "clean": clean,
-    "left side": (x[left], y[left]),
-    "right side": (x[~left], y[~left]),
-    "gap": in_gap,
+    "Clean data": clean,
+    "Left half": (x[left], y[left]),
+    "Right half": (x[~left], y[~left]),
+    "In the gap": in_gap,
 }
 toy = pd.DataFrame()
 for place, (x, y) in places.items():
     for kind, ends in four_intervals(x).items():
         toy.loc[kind, place] = metrics.interval_coverage(*ends, y)
 for kind, ends in four_intervals(clean[0]).items():
-    toy.loc[kind, "clean width"] = metrics.interval_width(*ends)
-toy
+    toy.loc[kind, "Mean width"] = metrics.interval_width(*ends)
+toy.style.format("{:.1%}").format("{:.2f}", subset="Mean width")
 
 # %% [markdown]
-# The table gives coverage, and the last column mean width. All three conformal intervals cover
-# about 90% of clean points, but not the same ones. Absolute and scaled cover nearly all of the left
-# side and too little of the right, while CQR is more even. In the gap, where nothing is guaranteed,
-# only the scaled one keeps its coverage. **CQR follows the aleatoric uncertainty, and the scaled
-# score the epistemic**, as far as the posterior has captured it.
+# All three conformal intervals cover about 90% of the clean examples, as the guarantee promises.
+# But they do not cover the same examples. The absolute and scaled intervals cover nearly all of the
+# left half, and too little of the right half. CQR covers the two halves more evenly, because its
+# curves have learnt how the noise changes with the input.
+#
+# In the gap nothing is guaranteed. Of the three conformal intervals, only the scaled interval keeps
+# its coverage there. Our model has a single noise level, so its spread changes with $x$ only
+# through the epistemic part of Equation (9.2).
+#
+# So the two scores adapt to different things. **CQR adapts to aleatoric uncertainty. The scaled
+# score adapts to epistemic uncertainty**, provided that the posterior has captured it.
 #
 # ## Later cars
 #
-# Now real data, with a shift that nobody made up. Auto MPG (Quinlan, 1993) gives the fuel economy of
-# 392 cars, in miles per gallon (mpg), with each one's cylinders, displacement, horsepower, weight,
-# acceleration, model year and region of origin. The first US standards for fuel economy applied to
-# the model year 1978. So the 242 cars of 1970 to 1977 are our clean data, and the 150 of 1978 to
-# 1982 are shifted.
+# We now turn to real data with a real shift. The Auto MPG data set (Quinlan, 1993) describes 392
+# cars. The label is the fuel economy, in miles per gallon (mpg). The inputs are the number of
+# cylinders, the engine's displacement, the horsepower, the weight, the acceleration, the year and
+# the region of origin.
+#
+# The first US standards for the fuel economy of cars applied to the year 1978. We use the 242
+# *early cars*, from 1970 to 1977, as our clean data. The 150 *later cars*, from 1978 to 1982, are
+# our shifted data. Figure 9.8 shows how the two groups differ.
 
-# %%
+# %% label="cars" tags=["hide-input"] mystnb={"image": {"alt": "Miles per gallon against weight. Heavier cars travel fewer miles per gallon. At any weight, the cars of 1978 to 1982 lie mostly above those of 1970 to 1977."}}
 columns, mpg = autompg_data()
 weight, year, origin = columns[:, 3], 1900 + columns[:, 5], columns[:, 6]
 cars = np.c_[columns[:, :6], origin == 2, origin == 3]
 early, later = np.flatnonzero(year < 1978), np.flatnonzero(year >= 1978)
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Miles per gallon against weight. Heavier cars do fewer miles per gallon. At any weight, the cars of 1978 to 1982 lie mostly above those of 1970 to 1977."}}
-figure, ax = plt.subplots(figsize=(6.5, 3.2))
-ax.scatter(weight[early], mpg[early], 12, "0.55", label="1970 to 1977")
-ax.scatter(weight[later], mpg[later], 14, "k", label="1978 to 1982")
-ax.set(title="Auto MPG", xlabel="Weight (lb)", ylabel="Miles per gallon")
-ax.legend(frameon=False)
+figure, ax = plt.subplots(figsize=(6.5, 3.3))
+ax.scatter(
+    weight[early], mpg[early], 14, "none", edgecolors=diagrams.BLUE, lw=0.8
+)
+ax.scatter(weight[later], mpg[later], 22, diagrams.ORANGE, marker="+", lw=1)
+ax.text(1600, 12, "Early cars (circles)", color=diagrams.BLUE)
+ax.text(3150, 36, "Later cars (crosses)", color=diagrams.ORANGE)
+ax.set(xlabel="Weight (pounds)", ylabel="Miles per gallon")
 plt.show()
 
 # %% [markdown]
-# Each of five seeds draws 100 early cars to train on, and standardises the inputs and labels by
-# those alone. The network and its settings are those above. The year is an input, so a model can
-# follow a trend, and its spread can grow for years that it has not seen.
+# **Figure 9.8.** A later car usually travels farther on a gallon than an early car of the same
+# weight. Each point is one of the 392 cars of the Auto MPG data set.
+#
+# We train on 100 early cars, chosen at random, with the same network and settings as before. We
+# standardise the inputs and the labels with the means and standard deviations of these 100 cars.
+# The year is one of the inputs. So a model can follow a trend over the years, and its spread can
+# grow for years that it has not seen.
+#
+# The other 142 early cars are split at random into 79 for calibration and 63 for testing. We repeat
+# the training with five seeds, and for each seed we average over 50 random splits. The folded cell
+# below runs this experiment. Its table gives the coverage on the early test cars, for the credible
+# intervals and for the conformal intervals with each score.
 
-# %%
+# %% tags=["hide-input"]
 runs = []
 for seed in range(1, 6):
-    rows, held = np.split(
-        np.random.default_rng(seed).permutation(early), [100]
-    )
+    order = np.random.default_rng(seed).permutation(early)
+    rows, held = order[:100], order[100:]
     x = (cars - cars[rows].mean(axis=0)) / cars[rows].std(axis=0)
     centre, unit = mpg[rows].mean(), mpg[rows].std()
     pair = x[rows], (mpg[rows] - centre) / unit
@@ -405,22 +806,18 @@ for seed in range(1, 6):
     ends = centre + unit * quantiles(fit_quantiles(*pair, seed), x)
     runs.append((seed, held, predicted, ends))
 
-# %% [markdown]
-# That leaves 142 early cars. We calibrate on 79, test on the other 63, and average over 50 such
-# splits. `intervals` also makes a *control*, which we come to below.
 
-
-# %%
 def intervals(cal, predicted, a, b):
     """Calibrate on the cars `cal`, and yield each interval for all cars."""
+    sgd_mean = predicted["sgd"][0]
     for name, (mean, spread) in predicted.items():
         known = mean[cal], mpg[cal], ALPHA
         absolute = conformal.calibrate_intervals(*known)
         scaled = conformal.calibrate_intervals(*known, spread[cal])
-        yield name, "cred", credible(mean, spread)
+        yield name, "credible", credible(mean, spread)
         yield name, "absolute", absolute.predict(mean)
         yield name, "scaled", scaled.predict(mean, spread)
-        sgd_mean = predicted["sgd"][0]
+        # For the section "Is a posterior better than a wider interval?"
         yield name, "control", credible(sgd_mean, spread[cal].mean())
     cqr = conformal.calibrate_quantiles(a[cal], b[cal], mpg[cal], ALPHA)
     yield "quantiles", "as fitted", (a, b)
@@ -441,168 +838,374 @@ table = pd.DataFrame(
     records, columns=["method", "kind", "seed", *shown, "hits"]
 )
 summary = table.groupby(["method", "kind"], sort=False)[shown].mean()
-summary.drop("control", level="kind")
+
+
+def coverage_table(column, caption):
+    """Show one column of the summary, with a row for each method."""
+    headings = {
+        "credible": "Credible",
+        "absolute": "Absolute score",
+        "scaled": "Scaled score",
+    }
+    wide = summary[column].unstack().loc[list(models), list(headings)]
+    wide = wide.rename(index=str.upper, columns=headings)
+    wide = wide.rename_axis(index=None, columns=None)
+    return wide.style.format("{:.1%}").set_caption(caption)
+
+
+coverage_table("clean", "Coverage on early cars")
 
 # %% [markdown]
-# These are coverages and mean widths, in mpg, over the five seeds. On clean cars MFV's credible
-# intervals cover too much, so it is underconfident. The other four, and the fitted quantiles, are
-# overconfident. Every conformal interval is on the target there, and on later cars *no* interval
-# comes near it.
+# Recall two terms from Chapter 1. A model *over-covers* if its credible intervals cover more than
+# $1 - \alpha$ of the clean data, and it *under-covers* if they cover less. On average over the
+# seeds, MFV over-covers, and the other four methods under-cover. With either score, conformalising
+# brings every method to the target of 90%.
 #
-# ## Does the rule hold?
-#
-# Recall Chapter 11's rule. The *surplus* is the clean coverage before conformalising, minus
-# $1 - \alpha$. Under shift, conformalising should change the coverage with the opposite sign.
+# The next table gives the coverage of the same intervals on the later cars.
 
-# %% tags=["hide-input"] mystnb={"image": {"alt": "Change in coverage on later cars against surplus, with one point for each method and seed. With the scaled score the points lie in the upper left and lower right quarters, as the rule says. With the absolute score the overconfident SGHMC fits lie in the lower left quarter instead."}}
+# %% tags=["hide-input"]
+coverage_table("later", "Coverage on later cars")
+
+# %% [markdown]
+# No interval comes near 90%. The later cars are not exchangeable with the calibration cars, so the
+# guarantee does not apply. Quantile regression has the same problem:
+
+# %% tags=["hide-input"]
+for kind, title in ("as fitted", "Fitted quantiles"), ("CQR", "CQR"):
+    row = summary.loc["quantiles", kind]
+    print(
+        f"{title}: {row.clean:.1%} of early cars, {row.later:.1%} of later cars"
+    )
+
+# %% [markdown]
+# But look again at the table for the later cars, and compare its first and last columns. The scaled
+# score raises the coverage of the four methods that under-cover. It *lowers* the coverage of MFV,
+# which over-covers. This pattern is not an accident.
+#
+# ## Nested intervals
+#
+# We need names for two differences:
+#
+# - The **excess coverage** is the coverage of the credible intervals on clean data, minus
+#   $1 - \alpha$. It is negative for a model that under-covers.
+# - The **effect of conformalising** is the coverage of the conformal intervals minus the coverage
+#   of the credible intervals, on the same data.
+#
+# With the scaled score, the effect on the later cars had the opposite sign to the excess coverage.
+# Figure 9.9 shows the reason.
+
+
+# %% label="nested" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of two pairs of bands around the same mean. When the threshold is above z, the conformal band contains the credible band at every input. When the threshold is below z, the conformal band lies inside the credible band at every input."}}
+def draw_nested():
+    _, panels = plt.subplots(1, 2, figsize=(diagrams.WIDTH, 3), sharey=True)
+    u = np.linspace(0, 1, 100)
+    centre = 0.5 * np.sin(3 * u)
+    width = 0.6 + 0.7 * u**2
+    cases = [
+        ("Under-covering: $\\tau > z$", 2.7, "blue: conformal, outside"),
+        ("Over-covering: $\\tau < z$", 0.9, "blue: conformal, inside"),
+    ]
+    for panel, (title, factor, text) in zip(panels, cases, strict=True):
+        reach = 1.645 * width
+        panel.fill_between(
+            u, centre - reach, centre + reach, color="0.85", lw=0
+        )
+        for sign in -1, 1:
+            edge = centre + sign * factor * width
+            panel.plot(u, edge, color=diagrams.BLUE, linewidth=2)
+        panel.text(0, -4, "grey: credible", color="0.3")
+        panel.text(0, -4.8, text, color=diagrams.BLUE)
+        panel.set(title=title, xlabel="Input $x$", xticks=[], yticks=[])
+    panels[0].set(ylabel="Label $y$", ylim=(-5.2, 3.8))
+
+
+draw_nested()
+plt.show()
+
+# %% [markdown]
+# **Figure 9.9.** With the scaled score, one interval contains the other at every input. The grey
+# band is the credible interval, and the blue lines are the ends of the conformal interval. Wherever
+# the shifted examples fall, the outer interval covers at least as many of them as the inner one.
+#
+# We can prove this in three steps.
+#
+# *Step 1: both intervals put a threshold on the same score.* Let $s$ be the scaled score of a label.
+# By Equations (9.3) and (9.4),
+#
+# $$
+# \begin{aligned}
+# y \text{ is in the credible interval} &\iff s \le z, \\
+# y \text{ is in the conformal interval} &\iff s \le \tau.
+# \end{aligned}
+# \tag{9.7}
+# $$
+#
+# *Step 2: the larger threshold gives the outer interval.* If $\tau > z$, then every label with
+# $s \le z$ also has $s \le \tau$. The conformal interval then contains the credible interval, at
+# every input. If $\tau \le z$, the credible interval contains the conformal interval. In both cases
+# we say that the intervals are **nested**.
+#
+# *Step 3: the calibration examples decide which threshold is larger.* The threshold $\tau$ is the
+# $k$-th smallest calibration score. So $\tau \le z$ if and only if at least $k$ calibration scores
+# are at most $z$. By Equation (9.7), these are the calibration examples that the credible intervals
+# cover.
+#
+# For our cars, $n = 79$ and $k = 72$. So there are two cases, and each holds under *any* shift:
+#
+# | The credible intervals cover | Threshold | Conformalising |
+# |---|---|---|
+# | fewer than 72 calibration cars | $\tau > z$ | cannot lower the coverage |
+# | at least 72 calibration cars | $\tau \le z$ | cannot raise the coverage |
+#
+# A model that under-covers is usually in the first row, and a model that over-covers is usually in
+# the second row. We say "usually" because the count is random. If the excess coverage is near zero,
+# the count can fall on either side of 72.
+#
+# CQR has the same property. By Equation (9.6), its interval contains the fitted quantiles' interval
+# when $\tau > 0$, and lies inside that interval when $\tau < 0$.
+#
+# The argument fails for the absolute score. That interval has a constant width, so it can be wider
+# than the credible interval at one input and narrower at another. Figure 9.10 compares the two
+# scores on the cars. It has one point for each *fit*, which means one method trained with one seed.
+
+# %% label="effect-on-later-cars" tags=["hide-input"] mystnb={"image": {"alt": "The effect of conformalising on later cars against the excess coverage, with one point for each method and seed. With the scaled score, the points lie in the upper left and lower right quarters, where the signs are opposite. With the absolute score, the under-covering fits of SGHMC lie in the lower left quarter."}}
 each = table.groupby(["kind", "method", "seed"])[shown].mean()
-before = each.loc["cred"]
-figure, axes = plt.subplots(1, 2, figsize=(8, 3.6), sharey=True)
+before = each.loc["credible"]
+excess = before["clean"] - (1 - ALPHA)
+figure, axes = plt.subplots(1, 2, figsize=(7.5, 4), sharey=True)
 for ax, kind in zip(axes, ["scaled", "absolute"], strict=True):
-    surplus = before["clean"] - (1 - ALPHA)
-    change = each.loc[kind]["later"] - before["later"]
+    effect = each.loc[kind]["later"] - before["later"]
     for name, marker in zip(models, "os^Dv", strict=True):
         style = {"color": plots.COLOURS[name], "label": name.upper()}
-        ax.plot(surplus[name], change[name], marker, **style)
-    ax.fill_between([-0.3, 0, 0, 0.15], [1, 1, -1, -1], color="0.93")
+        ax.plot(100 * excess[name], 100 * effect[name], marker, **style)
+    ax.fill_between([-30, 0, 0, 15], [40, 40, -40, -40], color="0.93")
+    ax.text(-29, 34, "under-covers, and gains", size=10, color="0.3")
+    ax.text(-29, -37, "under-covers, and loses", size=10, color="0.3")
     ax.set(
-        title=kind, xlabel="Surplus", xlim=(-0.3, 0.15), ylim=(-0.4, 0.4)
+        title=f"{kind.capitalize()} score", xlim=(-30, 15), ylim=(-40, 40)
     )
-axes[0].set_ylabel("Change in later cars' coverage")
-axes[0].legend(frameon=False, loc="lower left", fontsize=9)
-figure.suptitle(
-    "Auto MPG, five seeds. The rule predicts grey.", fontsize=11
+    ax.set_xlabel("Excess coverage (points)")
+axes[0].set_ylabel("Effect of conformalising (points)")
+figure.legend(
+    *axes[0].get_legend_handles_labels(),
+    loc="outside upper center",
+    ncols=5,
+    frameon=True,
+    handletextpad=0.1,
 )
 plt.show()
 
 # %% [markdown]
-# For the scaled score the points fall where the rule says. Here is why. The credible interval is
-# $\mu \pm z d$, and the scaled one is
-# $\mu \pm \tau d$. If $\tau > z$, the second contains the first *at every input*, so it covers at
-# least as often under any shift whatever. If $\tau < z$ it lies inside. And $\tau > z$ just when the
-# credible intervals cover fewer calibration examples than the rank
-# $\lceil (n + 1)(1 - \alpha) \rceil$, here 72 of 79. So the rule is a theorem, if overconfidence is
-# judged by that count, and if a change of zero is allowed. A surplus measured on other clean cars
-# can disagree with the count by chance, most easily when it is near zero. The same holds for CQR
-# against its fitted quantiles, with the sign of its $\tau$.
+# **Figure 9.10.** With the scaled score, the effect of conformalising has the opposite sign to the
+# excess coverage. With the absolute score, it sometimes has the same sign. The signs are opposite
+# in the grey quarters. The excess coverage is measured on early cars, and the effect on later cars,
+# both in percentage points ("points" for short). There are five methods and five seeds.
 #
-# The absolute score has no such proof, and SGHMC breaks the rule. To see whether that is chance, we
-# compare two intervals car by car, as in Chapter 12. For each later car we take the difference in
-# how often they cover it, over seeds and splits. The 95% *paired interval* reaches 1.96 standard
-# errors, the margin, to either side of the mean difference.
+# In the right panel, several fits under-cover and yet lose coverage. SGHMC is the clearest case.
+# Its mean widths explain the loss:
 
-# %%
-hits = table.groupby(["method", "kind"])["hits"].agg(list)
-
-
-def paired(first, second):
-    gap = np.mean(hits[first], axis=0) - np.mean(hits[second], axis=0)
-    return gap.mean(), 1.96 * gap.std(ddof=1) / np.sqrt(len(gap))
-
-
-contrasts = [("scaled", "cred"), ("absolute", "cred"), ("cred", "control")]
-effects = pd.DataFrame()
-for name, (a, b) in product(models, contrasts):
-    difference, margin = paired((name, a), (name, b))
-    effects.loc[name, f"{a} - {b}"] = f"{difference:+.2f} ± {margin:.2f}"
-effects
+# %% tags=["hide-input"]
+widths = summary.loc["sghmc"].loc[["credible", "absolute", "scaled"]]
+widths = widths[["clean width", "later width"]].rename_axis(None)
+widths.columns = ["Early cars", "Later cars"]
+widths.style.format("{:.1f}").set_caption(
+    "Mean width of SGHMC's intervals (mpg)"
+)
 
 # %% [markdown]
-# **With the scaled score, conformalising helps the overconfident and hurts the underconfident**,
-# by well over the margins. With the absolute score the overconfident SGHMC *loses* about seven points.
-# The widths in the earlier table say why. Its spread grows by more than half on later cars. The
-# absolute interval is wider than the credible one on clean cars, but cannot grow, and on later cars
-# it is the narrower. LAPLACE's spread grows less, and the two effects cancel.
+# SGHMC is uncertain about the later cars, so its credible interval widens by more than half. The
+# absolute interval is wider than the credible interval on early cars. But it cannot widen, so on
+# later cars it is the narrower of the two. **The absolute score discards the posterior's
+# uncertainty**, and the scaled score keeps it.
 #
-# The last column asks whether a posterior does more than widen every interval. Its control, like
-# Chapter 12's temperature, is SGD's interval stretched to the same mean width on the calibration
-# cars. LAPLACE beats it by about ten points, and ENS and SGHMC by about five. MFV, whose credible intervals
-# cover the most later cars, does slightly worse than its control: its high coverage comes from
-# being wide everywhere.
+# ### Could these effects be chance?
 #
-# This is one small data set and one shift, with short runs of a small network. The paired intervals
-# treat the cars as independent, though many are one model in successive years. They also leave out
-# the variation between seeds, which the figure shows.
+# We have only 150 later cars, so we should measure how precise the effects are. We compare two
+# kinds of interval on the same cars, in three steps:
+#
+# 1. For each car, find how often each kind of interval covers it, over all seeds and splits.
+# 2. Subtract these two rates, which gives one difference for each car.
+# 3. Compute the mean of the 150 differences, and the standard error of that mean.
+#
+# The mean plus or minus 1.96 standard errors is a 95% **paired confidence interval**. It is called
+# paired because each car is compared with itself. If it does not include zero, then chance in the
+# choice of cars is an unlikely explanation.
+
+
+# %%
+def paired(differences):
+    """Return the mean of differences (n,), and 1.96 standard errors."""
+    standard_error = differences.std(ddof=1) / np.sqrt(len(differences))
+    return differences.mean(), 1.96 * standard_error
+
+
+# %% tags=["hide-input"]
+def compare(name, first, second, seeds=range(1, 6)):
+    """Compare two kinds of one method's intervals, on the later cars."""
+    rows = table[(table["method"] == name) & table["seed"].isin(seeds)]
+    rates = [
+        np.stack(rows.loc[rows["kind"] == kind, "hits"]).mean(axis=0)
+        for kind in (first, second)
+    ]
+    return paired(rates[0] - rates[1])
+
+
+def in_points(difference, margin):
+    return f"{100 * difference:+.1f} ± {100 * margin:.1f}"
+
+
+under = excess["sghmc"].index[excess["sghmc"] < 0]
+effects = pd.DataFrame()
+for kind in "scaled", "absolute":
+    heading = f"{kind.capitalize()} score"
+    for name in models:
+        found = compare(name, kind, "credible")
+        effects.loc[name.upper(), heading] = in_points(*found)
+    found = compare("sghmc", kind, "credible", under)
+    effects.loc["SGHMC, under-covering fits only", heading] = in_points(
+        *found
+    )
+effects.style.set_caption("Effect of conformalising on later cars (points)")
+
+# %% [markdown]
+# With the scaled score, every effect is far from zero. The four methods that under-cover gain about
+# 10 points or more, and MFV loses about 20 points.
+#
+# With the absolute score, SGHMC loses coverage. Part of that loss is expected, because one of its
+# five fits over-covers, as Figure 9.10 shows. The last row therefore uses only the fits that
+# under-cover. They still lose about 4 points.
+#
+# This was a first look at conformalising under shift. Chapter 11 asks the same question for
+# classification, where the sets are not always nested.
+#
+# ## Is a posterior better than a wider interval?
+#
+# MFV's credible intervals cover more later cars than any other interval. But any method can cover
+# more by being wider. To see whether a posterior does more than that, we need a **control**: a
+# simple method with intervals of the same size.
+#
+# Our control is the interval of SGD, which has a constant width. For each method, we stretch SGD's
+# interval until it has the same mean width on the calibration cars as that method's credible
+# interval. The **gain at equal size** is the coverage of the method minus the coverage of its
+# control. The table gives this gain on the later cars, with its paired confidence interval.
+
+# %% tags=["hide-input"]
+gains = pd.DataFrame()
+for name in "ens", "mfv", "sghmc", "laplace":
+    found = compare(name, "credible", "control")
+    gains.loc[name.upper(), "Gain at equal size (points)"] = in_points(
+        *found
+    )
+gains
+
+# %% [markdown]
+# LAPLACE gains about 10 points over its control, and ENS and SGHMC gain about 5. These three
+# methods widen their intervals for the later cars, and the control cannot do that. MFV covers about
+# 6 points *less* than its control. Its high coverage comes from being wide everywhere.
+#
+# ## What these intervals cannot do
+#
+# *They cannot keep their guarantee under shift.* Nesting tells us which of two intervals covers
+# more. It does not tell us that either interval covers enough.
+#
+# *They cannot correct a wrong mean.* The absolute and scaled intervals are centred on $\mu(x)$. If
+# the mean is biased, calibration can only make them wider. Exercise 2 looks at this bias.
+#
+# *They need calibration data.* We set aside 79 cars that could have been used for training.
+# Chapter 10 shows how to avoid that cost.
+#
+# Our experiment also has limits. It uses one small data set, one shift and short runs of a small
+# network. The paired confidence intervals treat the cars as independent, although the same design
+# of car often appears in several years. These confidence intervals also leave out the variation
+# between seeds, which you can see in Figure 9.10.
 #
 # ## What to remember
 #
-# - For regression only the likelihood changes. A prediction's variance is the noise plus the
-#   samples' disagreement, and a noise learnt on training data is too small if the network overfits.
-# - Conformal intervals have the same guarantee as sets, with the same limits: it is an average
-#   over inputs, and it ends at a shift.
-# - The scaled score follows the posterior's spread, and CQR follows the noise. The absolute score
-#   follows neither.
-# - With the scaled score the intervals are nested: under any shift, conformalising can't lower the
-#   coverage if $\tau > z$, or raise it if $\tau < z$. With the absolute score, conformalising can
-#   hurt even an overconfident model.
+# - For regression, only the likelihood changes. The variance of a prediction is the noise variance
+#   plus the variance of the draws' means.
+# - The noise is learnt from the training residuals, so it is too small if the network overfits.
+# - Conformal intervals have the same guarantee as conformal sets. The guarantee is an average over
+#   inputs, and it does not hold under a distribution shift.
+# - The absolute score gives a constant width. The scaled score follows the posterior's spread. CQR
+#   follows the changes in the noise.
+# - With the scaled score, the credible and conformal intervals are nested. If $\tau > z$,
+#   conformalising cannot lower the coverage under any shift. If $\tau < z$, it cannot raise the
+#   coverage.
+# - With the absolute score, conformalising can lower the coverage under shift even for a model that
+#   under-covers.
 #
 # ## Check yourself
 #
-# **Q1.** Two equally weighted networks predict means of 1 and 7, each with $\sigma = 4$. What is
-# the spread of their average?
+# **Q1.** Two equally weighted networks predict the means 1 and 7, each with $\sigma = 4$. What is
+# the spread of their mixture?
 #
-# <details><summary>A. 4, since both have that noise</summary>
+# <details><summary>A. 4, because both networks have that noise</summary>
 #
-# **No.** That is only the aleatoric part. The means disagree too.
-#
-# </details>
-# <details><summary>B. 7, the noise plus the means' standard deviation</summary>
-#
-# **No.** Variances add, and standard deviations do not.
+# **No.** That is only the aleatoric part. The two means also differ.
 #
 # </details>
-# <details><summary>C. 5</summary>
+# <details><summary>B. 7, the noise plus the standard deviation of the means</summary>
 #
-# **Right.** The means have variance 9, and $\sqrt{16 + 9} = 5$.
+# **No.** We must add the variances, and not the standard deviations.
+#
+# </details>
+# <details><summary>C. 5, the square root of the sum of two variances</summary>
+#
+# **Right.** The noise has variance 16, the means have variance 9, and $\sqrt{16 + 9} = 5$.
 #
 # </details>
 #
-# **Q2.** At $\alpha = 0.1$ the scaled score gives $\tau = 1.3$. Under shift, how does the conformal
-# interval's coverage compare with the credible interval's?
+# **Q2.** At $\alpha = 0.1$, the scaled score gives $\tau = 1.3$. Under shift, how does the coverage
+# of the conformal interval compare with the coverage of the credible interval?
 #
-# <details><summary>A. It can't be higher, whatever the shift</summary>
+# <details><summary>A. It cannot be higher, whatever the shift</summary>
 #
-# **Right.** $\tau$ is below $z = 1.645$, so the conformal interval lies inside at every input.
+# **Right.** The threshold is below $z = 1.645$. So the conformal interval lies inside the credible
+# interval at every input.
 #
 # </details>
-# <details><summary>B. It can't be lower, since τ is above 1</summary>
+# <details><summary>B. It cannot be lower, because τ is above 1</summary>
 #
-# **No.** The credible interval reaches 1.645 spreads from the mean, and not one.
+# **No.** The credible interval is $\mu \pm 1.645\, d$. So we must compare $\tau$ with 1.645.
 #
 # </details>
 # <details><summary>C. It depends on the direction of the shift</summary>
 #
-# **No.** The *size* of the difference does. Its sign does not, since the intervals are nested.
+# **No.** The shift decides how large the difference is. But the intervals are nested, so no shift
+# can make the inner interval cover more.
 #
 # </details>
 #
-# **Q3.** Your inputs stay the same, but a worn sensor doubles the noise in $y$. Which intervals
-# widen, with no new labels?
+# **Q3.** Your inputs stay the same, but a worn sensor doubles the noise in $y$. You have no new
+# labels. Which intervals become wider?
 #
-# <details><summary>A. The scaled ones, since the spread includes the noise</summary>
+# <details><summary>A. The scaled intervals, because the spread includes the noise</summary>
 #
-# **No.** It includes the noise of the *training* labels.
-#
-# </details>
-# <details><summary>B. None of them</summary>
-#
-# **Right.** Every width here is a function of $x$ alone. Only new labels can reveal this shift.
+# **No.** The spread includes the noise of the *training* labels, which has not changed.
 #
 # </details>
-# <details><summary>C. Those of CQR, since they follow the noise</summary>
+# <details><summary>B. None of the intervals</summary>
 #
-# **No.** They follow how the noise varied with $x$ in the training data.
+# **Right.** After calibration, every width depends only on the input. Only new labels can reveal
+# this shift.
+#
+# </details>
+# <details><summary>C. The CQR intervals, because they follow the noise</summary>
+#
+# **No.** They follow the way in which the noise varied with $x$ in the training data.
 #
 # </details>
 #
 # ## Exercises
 #
-# **1.** We replaced a mixture by one Gaussian. How much of SGHMC's mixture does the credible
-# interval really hold, on the made-up data at $x = 0$ and at $x = 2$?
+# **1.** Equation (9.3) replaces a mixture by one Gaussian. How much of the probability of SGHMC's
+# mixture really lies in the credible interval? Find out on the synthetic data, at $x = 0$ and at
+# $x = 2$.
 #
 # <details><summary>Hint</summary>
 #
-# `predict_samples` gives each sample's mean and noise. Average their distribution functions.
+# The method `predict_samples` gives the mean and the noise of each draw. Find the probability that
+# each draw gives to the interval, and average over the draws.
 #
 # </details>
 # <details><summary>Solution</summary>
@@ -610,32 +1213,40 @@ effects
 # ```python
 # at = np.array([[0.0], [2.0]])
 # low, high = credible(*models["sghmc"].predict(at))
-# samples = stats.norm(*models["sghmc"].predict_samples(at))
-# print((samples.cdf(high) - samples.cdf(low)).mean(axis=0))
+# draws = stats.norm(*models["sghmc"].predict_samples(at))
+# print((draws.cdf(high) - draws.cdf(low)).mean(axis=0))
 # ```
 #
-# At $x = 2$ the samples agree, so the mixture is nearly Gaussian and the answer is 0.90. In the gap
-# it is not, so the answer need not be 0.90. The conformal guarantee is not affected.
+# At $x = 2$ the draws agree, so the mixture is nearly Gaussian, and the answer is 0.90. At $x = 0$
+# the draws have very different means, and the mixture is far from Gaussian. The answer there is
+# about 0.96. This error does not affect the conformal guarantee, which holds for any score.
 #
 # </details>
 #
-# **2.** Do the intervals miss the later cars above or below? What does that say of the remedy?
+# **2.** When an interval misses a later car, is the car usually above the interval or below it?
+# Would it be better to widen the intervals, or to change their centres?
 #
 # <details><summary>Hint</summary>
 #
-# `predicted` holds the last seed's means and spreads. Look at the residuals by model year.
+# `predicted["ens"]` holds the ensemble's means and spreads for all the cars, from the last seed.
+# The arrays `mpg` and `year` describe the cars, and `later` holds the indices of the later cars.
+# Look at the residuals for each year.
 #
 # </details>
 # <details><summary>Solution</summary>
 #
 # ```python
-# residual = pd.Series(mpg - predicted["ens"][0])[later]
-# print(residual.groupby(year[later]).agg(["mean", "std"]))
+# mean, spread = predicted["ens"]
+# residuals = pd.Series(mpg[later] - mean[later])
+# print(residuals.groupby(year[later]).mean())
 # ```
 #
-# Mostly above, and most of all from 1980: the cars improved faster than the network's trend. That
-# is a bias in the mean. A spread can only surround it, whereas retraining on later cars could
-# reduce it.
+# The missed cars are usually above the interval. The mean residual is largest from 1980 onwards,
+# when it is several miles per gallon. The cars improved faster than the network predicted, so the
+# mean is biased.
+#
+# A wider interval could cover these cars, but its lower part would be mostly wasted. It would be
+# better to correct the centres, by training on some later cars.
 #
 # </details>
 #

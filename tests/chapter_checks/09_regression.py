@@ -15,21 +15,43 @@ assert np.allclose(noise, np.mean((train[1] - fitted_mean) ** 2) ** 0.5, rtol=0.
 
 # %% after="Z = stats.norm.ppf("
 assert round(Z, 3) == 1.645
+# The two draws of Figure 9.3, and Q1.
+for centres, noise, wanted in ([4, 7], 2, 2.5), ([1, 7], 4, 5):
+    second_moment = np.mean([stats.norm(centre, noise).moment(2) for centre in centres])
+    assert np.isclose(second_moment - np.mean(centres) ** 2, wanted**2)
 # Exercise 1.
+low, high = credible(*models["sghmc"].predict([[0.0]]))
+samples = stats.norm(*models["sghmc"].predict_samples([[0.0]]))
+assert abs((samples.cdf(high) - samples.cdf(low)).mean() - 0.96) < 0.02
 low, high = credible(*models["sghmc"].predict([[2.0]]))
 samples = stats.norm(*models["sghmc"].predict_samples([[2.0]]))
 assert abs((samples.cdf(high) - samples.cdf(low)).mean() - 0.9) < 0.005
 
 # %% after="tau = conformal.threshold("
 assert tau == scaled.threshold
+# The four calibration examples.
+labels, means, spreads = [12, 17, 31, 36], [10, 20, 30, 40], [1, 2, 2, 4]
+assert np.allclose(conformal.calibrate_intervals(means, labels, 0.4).predict([25]), [[22], [28]])
+by_spread = conformal.calibrate_intervals(means, labels, 0.4, spreads)
+assert np.allclose(by_spread.predict([25], [4]), [[19], [31]])
+
+# %% after="def pinball_loss("
+assert np.isclose(cqr.threshold, conformal.threshold(np.maximum(a - y_cal, y_cal - b), ALPHA))
+for label, score in (15, 1), (11, -1):
+    assert conformal.calibrate_quantiles([10], [14], [label], 0.5).threshold == score
+# The code's loss is Equation (9.5), plus the weight decay.
+residuals, levels = train[1][:, None] - quantiles(curves, train[0]).T, np.array([0.05, 0.95])
+by_cases = np.where(residuals >= 0, levels, 1 - levels) * np.abs(residuals)
+decay = 3e-4 * sum((w**2).sum() for w in jax.tree.leaves(curves))
+assert np.isclose(pinball_loss(curves, *train), by_cases.mean() + decay, rtol=1e-4)
 
 # %% after="toy = pd.DataFrame()"
-assert np.allclose(toy["clean"].drop("cred"), 0.9, atol=0.025)
+assert np.allclose(toy["Clean data"].drop("credible"), 0.9, atol=0.025)
 level = toy.loc[["absolute", "scaled"]]
-assert level["left side"].min() > 0.98 > 0.85 > level["right side"].max()
-uneven = (toy["left side"] - toy["right side"]).abs()
+assert level["Left half"].min() > 0.98 > 0.85 > level["Right half"].max()
+uneven = (toy["Left half"] - toy["Right half"]).abs()
 assert uneven["CQR"] < 0.7 * uneven[level.index].min()
-assert toy["gap"]["scaled"] > 0.88 > 0.8 > toy["gap"][["absolute", "CQR"]].max()
+assert toy["In the gap"]["scaled"] > 0.88 > 0.8 > toy["In the gap"][["absolute", "CQR"]].max()
 
 # %% after="columns, mpg = autompg_data()"
 assert (len(mpg), len(early), len(later)) == (392, 242, 150)
@@ -37,7 +59,7 @@ assert (year.min(), year.max()) == (1970, 1982)
 
 # %% after="records = []"
 assert all(len(held) == 142 for _, held, _, _ in runs)
-cred = summary.xs("cred", level="kind")
+cred = summary.xs("credible", level="kind")
 assert cred["clean"]["mfv"] > 0.93
 assert cred["clean"].drop("mfv").max() < 0.88
 assert summary["clean"]["quantiles", "as fitted"] < 0.88
@@ -50,9 +72,10 @@ assert np.allclose(control["clean width"], cred["clean width"], rtol=0.02)
 # Why the absolute score breaks the rule.
 growth = cred["later width"] / cred["clean width"]
 assert growth["sghmc"] > 1.5 > growth["laplace"] > 1.2
-wider = summary.loc["sghmc", "absolute"] - summary.loc["sghmc", "cred"]
+wider = summary.loc["sghmc", "absolute"] - summary.loc["sghmc", "credible"]
 assert wider["clean width"] > 0 > wider["later width"]
-assert cred["later"].idxmax() == "mfv"
+assert summary["later"].drop("control", level="kind").idxmax() == ("mfv", "credible")
+assert growth["ens"] > 1.1 > growth["mfv"]
 # The theorem: 72 is the conformal rank of 79.
 for _, held, predicted, _ in runs:
     for mean, spread in predicted.values():
@@ -65,25 +88,32 @@ residual = pd.Series(mpg - predicted["ens"][0])[later]
 by_year = residual.groupby(year[later]).mean()
 assert by_year.loc[1980:].min() > max(by_year.loc[:1979].max(), 0)
 far = residual[residual.abs() > Z * predicted["ens"][1][later]]
+assert by_year.loc[1980:].min() > 2
 assert (far > 0).mean() > 0.7
 
 # %% after="before = each.loc["
-surplus = before["clean"] - (1 - ALPHA)
 change = each.loc["scaled"]["later"] - before["later"]
-assert (surplus * change < 0)[surplus.abs() > 0.02].all()
-assert surplus.between(-0.3, 0.15).all()
+assert (excess * change < 0)[excess.abs() > 0.02].all()
+assert excess.between(-0.3, 0.15).all()
 assert change.abs().max() < 0.4
+assert (excess["sghmc"] > 0).sum() == 1
+change = each.loc["absolute"]["later"] - before["later"]
+assert change.abs().max() < 0.4
+assert ((excess < 0) & (change < 0))["sghmc"].sum() >= 3
 
-# %% after="def paired("
+# %% after="def compare("
+differences = np.array([0.1, 0.4, -0.2, 0.3])
+assert np.allclose(paired(differences), [0.15, 1.96 * stats.sem(differences)])
 for name in models:
-    difference, margin = paired((name, "scaled"), (name, "cred"))
-    assert (-difference if name == "mfv" else difference) > 2 * margin
-difference, margin = paired(("sghmc", "absolute"), ("sghmc", "cred"))
+    difference, margin = compare(name, "scaled", "credible")
+    assert (-difference if name == "mfv" else difference) > max(2 * margin, 0.08)
+assert -0.24 < compare("mfv", "scaled", "credible")[0] < -0.16
+difference, margin = compare("sghmc", "absolute", "credible")
 assert -0.1 < difference < -0.04 < -margin
-difference, margin = paired(("laplace", "absolute"), ("laplace", "cred"))
-assert abs(difference) < margin
-lead = {name: paired((name, "cred"), (name, "control")) for name in models}
-assert 0.07 < lead["laplace"][0] < 0.15
+difference, margin = compare("sghmc", "absolute", "credible", under)
+assert -0.06 < difference < -max(margin, 0.025)
+gain = {name: compare(name, "credible", "control") for name in models}
+assert 0.07 < gain["laplace"][0] < 0.15
 for name in "ens", "sghmc":
-    assert lead[name][1] < lead[name][0] < 0.07
-assert lead["mfv"][0] < lead["mfv"][1]
+    assert gain[name][1] < gain[name][0] < 0.07
+assert -0.08 < gain["mfv"][0] < -max(gain["mfv"][1], 0.04)
