@@ -834,7 +834,7 @@ plt.show()
 # the inputs that look unfamiliar, and send them to a person. The ranks of Chapter 2 let us do this
 # with a guaranteed rate of false alarms.
 #
-# Choose a **strangeness score** $a(x)$, which needs no label, and is large for unusual inputs. The
+# Choose an **outlier score** $a(x)$, which needs no label, and is large for unusual inputs. The
 # entropy of the predicted probabilities is a simple choice. We compare a new input $x$ with $n$
 # calibration inputs $x_i$. Its **conformal p-value** is
 #
@@ -846,7 +846,7 @@ plt.show()
 # that are at least as strange as $x$. The 1 in the numerator counts $x$ itself, and a tie counts as
 # at least as strange. Figure 15.6 shows an example.
 
-# %% label="p-value" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of nine calibration inputs and one new input on a line of strangeness scores. A shaded region starts at the new input and extends to the right. It holds the new input and one calibration input, so the p-value is 2 out of 10."}}
+# %% label="p-value" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of nine calibration inputs and one new input on a line of outlier scores. A shaded region starts at the new input and extends to the right. It holds the new input and one calibration input, so the p-value is 2 out of 10."}}
 ax = diagrams.canvas(height=1.9)
 spots = [0.35, 0.6, 0.8, 1.1, 1.3, 1.7, 2.05, 2.55, 4.2]
 ax.add_patch(plt.Rectangle((3.2, 0.5), 1.7, 1.3, fc="#FBE9DC", lw=0))
@@ -856,7 +856,7 @@ ax.plot(3.2, 0.68, "D", color=diagrams.ORANGE, markersize=10)
 ax.text(1.4, 0.92, "calibration inputs", color=diagrams.BLUE, ha="center")
 ax.text(3.25, 0.92, "new input", color=diagrams.ORANGE)
 ax.text(4.05, 1.3, "At least as strange:\n2 of the 10 inputs", ha="center")
-ax.text(2.5, 0.2, "Strangeness score $a(x)$", ha="center")
+ax.text(2.5, 0.2, "Outlier score $a(x)$", ha="center")
 ax.text(1.4, 1.42, "$\\pi(x) = 2 / 10$", ha="center", size=13)
 plt.show()
 
@@ -885,14 +885,14 @@ plt.show()
 # the bound still holds.
 #
 # We now compute the p-values of clean images and of corrupted images, with the entropy as the
-# strangeness score.
+# outlier score.
 
 
 # %%
-def p_values(cal_strangeness, strangeness):
+def p_values(cal_scores, new_scores):
     """Return Equation (15.11) for m inputs, from arrays (n,) and (m,)."""
-    is_as_strange = cal_strangeness[None, :] >= strangeness[:, None]
-    return (1 + is_as_strange.sum(axis=1)) / (len(cal_strangeness) + 1)
+    is_as_high = cal_scores[None, :] >= new_scores[:, None]
+    return (1 + is_as_high.sum(axis=1)) / (len(cal_scores) + 1)
 
 
 cal_entropy = metrics.entropy(cal.probs)
@@ -917,9 +917,9 @@ print(f"Coverage of the other corrupted images: {passed_coverage:.1%}")
 # is flagged. Setting those images aside does not restore the coverage of the others, which stays
 # far below 95%.
 #
-# The p-value controls the false alarms for any strangeness score. Whether it also detects the shift
+# The p-value controls the false alarms for any outlier score. Whether it also detects the shift
 # depends on the score, and the entropy is a weak score for these corruptions. Chapter 19 takes its
-# strangeness score from a model that is built to notice unfamiliar inputs.
+# outlier score from a model that is built to notice unfamiliar inputs.
 #
 # ## Which method to choose
 #
@@ -1121,7 +1121,7 @@ plt.show()
 #
 # <details><summary>A. At least 95% of the shifted inputs are flagged, on average</summary>
 #
-# **No.** How many shifted inputs are flagged depends on the strangeness score.
+# **No.** How many shifted inputs are flagged depends on the outlier score.
 #
 # </details>
 # <details><summary>B. At most 5% of the flagged inputs are familiar, on average</summary>

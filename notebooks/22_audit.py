@@ -818,7 +818,7 @@ print(text.partition("\nSets, with no shift")[0].rstrip())
 # The rest of the report gives the thresholds and the directions of Step 3. It also gives the
 # coverage of each class, because the conformal guarantee is only an average over all the classes.
 # If the recommended sets clearly miss the target for one class, the report advises a separate
-# threshold for each class (Chapter 14).
+# threshold for each class (Chapter 15).
 #
 # In Python, `audit.from_arrays` takes the arrays directly. Print its result to see the whole
 # report, or read single findings from it.

@@ -21,8 +21,8 @@ PAGE = "book/glossary"
 ONE_SENSE = {
     *["adaptivity", "autoencoder", "barycentre", "conformalising", "coverage", "Dice", "entropy"],
     *["exchangeable", "Hessian", "Jacobian", "leapfrog", "logit", "logits", "nat", "nats"],
-    *["overconfident", "posterior", "preconditioner", "pytree", "severity", "softmax"],
-    "underconfident",
+    *["lengthscale", "overconfident", "posterior", "preconditioner", "pytree", "severity"],
+    *["softmax", "underconfident"],
 }
 
 
