@@ -4,7 +4,7 @@ assert changed.tolist() == [9, 2, 3]
 assert v.dtype == jnp.float32
 
 # %% after="def squared_error("
-assert jnp.allclose(jax.grad(squared_error)(jnp.ones(3), v, 5.0), 2 * (v.sum() - 5) * v)
+assert gradient(jnp.ones(3), v, 5.0).tolist() == [2, 4, 6]
 
 # %% after="def length(v):"
 # A function is traced once for each shape or type, and keeps its programs (Q1) and its globals.
@@ -25,21 +25,29 @@ assert len(traced) == 3
 outer["factor"] = 2.0
 assert (scaled(v) == v).all()
 
-# %% after="each = jax.vmap("
-assert jnp.allclose(each(jnp.ones(3), jnp.eye(3), v), jnp.diag(2 * (1 - v)))
+# %% after="def multiply(v):"
+assert relu(v - 2).tolist() == [0, 0, 1]
+assert fast_first_entries(v, count=2).tolist() == [1, 2]
+assert factor == 1000
+assert multiply(v).tolist() == [10, 20, 30]
 
-# %% after="left, right = jax.random.split"
+# %% after="gradient_of_each = jax.vmap("
+assert jnp.allclose(gradient_of_each(weights, inputs, targets), jnp.diag(2 * (1 - targets)))
+
+# %% after="key_a, key_b = jax.random.split"
 assert jax.random.normal(key) == jax.random.normal(key)
-assert jax.random.normal(left) != jax.random.normal(right)
+assert jax.random.normal(key_a) != jax.random.normal(key_b)
 
 # %% after="def with_dropout("
-assert jnp.allclose(dropping.apply(params, left, x, is_training=False), net.apply(params, x))
-one, other = (dropping.apply(params, each, x[0], is_training=True) for each in (left, right))
+assert jnp.allclose(dropout_net.apply(params, key_a, x, is_training=False), net.apply(params, x))
+one, other = (dropout_net.apply(params, each, x[:1], is_training=True) for each in dropout_keys)
 assert not jnp.allclose(one, other)
 
 # %% after="w, unravel = ravel_pytree"
 # The shapes of Q3, and the layout that the later chapters share with the stored draws.
 assert x.shape == (90, 2)
+assert w.shape == (33,)
+assert jnp.allclose(ravel_pytree(doubled)[0], 2 * w)
 many = jax.vmap(logits, in_axes=(0, None))(problem.nuts[:20], x)
 assert many.shape == (20, 90, 3)
 assert jnp.allclose(many, toy.logits(problem.nuts[:20], x), atol=1e-4)
@@ -54,17 +62,20 @@ assert loss(moved, x, y) < loss(params, x, y)
 # %% after="scanned, losses = "
 # The three loops are one computation.
 assert losses.shape == (300,)
-for other in scanned, looped:
+by_scan, python_losses = python_scan(step, start, step_keys)
+assert jnp.allclose(python_losses, losses, atol=1e-3)
+for other in scanned, looped, by_scan, python_fori_loop(0, 300, numbered_step, start):
     assert jnp.allclose(ravel_pytree(other[0])[0], ravel_pytree(trained)[0], atol=1e-3)
 
-# %% after="def model(points):"
-assert jnp.isclose(log_p, by_hand)
+# %% after="log_p, _ = log_density("
+assert jnp.isclose(log_p, log_prior + log_points)
 
 # %% after="mcmc.run("
-assert jnp.allclose(draws.mean(axis=0), points.sum(axis=0) / (n + 1), atol=0.03)
-assert jnp.allclose(draws.std(axis=0), (n + 1) ** -0.5, atol=0.03)
+assert len(points) == 8
+assert jnp.allclose(centres.mean(axis=0), exact_mean, atol=0.03)
+assert jnp.allclose(centres.std(axis=0), 1 / 3, atol=0.03)
 
-# %% after="far = jnp.array("
+# %% after="extreme_logits = jnp.array("
 import operator
 
 # Each mistake in the table raises the error beside it.
@@ -90,6 +101,6 @@ for words, mistake in mistakes:
 # And these raise nothing, even with labels counted from 1.
 assert v[jnp.array(10)] == v[-1]
 assert jnp.float32(1e8) + 1 - 1e8 == 0
-assert jnp.log(jax.nn.softmax(far))[0] == -jnp.inf
-assert jax.nn.log_softmax(far)[0] == -200
-assert jnp.isfinite(loss(params, x, y + 1))
+assert jnp.log(jax.nn.softmax(extreme_logits))[0] == -jnp.inf
+assert jax.nn.log_softmax(extreme_logits)[0] == -200
+assert loss(params, x, y + 1) == loss(params, x, jnp.minimum(y + 1, 2))
