@@ -323,7 +323,7 @@ def the_parts_add_up(brier_parts):
 # **(a)** Find the mean and variance of $X$ given the inputs. Show that the variance is at most
 # $n \bar q (1 - \bar q)$, where $\bar q$ is the mean promise.
 #
-# **(b)** A colleague calls a model underconfident whenever $X$ is significantly above
+# **(b)** A colleague says that a model's probabilities are wrong whenever $X$ is significantly above
 # $n (1 - \alpha)$. What happens to a *perfect* model under that test as $n$ grows? Use a model that
 # always says $(0.8, 0.19, 0.01)$, with $\alpha = 0.1$.
 
@@ -463,7 +463,7 @@ plt.show()
 # tempered network's. The ECE, like the reliability, measures calibration alone.
 #
 # (b) Perfect's $z$ is within a few units of zero, so its sets cover what they promise. They promise
-# more than 90% because labels come whole. SGD has the very same sets and promises, so its $z$ is
+# more than 90% because a set holds whole labels. SGD has the very same sets and promises, so its $z$ is
 # hugely negative. Against the target of 90%, SGD looks only a few points short, and the perfect
 # model looks further off than SGD does.
 #
