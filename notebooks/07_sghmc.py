@@ -31,8 +31,8 @@
 # - judge chains by $\hat R$ and the effective sample size, and say what these two numbers miss;
 # - sample the weights of your own network, on real images.
 #
-# *You need* the JAX primer and Chapter 4. You need no physics. *It runs* in about a minute on two
-# CPU cores, with no download.
+# *You need* the JAX primer and Chapter 4. The chapter assumes no physics. *It runs* in about a
+# minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -260,14 +260,26 @@ for t in range(1, 9):
 #
 # The law of large numbers does not apply directly, because each state depends on the state before
 # it. But look at what happens whenever the chain arrives in B. Its future then depends only on
-# being in B, and not on how it got there. So the visits to B cut the path into pieces that are
-# independent of each other, and that all have the same distribution.
+# being in B, and not on how it got there. So we cut the path into pieces, and start a new piece at
+# each visit to B. For example:
 #
-# The law of large numbers does apply to these pieces. Therefore the share of the time spent in each
-# state converges to a limit. The starting state affects only the first piece, so it does not affect
-# the limit. In the long run the chain must enter each state as often as it leaves that state, which
-# means that the limit is a stationary distribution. Our chain has only one stationary distribution,
-# the target. Figure 7.3 shows the convergence in one run.
+# $$
+# \text{A A} \mid \text{B C C} \mid \text{B} \mid \text{B A} \mid \text{B} \dots
+# $$
+#
+# Every piece that begins with B is made by the same random rule, independently of the other pieces.
+# So the law of large numbers does apply to the pieces. The mean length of a piece converges, and so
+# does the mean number of visits to A in a piece. The ratio of these two means is the share of the
+# time that the chain spends in A, so this share converges too. The same is true for B and C. The
+# starting state affects only the first piece, so it does not affect the limits.
+#
+# Call the limiting shares $q(w)$. A share $q(w) \Pr(w \to w')$ of all the steps go from $w$ to
+# $w'$. Every visit to $w'$ comes from some state $w$, so $q(w') = \sum_w q(w) \Pr(w \to w')$. This
+# says that Equation (7.2) leaves $q$ unchanged, so $q$ is stationary. Our chain has only one
+# stationary distribution, so $q$ is the target.
+#
+# Finally, the average in Equation (7.3) counts each value $f(w)$ once for each visit to $w$. So it
+# converges to $\sum_w q(w) f(w)$, as we hoped. Figure 7.3 shows the shares converging in one run.
 
 # %% label="averages" tags=["hide-input"] mystnb={"image": {"alt": "The share of the steps spent in each of three states, against the number of steps on a log scale. The three curves vary widely at first, and then settle at 0.2, 0.5 and 0.3."}}
 rng = np.random.default_rng(0)
@@ -389,7 +401,9 @@ plt.show()
 # $$
 #
 # Detailed balance fixes only the ratio of the two acceptance probabilities. Rejections waste time,
-# so we make the larger of the two equal to 1. This gives the **Metropolis rule**:
+# so we make the larger of the two equal to 1. If $w'$ is the more probable state, then
+# $a(w \to w') = 1$. If $w'$ is the less probable state, then $a(w' \to w) = 1$, and so
+# $a(w \to w') = \pi(w') / \pi(w)$. The **Metropolis rule** combines the two cases:
 #
 # $$
 # \begin{aligned}
@@ -616,9 +630,14 @@ plt.show()
 # %% [markdown]
 # **Figure 7.6.** Hamiltonian dynamics conserve both energy and volume. Each grey curve joins points
 # of equal total energy. A green square of starting points moves clockwise, and is shown at four
-# times. It stays between the same two curves, and its area does not change.
+# times. It stays between the same two curves, and its area does not change. The energy in this
+# figure is $E(w) = w^2 / 2 + w^4 / 12$.
 #
-# The region keeps its density and its volume, so it keeps its probability. Therefore Hamiltonian
+# Now draw the starting point from the joint target, and follow its trajectory for a fixed time.
+# Take two small regions, such as the first and the last green region in Figure 7.6. The particle
+# ends in the last region exactly when it started in the first. The two regions have the same
+# density and the same volume, so they have the same probability. The particle is therefore as
+# likely to be in the last region after the trajectory as it was before. In other words, Hamiltonian
 # dynamics leave the joint target stationary.
 #
 # The dynamics alone are not enough, because the particle would stay on one grey curve for ever.
@@ -674,7 +693,10 @@ def draw_leapfrog():
     angles = np.linspace(0, 2 * np.pi, 200)
     ax.plot(np.cos(angles), np.sin(angles), color=diagrams.BLUE, lw=1)
     ax.text(0.72, 0.85, "exact trajectory", color=diagrams.BLUE)
-    ax.plot(*np.transpose(corners[3:]), color="0.7", lw=1)
+    for i in range(3, len(corners) - 1):
+        style = {"arrowstyle": "->", "color": "0.45", "lw": 1}
+        style |= {"shrinkA": 0, "shrinkB": 0}
+        ax.annotate("", corners[i + 1], corners[i], arrowprops=style)
     ax.plot(*np.transpose(corners[::3]), "ko", ms=5)
     colours = [diagrams.ORANGE, diagrams.GREEN, diagrams.ORANGE]
     for i, colour in enumerate(colours):
@@ -696,16 +718,16 @@ plt.show()
 
 # %% [markdown]
 # **Figure 7.7.** Leapfrog steps follow the exact trajectory closely, but not exactly. The three
-# arrows are the first step, from $(1, 0)$ to $(0.5, -0.75)$. The grey line shows five more steps,
-# and a black dot marks the end of each step.
+# coloured arrows are the first step, from $(1, 0)$ to $(0.5, -0.75)$. The grey arrows show five
+# more steps, and a black dot marks the end of each step.
 #
 # Which of the three properties does the leapfrog step keep?
 #
-# It conserves volume exactly. A momentum update moves each vertical line of Figure 7.7 up or down,
-# without stretching the line. Such a map is called a *shear*. It changes a shape but not its
-# volume, as when you make a straight stack of cards lean to one side. A position update is a shear
-# in the horizontal direction. The exact dynamics are the limit of many tiny shears, so they
-# conserve volume too.
+# It conserves volume exactly. A momentum update adds the same amount to $m$ for all the points that
+# have the same $w$. So it slides each vertical slice of a region up or down, without stretching the
+# slice. Such a map is called a *shear*. It changes a shape but not its volume, as when you make a
+# straight stack of cards lean to one side. A position update is a shear in the horizontal
+# direction. The exact dynamics are the limit of many tiny shears, so they conserve volume too.
 #
 # The leapfrog step is also exactly reversible. Negate the momentum at the end of our example, and
 # take another step from $(0.5, 0.75)$. The three lines give $m = 0.5$, then $w = 1$, and then
@@ -736,8 +758,8 @@ plt.show()
 # <details><summary>Derivation: detailed balance for HMC</summary>
 #
 # Write $z = (w, m)$. Define the proposal $F(z)$ in two parts: follow the leapfrog steps, and then
-# negate the momentum. Negating $m$ does not change the total energy. The code can leave this part
-# out, because it discards the momentum after each trajectory.
+# negate the momentum. Negating $m$ does not change the total energy. (The algorithm discards the
+# momentum after each trajectory, so only this proof needs the negation.)
 #
 # Take a small region around $z$, with volume $dz$. Its probability is $\pi(z)\, dz$. The proposal
 # maps it to a region around $z' = F(z)$, with volume $dz'$. The flow of probability from the first
@@ -848,12 +870,21 @@ for step in leapfrog_step, simple_step:
 # Minibatches change HMC in two ways.
 #
 # First, we lose the acceptance test, because the test needs the exact energy. With no test, we have
-# no reason to stop a trajectory, so we simulate one long trajectory. The last half update of each
-# leapfrog step then combines with the first half update of the next step, to make one full momentum
-# update. The result has the form of the simple step, but it visits the same positions as leapfrog.
+# no reason to stop a trajectory, so we simulate one long trajectory. The last half update of one
+# leapfrog step and the first half update of the next step use the same force. So we can merge them
+# into one full momentum update:
 #
-# The simple step failed above because we stopped after it, to test it and to draw a new momentum.
-# Here we never stop, so that problem does not arise.
+# $$
+# \begin{aligned}
+# m &\leftarrow m + \tfrac h2\, g(w) + \tfrac h2\, g(w), \\
+# w &\leftarrow w + h\, m.
+# \end{aligned}
+# $$
+#
+# These are the two lines of the simple step. So a long run of simple steps differs from a leapfrog
+# trajectory only by a half update at each end. In HMC this difference mattered, because it made
+# every short trajectory irreversible, and the acceptance test needs reversibility. Here we have one
+# long trajectory and no test, so we can use the simple step.
 #
 # Second, the noise adds energy. Each momentum update adds $h$ times the noise to $m$, so it adds
 # $h^2 V$ to the variance of $m$. The kinetic energy therefore grows a little at every step, on
@@ -863,9 +894,10 @@ for step in leapfrog_step, simple_step:
 # ### Friction and injected noise
 #
 # We can remove the extra energy with **friction**: at each step we take away a small fraction
-# $\gamma$ of the momentum. With friction, the update is exactly that of SGD with momentum, where
-# the usual momentum coefficient of 0.9 corresponds to $\gamma = 0.1$. But SGD is an optimiser.
-# Friction removes nearly all of the energy, and the particle settles near a minimum of $E$.
+# $\gamma$ of the momentum. You have met friction in SGD with momentum, which usually multiplies the
+# old momentum by 0.9 at each step. That is a friction of $\gamma = 0.1$. But friction alone gives
+# an optimiser. Friction removes nearly all of the energy, and the particle settles near a minimum
+# of $E$.
 #
 # To keep the particle moving, we also add Gaussian noise of a size that we choose. We call it the
 # **injected noise**, to distinguish it from the minibatch noise. With a new standard normal $\xi$
@@ -886,8 +918,11 @@ for step in leapfrog_step, simple_step:
 # ### The temperature
 #
 # How large should $\kappa$ be? Equation (7.8) says that each entry of the momentum should have a
-# variance of one. Let us find the variance $T$ at which it really settles. The true force only
-# exchanges kinetic and potential energy, so we leave it out of this calculation.
+# variance of one. Let us find the variance $T$ at which it really settles.
+#
+# We can leave the true force out of this calculation. It speeds the particle up on the way
+# downhill, and slows it down on the way uphill. Once the chain has settled, it goes up as much as
+# it goes down, so these changes cancel on average.
 #
 # Three independent terms remain in the momentum update, and their variances add. Friction
 # multiplies the old variance by $(1 - \gamma)^2$, which is about $1 - 2\gamma$ when $\gamma$ is
@@ -910,8 +945,9 @@ for step in leapfrog_step, simple_step:
 # We do not know $V$, so we choose $\kappa = \sqrt{2\gamma}$, which makes the first term equal to 1.
 #
 # The second term contains $h^2$. It is usual to write $\epsilon = h^2$, and to call $\epsilon$ the
-# **step size**. The reason is that one step of Equation (7.14) adds $h^2 \hat g$ to the weights, so
-# $\epsilon$ plays the part of SGD's learning rate. With this notation,
+# **step size**. From now on, "step size" always means $\epsilon$, and not the time step $h$. One
+# step of Equation (7.14) adds $h^2 \hat g$ to the weights, so $\epsilon$ plays the part of SGD's
+# learning rate. With this notation,
 #
 # $$
 # T \approx 1 + \frac{\epsilon V}{2\gamma}. \tag{7.15}
@@ -920,8 +956,9 @@ for step in leapfrog_step, simple_step:
 # The number $T$ is called the chain's **temperature**. It also tells us how the weights are
 # distributed. Consider the joint density proportional to $e^{-\mathcal H / T}$. Hamiltonian
 # dynamics leave this density stationary, because they conserve $\mathcal H$ and volume. Under this
-# density the momentum is a Gaussian with variance $T$, so friction and noise leave it stationary
-# too. The chain therefore samples the weights approximately from
+# density, the momentum is a Gaussian with variance $T$. We have just found that friction and noise
+# keep the variance at $T$, so they do not change the density either. The chain therefore samples
+# the weights approximately from
 #
 # $$
 # \pi_T(w) \propto e^{-E(w) / T}. \tag{7.16}
@@ -934,12 +971,14 @@ for step in leapfrog_step, simple_step:
 # Equation (7.15) gives us two ways to bring the temperature close to 1. We can use a smaller step
 # size, or we can use larger minibatches, which reduce $V$. We can also measure the temperature
 # while the chain runs, as the mean of $m^2$ over all the weights. This measurement is the **kinetic
-# temperature**.
+# temperature**. It is accurate only when $\gamma$ is small. Without our approximation of
+# $(1 - \gamma)^2$, the mean of $m^2$ is about $T / (1 - \gamma / 2)$, which is 5% more than $T$ at
+# $\gamma = 0.1$.
 #
-# Here is the sampler. Its argument `temperature` multiplies the variance of the injected noise, so
-# it replaces the 1 in Equation (7.15). With `temperature=0` we get SGD with momentum. With
-# `gamma=1` the momentum has no memory, and we get **stochastic-gradient Langevin dynamics**
-# (Welling and Teh, 2011).
+# Here is the sampler. Its argument `temperature` is the temperature that the chain would have
+# without minibatch noise. The real temperature is `temperature` plus $\epsilon V / (2 \gamma)$.
+# With `temperature=0` we get SGD with momentum. With `gamma=1` the momentum has no memory, and we
+# get **stochastic-gradient Langevin dynamics** (Welling and Teh, 2011).
 
 
 # %%
@@ -1071,9 +1110,12 @@ plt.show()
 # must be small enough for the steepest direction. The chain then moves very slowly in the flat
 # directions.
 #
-# The solution is to give each weight its own **mass** $M$. The kinetic energy of that weight
-# becomes $m^2 / (2M)$, so its momentum should have variance $M$, and its velocity is $m / M$. The
-# SGHMC update becomes
+# The solution is to give each weight its own **mass** $M$. A larger mass makes a weight move more
+# slowly, because the position update uses $m / M$ in place of $m$.
+#
+# To keep the total energy conserved, we change the weight's kinetic energy to $m^2 / (2M)$. By
+# Equation (7.8), the momentum should then have variance $M$. So we multiply the variance of the
+# injected noise by $M$ too. The SGHMC update becomes
 #
 # $$
 # \begin{aligned}
@@ -1095,8 +1137,8 @@ plt.show()
 # RMSprop optimiser. It keeps a running mean $v$ of the squared force, and it sets $M = \sqrt v$.
 # These masses are not constant, and that causes a bias. Where the slope is steep, $v$ grows. The
 # mass then grows, and the chain moves more slowly. So the chain spends too much time on steep
-# slopes. An exact sampler would need a correction term (Ma et al., 2015), which the paper's library
-# leaves out.
+# slopes. An extra term in the update can correct this bias (Ma et al., 2015), but the code that
+# Scemama and Kapusta used does not have that term.
 #
 # There is a simple way to avoid the bias. We let the masses adapt early in the burn-in, and then we
 # **freeze** them. The function below does this at the step `freeze_at`.
@@ -1171,9 +1213,9 @@ bias.style.format(precision=2).hide()
 # constant, and the bias is small. So adapting masses do the least harm when the minibatches are
 # very noisy.
 #
-# The package's `posteriors.SGHMC` freezes the masses by default. When it freezes them, it doubles
-# them for safety. It also raises any mass for which $\epsilon V / (2 \gamma M)$ would be more than
-# 0.2. To follow the paper, as the experiments of Chapters 11 to 13 do, pass `keep_adapting=True`.
+# The package's `posteriors.SGHMC` freezes the masses by default. When it freezes them, it also
+# increases them. Larger masses give shorter steps, which keep the chain from becoming hot. To
+# follow the paper, as the experiments of Chapters 11 to 13 do, pass `keep_adapting=True`.
 #
 # ## The spirals: a comparison with NUTS
 #
@@ -1277,9 +1319,10 @@ predictions["SGHMCKernel"] = toy.predict(mcmc.get_samples()["w"])
 
 # %% [markdown]
 # The table measures how far each sampler's average prediction is from that of NUTS. It uses the
-# total variation distance, which is the share of the probability that we would have to move to turn
-# one prediction into the other. We average it over the parts of the map that are near the training
-# points, and over the parts that are far from them.
+# **total variation distance**, which is half the sum of the absolute differences between two
+# predictions' probabilities. For example, the distance between $(0.7, 0.3)$ and $(0.6, 0.4)$ is
+# 0.1. We average the distance over the parts of the map that are near the training points, and over
+# the parts that are far from them.
 
 # %% tags=["hide-input"]
 comparison = toy.distances(predictions).drop("NUTS").iloc[:, :2]
@@ -1353,8 +1396,8 @@ plt.show()
 #
 # The second number is the **effective sample size** (ESS). Neighbouring samples of a chain are
 # similar, so $S$ of them carry less information than $S$ independent samples. The ESS is the number
-# of independent samples that would estimate a mean equally accurately. If $r_t$ is the correlation
-# between samples that are $t$ steps apart, then
+# of independent samples that would estimate a mean equally accurately. If $r_j$ is the correlation
+# between samples that are $j$ places apart in the chain, then
 #
 # $$
 # \text{ESS} = \frac{S}{1 + 2 (r_1 + r_2 + \dots)}. \tag{7.19}
@@ -1390,9 +1433,10 @@ for name, chains in ("Weights", sghmc_chains), ("Predictions", class_0):
 # would run the chains for longer, until the *worst* prediction met it.
 #
 # Why do the weights look so much worse? Many different weight vectors give exactly the same
-# function. We can reorder the five hidden units in $5!$ ways. Also, $\tanh(-z) = -\tanh(z)$, so we
-# can negate all the weights that enter and leave any hidden unit. Each function therefore has
-# $5! \times 2^5 = 3{,}840$ copies in the space of weights.
+# function. We can reorder the five hidden units in $5!$ ways. Also, each hidden unit applies the
+# function $\tanh$, and $\tanh(-z) = -\tanh(z)$. If we negate the weights that enter a unit, its
+# output changes sign. If we also negate the weights that leave the unit, the two changes cancel.
+# Each function therefore has $5! \times 2^5 = 3{,}840$ copies in the space of weights.
 #
 # For the weights to converge, each chain would have to visit all of these copies equally often. For
 # the predictions to converge, one copy is enough. So compute $\hat R$ and the ESS on predictions.
@@ -1406,7 +1450,8 @@ for name, chains in ("Weights", sghmc_chains), ("Predictions", class_0):
 #
 # The chain uses the package's default step size and frozen masses. After 20 epochs of burn-in, it
 # keeps a sample every second epoch, which gives 30 samples. Like the paper, the package keeps
-# samples at regular intervals, and not only at the ends of the cycles.
+# samples in the middle of the cycles too, and not only at their ends. This is acceptable only if
+# even the largest step size does not make the chain hot, so we will check the temperature.
 
 # %%
 WIDTH = 32
@@ -1481,9 +1526,13 @@ plt.show()
 # well. On the right, each dot is one sample, and the green curve averages the probabilities of the
 # first $S$ samples. The results come from one chain, and from 2,000 MNIST test digits.
 #
-# After the burn-in, the kinetic temperature stays close to 1. So, on average over the weights,
-# minibatch noise does not make this chain hot. The brief fall during the burn-in happens when the
-# package freezes and doubles the masses.
+# After the burn-in, the kinetic temperature stays close to 1. It does not rise clearly at the start
+# of each cycle. So, unlike the chain of Figure 7.9, this chain is not hot even at its largest step
+# size, on average over the weights.
+#
+# The brief fall during the burn-in happens when the package freezes and increases the masses. The
+# kinetic temperature is the mean of $m^2 / M$, so it is low until the momentum has adjusted to the
+# larger $M$.
 #
 # Every single sample predicts much worse than the SGD network. We should expect this from posterior
 # samples. The network has about ten weights for each training image, so the data leave many weights
@@ -1561,8 +1610,9 @@ print(f"SGHMC minus SGD: {differences.mean():.3f} ± {margin:.3f}")
 #
 # </details>
 #
-# **Q2.** Your HMC sampler uses the leapfrog step, and accepts 90% of its proposals. You double $h$,
-# and it accepts 40%. What happens to the distribution of the samples in a very long run?
+# **Q2.** Your HMC sampler uses the leapfrog step, and accepts 90% of its proposals. You double the
+# time step $h$, and it accepts 40%. What happens to the distribution of the samples in a very long
+# run?
 #
 # <details><summary>A. It becomes wider, because longer steps make the chain hot</summary>
 #

@@ -59,6 +59,10 @@ assert 7 < hot[-50:].mean() < 10
 assert abs(right[500:].mean() - 1.05) < 0.02
 assert abs(cold[500:].mean() - 0.05) < 0.005
 
+# The mean of m² is T / (1 - γ / 2). Each step moves w by h m, with h = 0.1.
+momenta = np.diff(np.array(with_both)[500:], axis=0) / 0.1
+assert abs(np.mean(momenta**2) / right[500:].mean() - 1 / 0.95) < 0.015
+
 # Cycles start hot, and end near the target.
 falling = 0.04 * (1 + np.cos(np.pi * np.arange(600) / 600)) / 2
 spread = np.array(sghmc(noisy_force(9), exact, key, falling)).var(axis=1)
