@@ -298,8 +298,17 @@ plt.show()
 # \nabla \ell = \sum_k r_k\, \nabla f_k.
 # $$
 #
-# Both $r_k$ and $\nabla f_k$ depend on the weights. When we differentiate again, the product rule
-# therefore gives two terms:
+# To differentiate again, we need two matrices. The **Jacobian** $J$ is the $K \times P$ matrix
+# whose row $k$ is the gradient $\nabla f_k$. It tells us how the logits change when the weights
+# change. The $K \times K$ matrix $\Lambda$ tells us how the residuals change when the logits
+# change, so $\Lambda_{kl} = \partial r_k / \partial f_l$. By the chain rule,
+#
+# $$
+# \nabla r_k = \sum_l \Lambda_{kl}\, \nabla f_l.
+# $$
+#
+# Both $r_k$ and $\nabla f_k$ depend on the weights, so the product rule gives two terms. The first
+# is $\sum_k \nabla f_k (\nabla r_k)^\top$, which equals $J^\top \Lambda J$. Therefore
 #
 # $$
 # \nabla^2 \ell
@@ -308,10 +317,8 @@ plt.show()
 # \tag{8.3}
 # $$
 #
-# The first term comes from differentiating the residuals, and it contains two new matrices. The
-# **Jacobian** $J$ is the $K \times P$ matrix whose row $k$ is the gradient $\nabla f_k$. It tells
-# us how the logits change when the weights change. The $K \times K$ matrix $\Lambda$ holds the
-# second derivatives of the loss with respect to the logits. For a softmax it is
+# The residuals are the first derivatives of the loss with respect to the logits, so $\Lambda$ holds
+# the second derivatives. For a softmax it is
 #
 # $$
 # \Lambda = \operatorname{diag}(p) - p\, p^\top. \tag{8.4}
@@ -331,9 +338,16 @@ plt.show()
 # curve downwards there. But the training of a large network never stops at an exact minimum. Its
 # Hessian usually has some negative eigenvalues, and then $H^{-1}$ is not a covariance matrix.
 #
-# The first term never has this problem. For any direction $d$, the curvature
-# $d^\top J^\top \Lambda J d$ equals the variance of the entries of $J d$ under the probabilities
-# $p$. A variance is never negative.
+# The first term never has this problem. Take any direction $d$ in the space of weights, and let
+# $e = J d$ be the resulting change in the logits. By Equation (8.4), the curvature in that
+# direction is
+#
+# $$
+# e^\top \Lambda\, e = \sum_k p_k e_k^2 - \Big( \sum_k p_k e_k \Big)^2.
+# $$
+#
+# This is the variance of a random number that equals $e_k$ with probability $p_k$. A variance is
+# never negative.
 #
 # Second, *the second term is often small*. It is multiplied by the residuals, which are close to
 # zero for the examples that the network fits well. The other residuals have both signs, so they
@@ -483,14 +497,16 @@ plt.show()
 # %% [markdown]
 # **Figure 8.3.** Samples from the Gaussian fit the data in the linearised network, but many of them
 # do not fit the data in the original network. The grey band contains the weights that fit the data.
-# Both panels show the same samples. They spread along the direction that is flat at $\hat w$. This
-# direction is a straight line, but the original network's band curves away from it.
+# Both panels show the same samples. They spread along the straight line through $\hat w$ on which
+# the curvature is smallest. The original network's band bends away from this line.
 #
-# We can measure this effect on the spirals. If the energy really were the parabola of
-# Equation (8.2), each of the 33 axes would add $z^2 / 2$ to a sample's energy. Here $z$ is the
-# sample's distance along that axis, in standard deviations. The mean of $z^2$ is 1, so a sample's
-# energy would be $33 / 2 = 16.5$ above the minimum, on average. We compare this value with the true
-# rise, in both networks.
+# We can measure this effect on the spirals. Suppose that the energy really is the parabola of
+# Equation (8.2). Along an axis with curvature $h$, the Gaussian has the standard deviation
+# $1 / \sqrt h$. So a sample moves a distance $z / \sqrt h$, where $z$ is a standard normal. This
+# raises the energy by $\frac12 h (z / \sqrt h)^2 = z^2 / 2$, whatever $h$ is.
+#
+# There are 33 axes, and the mean of $z^2$ is 1, so a sample's energy would be $33 / 2 = 16.5$ above
+# the minimum, on average. We compare this value with the true rise, in both networks.
 
 
 # %%
@@ -516,8 +532,8 @@ for name, logits in networks.items():
     print(f"{name}: rise {rise:.0f}, training accuracy {accuracy:.0%}")
 
 # %% [markdown]
-# In the original network, the energy rises by about 100, and a typical sample misclassifies more
-# than a fifth of the training points. In the linearised network, the rise is much closer to 16.5.
+# In the original network, the energy rises by about 100, and a typical sample misclassifies about
+# 30% of the training points. In the linearised network, the rise is much closer to 16.5.
 #
 # Figure 8.4 compares the predictions with those of NUTS, the accurate sampler that Chapter 4 used
 # as a reference. The top row shows the posterior predictive distribution, which is the average of
@@ -533,22 +549,23 @@ toy.compare(whole_network).set_size_inches(7.5, 5)
 plt.show()
 
 # %% [markdown]
-# **Figure 8.4.** The same samples predict much better in the linearised network than in the
-# original network. In the original network they disagree everywhere, even on the training points.
+# **Figure 8.4.** The same samples predict better in the linearised network than in the original
+# network. In the original network they disagree everywhere, even on the training points. In the
+# linearised network they agree better near the training points, but in many places they still
+# disagree much more than the samples of NUTS. Black marks values above the end of the colour scale.
 # The middle and right columns use the same 400 samples from the Gauss-Newton Gaussian on the toy
 # spirals.
 #
-# Even for the linearised network, the Gaussian is too wide here. That network's logits are linear
-# in the weights, but the loss is not a parabola in the logits. A training point that is far from
-# every decision boundary adds almost no curvature at $\hat w$. Yet a sample can move a boundary
-# past that point, and then the point's loss becomes large. The curvature at $\hat w$ gives no
-# warning of this.
+# Even for the linearised network, the Gaussian is too wide here. The reason is that the parabola
+# underestimates how fast the loss rises. A training point that is far from every decision boundary
+# adds almost no curvature at $\hat w$. Yet a sample can move a boundary past that point, and then
+# the point's loss becomes large. The curvature at $\hat w$ gives no warning of this.
 #
 # ## Making it cheap
 #
 # The matrix $H$ has $P^2$ entries. The paper that this book studies (Scemama and Kapusta, 2024)
 # uses a network with 1.5 million weights, so its $H$ would have more than two trillion entries. The
-# paper avoids this matrix by making two more approximations.
+# paper avoids this matrix by making two main approximations.
 #
 # ### Use only the last layer
 #
@@ -556,7 +573,7 @@ plt.show()
 # layer gets a Gaussian, as Figure 8.5 shows.
 
 
-# %% label="last_layer" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of last-layer Laplace. An input passes through the earlier layers, whose weights are fixed, and becomes a vector of features. The features pass through the last layer, whose weights are Gaussian, and become Gaussian logits."}}
+# %% label="last_layer" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of last-layer Laplace. An input passes through the earlier layers, whose weights are fixed, and becomes a vector of features. The features pass through the last layer, whose weights are Gaussian, and become the logits."}}
 def draw_last_layer():
     ax = diagrams.canvas(height=1.9)
     ax.text(0.3, 1.1, "input\n$x$", ha="center", va="center")
@@ -697,9 +714,9 @@ plt.show()
 # | 10 | 26 million | 0.26 million |
 # | 1,000 | 262,000 million | 1.26 million |
 #
-# After we add the prior, the precision of $W$ is $A \otimes B + \delta I$. We treat the biases as
-# independent of $W$. A bias is like a weight whose feature is always 1, so the precision of the
-# biases is $B + \delta I$.
+# After we add the prior, the precision of $W$ is $A \otimes B + \delta I$. As a third
+# approximation, we treat the biases as independent of $W$. A bias is like a weight whose feature is
+# always 1, so the precision of the biases is $B + \delta I$.
 #
 # ### The variance of the logits
 #
@@ -713,10 +730,19 @@ plt.show()
 # Let $B$ have eigenvectors $u_l$ with eigenvalues $\beta_l$. Each $u_l$ is a direction in the space
 # of logits, and $\beta_l$ measures how sharply the training loss curves in that direction.
 #
-# Each pair of directions, $v_j$ and $u_l$, gives one axis of the Gaussian over $W$. The precision
-# along that axis is $a_j \beta_l + \delta$. A change of one unit along that axis moves the logits
-# by $v_j^\top \phi$ in the direction $u_l$. The axes are independent, so their variances add. The
-# variance of the logits in the direction $u_l$ is therefore
+# From one direction of each kind, we can make the matrix $v_j u_l^\top$, which has the same shape
+# as $W$. These $DK$ matrices are the axes of the Gaussian over $W$, and the precision along the
+# axis $v_j u_l^\top$ is $a_j \beta_l + \delta$. The derivation below proves this.
+#
+# What happens to the logits if we add $v_j u_l^\top$ to $W$? By Equation (8.7), they change by
+#
+# $$
+# (v_j u_l^\top)^\top \phi = (v_j^\top \phi)\, u_l.
+# $$
+#
+# So this axis moves the logits in the direction $u_l$, and adds a variance of $(v_j^\top \phi)^2$
+# divided by its precision. The axes are independent, so their variances add. The variance of the
+# logits in the direction $u_l$ is therefore
 #
 # $$
 # \sigma_l^2 = \underbrace{\sum_j \frac{(v_j^\top \phi)^2}{a_j \beta_l + \delta}}_{\text{weights}}
@@ -724,13 +750,23 @@ plt.show()
 # \tag{8.9}
 # $$
 #
-# Suppose that a new input has large features in a direction where the training features were small.
-# Then one term of the sum has a large numerator and a small $a_j$, so the variance is large. This
-# is how the method can notice an unfamiliar input.
+# Let us train on only the example of Figure 8.6, with $\delta = 1$. Then $A$ has the eigenvalue 5
+# in the direction of $(1, 2)$, and the eigenvalue 0 in the direction of $(2, -1)$. Take the
+# direction $u_l$ that raises one logit and lowers the other, which has $\beta_l = 0.5$. For the
+# familiar features $\phi = (1, 2)$, the variance is $5 / 3.5 + 1 / 1.5 \approx 2.1$. For the
+# unfamiliar features $\phi = (2, -1)$, it is $5 / 1 + 1 / 1.5 \approx 5.7$.
+#
+# In general, the variance is large if an input has large features in a direction where the training
+# features were small. This is how the method can notice an unfamiliar input.
 #
 # <details><summary>Derivation: the variance of the logits</summary>
 #
-# Kronecker products multiply factor by factor, so
+# We list the entries of $W$ row by row, as one vector of length $DK$. Listed in this way, the
+# matrix $v_j u_l^\top$ becomes the vector $v_j \otimes u_l$. (This is the Kronecker product of two
+# matrices that have one column each.)
+#
+# We need one standard rule: $(A \otimes B)(v \otimes u) = A v \otimes B u$. You can check it by
+# writing out one entry of each side. The rule gives
 #
 # $$
 # \begin{aligned}
@@ -740,8 +776,7 @@ plt.show()
 # $$
 #
 # Therefore $v_j \otimes u_l$ is an eigenvector of the precision $A \otimes B + \delta I$, and its
-# eigenvalue is $a_j \beta_l + \delta$. If we arrange this eigenvector in the shape of $W$, it is
-# the matrix $v_j u_l^\top$.
+# eigenvalue is $a_j \beta_l + \delta$.
 #
 # A Gaussian has independent coordinates along its eigenvectors. So we can write a sample in terms
 # of independent standard normal numbers $\xi_{jl}$ and $\xi_l$:
@@ -839,7 +874,7 @@ def draw_probit():
     label = f"average\n{averaged:.2f}"
     left.text(3, averaged + 0.04, label, color=diagrams.BLUE, va="top")
     left.set(xlabel="Logit $f$", ylabel="Probability", ylim=(0, 1.13))
-    left.set_xticks([-4, 2, 8])
+    left.set_xticks([-4, 0, 2, 8])
 
     spreads = np.linspace(0, 8, 50)
     exact = special.expit(2 + np.outer(spreads, quantiles)).mean(axis=1)
@@ -847,7 +882,11 @@ def draw_probit():
     right.plot(spreads, exact, color=diagrams.BLUE, lw=2)
     right.plot(spreads, formula, "--", color=diagrams.ORANGE, lw=2)
     right.text(2.2, 0.8, "probit formula", color=diagrams.ORANGE)
-    right.text(0, 0.53, "exact average", color=diagrams.BLUE)
+    right.annotate(
+        "exact average", (spreads[20], exact[20]), (0, 0.45),
+        color=diagrams.BLUE,
+        arrowprops={"arrowstyle": "-", "color": diagrams.BLUE},
+    )  # fmt: skip
     right.set_xlabel("Standard deviation $s$")
 
 
@@ -856,9 +895,9 @@ plt.show()
 
 # %% [markdown]
 # **Figure 8.7.** Uncertainty in a logit moves the average probability towards one half. On the
-# left, the logit has mean 2 and variance 7.6. Logits above the mean can raise the probability only
-# a little, but logits below the mean can lower it a lot. On the right, we keep the mean at 2 and
-# vary the standard deviation.
+# left, the logit has mean 2 and variance 7.6, and its density is drawn at twice its height. Logits
+# above the mean can raise the probability only a little, but logits below the mean can lower it a
+# lot. On the right, we keep the mean at 2 and vary the standard deviation.
 #
 # The derivation uses two facts about $\Phi$, the distribution function of the standard normal.
 # First, $\Phi$ has nearly the same shape as the sigmoid. With the constant $c = \sqrt{\pi / 8}$,
@@ -889,13 +928,16 @@ plt.show()
 # decimal places.
 #
 # For more than two classes, the usual rule shrinks each logit in the same way, and then applies the
-# softmax. Write $f_k$ for the mean of logit $k$, and $u_{lk}$ for entry $k$ of the direction $u_l$.
-# Then the variance of logit $k$ and the predicted probabilities are
+# softmax. We need the variance $s_k^2$ of each logit $k$. Write $u_{lk}$ for entry $k$ of the
+# direction $u_l$. Noise of variance $\sigma_l^2$ in that direction adds $u_{lk}^2 \sigma_l^2$ to
+# the variance of logit $k$. So we sum over the directions, shrink each mean logit $f_k$, and apply
+# the softmax:
 #
 # $$
 # \begin{aligned}
 # s_k^2 &= \sum_l u_{lk}^2\, \sigma_l^2, \\
-# p &\approx \operatorname{softmax}\left( \frac{f_k}{\sqrt{1 + \pi s_k^2 / 8}} \right).
+# \tilde f_k &= f_k \big/ \sqrt{1 + \pi s_k^2 / 8}, \\
+# p &\approx \operatorname{softmax}(\tilde f_1, \dots, \tilde f_K).
 # \end{aligned}
 # \tag{8.11}
 # $$
@@ -970,8 +1012,9 @@ plt.show()
 # $$
 #
 # This variance comes only from the prior, so more data do not reduce it. It has no effect on the
-# Monte Carlo link. But in the probit link it adds $\sigma_1^2 / K$ to every $s_k^2$. We can test
-# this explanation by setting $\sigma_1^2$ to zero.
+# Monte Carlo link. But it does affect the probit link. In Equation (8.11), $u_{1k}^2 = 1 / K$ for
+# every $k$, so this variance adds $\sigma_1^2 / K$ to every $s_k^2$. We can test this explanation
+# by setting $\sigma_1^2$ to zero.
 
 # %%
 without_first = sigma2.copy()
@@ -996,8 +1039,8 @@ for name, probs in (
 # ## How close are these approximations to the posterior?
 #
 # The table compares each version of the Laplace approximation with NUTS, on the parts of the map
-# that are more than 0.5 from every training point. The total variation distance is the share of the
-# probability that we would have to move to turn a prediction into that of NUTS. Smaller is better.
+# that are more than 0.5 from every training point. The total variation distance is half the sum of
+# the absolute differences between a version's probabilities and those of NUTS. Smaller is better.
 # The mutual information should match the value for NUTS.
 #
 # We include two more rows for comparison. One is the trained network alone, which is the baseline
@@ -1038,9 +1081,10 @@ comparison.style.format(precision=3, na_rep="no samples")
 # little. All its samples share the same features, while the samples of NUTS also disagree about the
 # features.
 #
-# The table also shows that the dropped term of the Hessian matters for this network. In the
-# original network, the exact Hessian gives a much smaller distance than the Gauss-Newton matrix
-# does.
+# The table also shows that the dropped term of the Hessian matters for this network. Compare the
+# two rows that use the original network. The distance from NUTS is about 0.24 with the Gauss-Newton
+# matrix, and about 0.12 with the exact Hessian. Linearising removes much of the error of the
+# Gauss-Newton version, but not all of it.
 #
 # ## Choosing the prior precision
 #
@@ -1098,7 +1142,8 @@ plt.show()
 # The orange region is the prior multiplied by the likelihood, and its area is the marginal
 # likelihood. A narrow prior gives almost no probability to the weights that fit the data. A wide
 # prior spends most of its probability on weights that do not fit the data. The dotted likelihood is
-# the same in all three rows, and is drawn at a quarter of its height.
+# the same in all three rows. Its peak value is 1, but we draw it lower so that it fits in the
+# figure. Under that peak, the orange region therefore reaches the prior's curve.
 #
 # The integral in Equation (8.13) has no exact formula, but our parabola makes it easy. The Gaussian
 # prior has the density
@@ -1118,13 +1163,15 @@ plt.show()
 # \end{aligned}
 # $$
 #
-# The second line replaces the energy by the parabola of Equation (8.2), and uses the known integral
-# of a Gaussian. In the third line, the factors of $2\pi$ cancel.
+# The second line replaces the energy by the parabola of Equation (8.2). We must then integrate an
+# unnormalised Gaussian density with precision $H$. This integral is $(2\pi)^{P/2} / \sqrt{\det H}$.
+# To see this, integrate along each of the $P$ axes in turn. An axis with curvature $h$ gives the
+# factor $\sqrt{2\pi / h}$, and the product of the curvatures is the determinant $\det H$. In the
+# third line, the factors of $2\pi$ cancel.
 #
-# A determinant is the product of the eigenvalues. Write the $P$ eigenvalues of $H$ as
-# $h_j + \delta$, where $h_j$ is the curvature that comes from the data. Then $\delta^P / \det H$ is
-# the product of the $P$ ratios $\delta / (h_j + \delta)$. Finally, we take logarithms and write out
-# the energy:
+# Now write the $P$ eigenvalues of $H$ as $h_j + \delta$, where $h_j$ is the curvature that comes
+# from the data. Then $\delta^P / \det H$ is the product of the $P$ ratios
+# $\delta / (h_j + \delta)$. Finally, we take logarithms and write out the energy:
 #
 # $$
 # \begin{aligned}
@@ -1140,8 +1187,8 @@ plt.show()
 # because the minimum would move if we changed the prior.
 #
 # The second term penalises a large $\delta$, which is a prior that is too narrow for the trained
-# weights. The third term penalises a small $\delta$, which is a prior that is much wider than the
-# posterior. These are the two failures in Figure 8.9.
+# weights. The third term is called the **complexity penalty**. It penalises a small $\delta$, which
+# is a prior that is much wider than the posterior. These are the two failures in Figure 8.9.
 #
 # We can test the formula on our example with one weight. There
 # $p(\mathcal D \mid \hat w) = 0.877^4 \approx 0.59$, and the two penalties are
@@ -1205,16 +1252,17 @@ plt.show()
 
 # %% [markdown]
 # **Figure 8.10.** The prior precision has a large effect on the probit link, and a small effect on
-# the Monte Carlo link. The dotted line marks the $\delta$ with the largest marginal likelihood. The
-# confidence is averaged over the map of the toy spirals, for last-layer Laplace.
+# the Monte Carlo link. The dotted line marks the $\delta$ with the largest marginal likelihood. It
+# is the same $\delta$ in both panels, but the right panel covers a wider range. The confidence is
+# averaged over the map of the toy spirals, for last-layer Laplace.
 #
 # A large $\delta$ makes every variance small, so both links give the prediction of the trained
 # network.
 #
-# When $\delta$ is small, the confidence of the Monte Carlo link stops falling. The directions that
-# change the softmax have curvature from the data, and this curvature keeps their variances limited.
-# The confidence of the probit link keeps falling, because the variance in Equation (8.12) grows
-# without limit.
+# When $\delta$ is small, the confidence of the Monte Carlo link stops falling. This link is not
+# affected by the direction $u_1$. Every other direction has $\beta_l > 0$, so the denominators in
+# Equation (8.9) stay positive as $\delta$ approaches zero. The confidence of the probit link keeps
+# falling, because the variance in Equation (8.12) grows without limit.
 #
 # Figure 8.11 lets you see the effect on two kinds of prediction set. A credible set (cred) takes
 # the most probable labels until their probabilities add up to 95%. A thr set is the conformal set
@@ -1229,9 +1277,9 @@ plt.show()
 # book's website. Move the slider to change $\delta$, and watch the map of the toy spirals and the
 # two set sizes.
 #
-# The thr sets change little because the probit link mostly flattens the probabilities. The
-# conformal threshold is computed from the flattened probabilities too, so it cancels most of the
-# change.
+# Why do the thr sets change so little? A small $\delta$ makes the predictions less confident, for
+# the calibration examples as well as for the test examples. The conformal threshold moves with the
+# calibration scores, so nearly the same labels pass it.
 #
 # ## Fitting it to your own network
 #
@@ -1309,9 +1357,9 @@ print(f"The validation data choose T = {T:.2f}.")
 
 # %% [markdown]
 # The table measures all six models on 2,000 test digits. Each model has an accuracy of about 92%,
-# so a calibrated model would have a mean confidence of about 0.92. The last column subtracts the
-# NLL of temperature scaling on the same images, and gives a 95% interval. A negative value would
-# mean that the model is better than temperature scaling.
+# so a calibrated model would have a mean confidence of about 0.92. The last column gives each
+# model's NLL minus the NLL of temperature scaling, with a 95% confidence interval for this
+# difference. A negative value would mean that the model is better than temperature scaling.
 
 # %% tags=["hide-input"]
 images, labels = digits.test
@@ -1349,9 +1397,12 @@ report.style.format(precision=3)
 # not from the posterior. The marginal likelihood chooses a larger $\delta$, which removes most of
 # this effect. Whenever you report a result for LAPLACE, state both the link and $\delta$.
 #
-# Now look at the last column. None of the four fits is clearly better than temperature scaling.
-# Three of them have an NLL within about 0.01 of the NLL of temperature scaling. The probit link
-# with $\delta = 1$ is much worse. This is the result for one trained network on clean images.
+# The two Monte Carlo rows have the mean confidence that is closest to the accuracy. But a mean can
+# hide errors on single images, so we judge the models by the NLL, in the last column.
+#
+# None of the four fits is better than temperature scaling. The two Monte Carlo fits cannot be
+# clearly distinguished from it. The probit link is slightly worse with the chosen $\delta$, and
+# much worse with $\delta = 1$. This is the result for one trained network on clean images.
 #
 # ## What the Laplace approximation cannot do
 #
@@ -1371,18 +1422,22 @@ report.style.format(precision=3)
 # test ensembles, mean-field variational inference (MFV), SGHMC and LAPLACE on shifted images.
 #
 # Any model can raise its coverage by making its sets larger, so those chapters compare methods *at
-# equal set size*. The baseline is a *temperature control*: one SGD network, whose temperature is
-# set so that its sets are as large as those of the method that we test. Our advice follows the
-# results of those comparisons.
+# equal set size*. The baseline is one SGD network with temperature scaling. Here we do not choose
+# its temperature by the NLL. We choose the temperature that makes its prediction sets as large as
+# those of the method that we test. This baseline is called the *temperature control*.
+#
+# The advice below summarises the results of those chapters, so it is advice about image
+# classification.
 #
 # 1. **Try temperature scaling first.** It needs no new training, and it is hard to beat. Keep it as
 #    the baseline for anything else that you try.
-# 2. **If you can afford several trainings, use an ensemble.** Only ensembles of whole networks
-#    clearly and repeatedly covered more than the baseline at equal set size. MFV and SGHMC did so
-#    only occasionally, and SGHMC often covered less.
-# 3. **Do not expect last-layer Laplace to beat temperature scaling.** It gained nothing at equal
-#    set size. Use it when you need something that a temperature cannot give, such as samples of the
-#    prediction, or a marginal likelihood.
+# 2. **If you can afford several trainings, use an ensemble.** Train each member separately, in all
+#    its layers. In our experiments, this is the only method that repeatedly covers more than the
+#    baseline at equal set size. MFV and SGHMC do so only occasionally, and SGHMC often covers less.
+# 3. **Do not expect last-layer Laplace to beat temperature scaling.** On shifted images, it gains
+#    nothing at equal set size. (Chapter 9 shows a regression problem where it does gain.) Use it
+#    when you need something that a temperature cannot give, such as samples of the prediction, or a
+#    marginal likelihood.
 # 4. **Whichever model you choose, conformalise it.** No posterior guarantees coverage. Choose the
 #    model's settings on validation data, and compute the conformal threshold on separate
 #    calibration data.
@@ -1408,14 +1463,15 @@ report.style.format(precision=3)
 # - The Laplace approximation is a Gaussian centred on the trained weights. Its precision is the
 #   curvature of the negative log posterior.
 # - The Gauss-Newton matrix drops the part of the Hessian that can have negative eigenvalues. It is
-#   the exact Hessian for the linearised network, so predict with the linearised network.
+#   the exact Hessian for the linearised network, so its samples predict better in that network than
+#   in the original one. Even then, the Gaussian can be too wide.
 # - For the last layer, Kronecker factors replace the large Hessian by one small matrix for the
 #   features and one for the classes.
 # - The probit link includes a variance that cannot change the softmax, so it is less confident than
 #   the Monte Carlo link.
 # - The marginal likelihood chooses the prior precision without validation data.
-# - Try temperature scaling first. In our experiments, ensembles improved on it and last-layer
-#   Laplace did not.
+# - Try temperature scaling first. In our experiments on images, ensembles improved on it and
+#   last-layer Laplace did not.
 #
 # ## Check yourself
 #

@@ -20,6 +20,15 @@ assert round(stats.norm(2, 7.6**0.5).expect(special.expit), 2) == 0.73
 assert round(special.softmax(np.array([2, 0]) / divisor)[0], 2) == 0.73
 assert [np.argmax(each / np.sqrt([4, 1])) for each in np.array([[4, 3], [0, -1]])] == [1, 0]
 
+# The variance of the logits for the example of Figure 8.6.
+of_classes = np.array([[1, -1], [-1, 1]]) / 4
+apart = np.array([1, -1]) / np.sqrt(2)
+precision = np.kron(np.outer([1, 2], [1, 2]), of_classes) + np.eye(4)
+from_bias = apart @ np.linalg.solve(of_classes + np.eye(2), apart)
+for features, wanted in ([1, 2], 2.1), ([2, -1], 5.7):
+    axis = np.kron(features, apart)
+    assert round(axis @ np.linalg.solve(precision, axis) + from_bias, 1) == wanted
+
 # The numbers that Kronecker factors save, in millions.
 assert round((512 * 10) ** 2 / 1e6) == 26
 assert round((512 * 1000) ** 2 / 1e6, -3) == 262_000
@@ -55,6 +64,7 @@ for each in toy.logits, linearised:
     accuracies[each] = (predict(each, samples, x).argmax(-1) == y).mean()
 assert 80 < rises[toy.logits] < 130
 assert 1.3 * 16.5 < rises[linearised] < rises[toy.logits] / 3
+assert abs(accuracies[toy.logits] - 0.7) < 0.04
 assert accuracies[toy.logits] < 0.8 < accuracies[linearised]
 
 # The Gauss-Newton matrix is the linearised network's Hessian, and its parabola rises by 16.5.
@@ -106,6 +116,7 @@ assert 0 < probit(f, s).max(axis=1).mean() - top_with < 0.02
 _, alone, original, linear, exact, by_draws, by_formula = comparison.iloc[:, 0]
 assert min(original, linear, exact, by_formula) > alone
 assert 0.7 * alone < by_draws < alone
+assert np.allclose([original, exact], [0.24, 0.12], atol=0.02)
 assert original > 1.5 * max(linear, exact)
 for column in 2, 3:  # the mutual information, near the data and far from them
     nuts, _, *all_weights, last_layer, _ = measured.iloc[:, column]
@@ -134,5 +145,11 @@ assert by_formula > 2 * by_draws
 assert by_tuned - by_draws < (by_formula - by_draws) / 3
 laplace_fits = dict(list(paired.items())[2:])
 assert all(mean + margin > 0 for mean, margin in laplace_fits.values())
+assert all(mean > 0 for mean, _ in laplace_fits.values())
+assert all(mean < 1.2 * margin for name, (mean, margin) in paired.items() if "Monte" in name)
+errors = {
+    name: abs(p.max(axis=1).mean() - metrics.accuracy(p, labels)) for name, p in test_probs.items()
+}
+assert all("Monte" in name for name in sorted(errors, key=errors.get)[:2])
 assert laplace_fits.pop("Probit, δ = 1")[0] > 0.1
 assert all(abs(mean) < 0.015 for mean, _ in laplace_fits.values())
