@@ -267,9 +267,10 @@ plt.show()
 # - SGHMC is stochastic-gradient Hamiltonian Monte Carlo (Chapter 7).
 # - LAPLACE is a Laplace approximation for the last layer (Chapter 8).
 #
-# LAPLACE even becomes simpler. It holds the earlier layers and $\sigma$ fixed, and then the energy
-# is a quadratic function of the last layer's weights. A quadratic energy means a Gaussian
-# posterior. So, if SGD has reached the minimum, LAPLACE finds the exact posterior of the last layer.
+# LAPLACE becomes simpler than in Chapter 8. It holds the earlier layers and $\sigma$ fixed, and
+# then the energy is exactly a quadratic function of the last layer's weights. So the posterior of
+# the last layer is exactly Gaussian, and LAPLACE centres this Gaussian on the weights that SGD
+# found. The network's output is then Gaussian too, so we need no link approximation.
 #
 # In the code, the only new argument is `likelihood="gaussian"`.
 
@@ -376,7 +377,7 @@ plt.show()
 # Equation (9.2) is called the **law of total variance**. It splits the uncertainty as Chapter 4
 # did, with variances in place of entropies. The *aleatoric* part is the noise in the labels. The
 # *epistemic* part is our uncertainty about the mean. In the example, $d^2 = 2^2 + 1.5^2 = 6.25$, so
-# the spread is 2.5.
+# the spread is 2.5. More training data would shrink the epistemic part, but not the aleatoric part.
 #
 # A **credible interval** holds the label with probability $1 - \alpha$, according to the model. To
 # keep things simple, we treat the mixture as one Gaussian with the same mean and spread. (Exercise
@@ -428,7 +429,8 @@ plt.show()
 # SGD is a single network, so it has no epistemic variance, and its interval has a constant width.
 # The five networks of ENS make nearly the same prediction in the gap, so ENS is hardly wider than
 # SGD. LAPLACE varies only the last layer, and it is also hardly wider than SGD. MFV is wide
-# everywhere, even where there are many examples.
+# everywhere, even where there are many examples. It varies each weight independently, so a change
+# in one weight is not cancelled by a change in another.
 #
 # All five methods share one fault. Our likelihood has the same $\sigma$ at every input. So the
 # intervals are just as wide on the left as on the right, although the left has much less noise.
@@ -438,8 +440,10 @@ plt.show()
 # A credible interval has no guarantee of coverage, but a conformal interval does. The proof in
 # Chapter 2 never used the fact that the labels were classes. So we can follow the same steps:
 #
-# 1. Choose a score $s(x, y)$, and compute it for each of the $n$ calibration examples.
-# 2. Let $\tau$ be the $k$-th smallest of these scores, where $k = \lceil (n + 1)(1 - \alpha) \rceil$.
+# 1. Choose a score $s(x, y)$, and compute it for each of the $n$ calibration examples. (From here
+#    on, $s$ is a score, and not the index of a draw.)
+# 2. Let $\tau$ be the $k$-th smallest of these scores, where
+#    $k = \lceil (n + 1)(1 - \alpha) \rceil$.
 # 3. For a new input $x$, keep every label $y$ with $s(x, y) \le \tau$.
 #
 # If the new example is exchangeable with the calibration examples, then it is covered with
@@ -714,7 +718,8 @@ plt.show()
 # %% [markdown]
 # **Figure 9.7.** The scaled interval widens in the gap, and the CQR interval narrows where there is
 # little noise. The bands are 90% conformal intervals on the synthetic data, calibrated on 1,000
-# examples from outside the gap.
+# examples from outside the gap. The dots are the 100 training examples, the dashed curve is the
+# true mean, and the grey strip is the gap.
 #
 # The next table measures the coverage of each interval: on all the clean test data, on their left
 # and right halves, and in the gap. The last column is the mean width on the clean data.
@@ -740,11 +745,13 @@ toy.style.format("{:.1%}").format("{:.2f}", subset="Mean width")
 # All three conformal intervals cover about 90% of the clean examples, as the guarantee promises.
 # But they do not cover the same examples. The absolute and scaled intervals cover nearly all of the
 # left half, and too little of the right half. CQR covers the two halves more evenly, because its
-# curves have learnt how the noise changes with the input.
+# curves have learnt how the noise changes with the input. But even CQR is below the target on the
+# left half. The guarantee is an average over all inputs. It does not give *conditional coverage*,
+# which would be 90% at each input.
 #
 # In the gap nothing is guaranteed. Of the three conformal intervals, only the scaled interval keeps
-# its coverage there. Our model has a single noise level, so its spread changes with $x$ only
-# through the epistemic part of Equation (9.2).
+# its coverage there. The draws of SGHMC predict very different means in the gap. So the epistemic
+# part of Equation (9.2) is large there, and the scaled interval widens.
 #
 # So the two scores adapt to different things. **CQR adapts to aleatoric uncertainty. The scaled
 # score adapts to epistemic uncertainty**, provided that the posterior has captured it.
@@ -878,9 +885,9 @@ for kind, title in ("as fitted", "Fitted quantiles"), ("CQR", "CQR"):
     )
 
 # %% [markdown]
-# But look again at the table for the later cars, and compare its first and last columns. The scaled
-# score raises the coverage of the four methods that under-cover. It *lowers* the coverage of MFV,
-# which over-covers. This pattern is not an accident.
+# But look again at the table for the later cars, and compare the columns "Credible" and "Scaled
+# score". The scaled score raises the coverage of the four methods that under-cover. It *lowers* the
+# coverage of MFV, which over-covers. This pattern is not an accident.
 #
 # ## Nested intervals
 #
@@ -891,8 +898,13 @@ for kind, title in ("as fitted", "Fitted quantiles"), ("CQR", "CQR"):
 # - The **effect of conformalising** is the coverage of the conformal intervals minus the coverage
 #   of the credible intervals, on the same data.
 #
-# With the scaled score, the effect on the later cars had the opposite sign to the excess coverage.
-# Figure 9.9 shows the reason.
+# We give both differences in percentage points ("points" for short). For example, SGD's credible
+# intervals cover about 77% of the early cars, so its excess coverage is about $77 - 90 = -13$
+# points. On the later cars, the scaled score raises its coverage from about 43% to about 59%. So
+# the effect of conformalising is about $+16$ points.
+#
+# These two numbers have opposite signs. The same is true for the other four methods, and Figure 9.9
+# shows the reason.
 
 
 # %% label="nested" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of two pairs of bands around the same mean. When the threshold is above z, the conformal band contains the credible band at every input. When the threshold is below z, the conformal band lies inside the credible band at every input."}}
@@ -966,23 +978,26 @@ plt.show()
 #
 # The argument fails for the absolute score. That interval has a constant width, so it can be wider
 # than the credible interval at one input and narrower at another. Figure 9.10 compares the two
-# scores on the cars. It has one point for each *fit*, which means one method trained with one seed.
+# scores on the cars. It has one marker for each *fit*, which means one method trained with one
+# seed.
 
-# %% label="effect-on-later-cars" tags=["hide-input"] mystnb={"image": {"alt": "The effect of conformalising on later cars against the excess coverage, with one point for each method and seed. With the scaled score, the points lie in the upper left and lower right quarters, where the signs are opposite. With the absolute score, the under-covering fits of SGHMC lie in the lower left quarter."}}
+# %% label="effect-on-later-cars" tags=["hide-input"] mystnb={"image": {"alt": "The effect of conformalising on later cars against the excess coverage, with one point for each method and seed. With the scaled score, the points lie in the upper left and lower right regions, where the signs are opposite. With the absolute score, the under-covering fits of SGHMC lie in the lower left region."}}
 each = table.groupby(["kind", "method", "seed"])[shown].mean()
 before = each.loc["credible"]
 excess = before["clean"] - (1 - ALPHA)
+note = {"size": 10, "color": "0.3"}
 figure, axes = plt.subplots(1, 2, figsize=(7.5, 4), sharey=True)
 for ax, kind in zip(axes, ["scaled", "absolute"], strict=True):
     effect = each.loc[kind]["later"] - before["later"]
     for name, marker in zip(models, "os^Dv", strict=True):
         style = {"color": plots.COLOURS[name], "label": name.upper()}
         ax.plot(100 * excess[name], 100 * effect[name], marker, **style)
-    ax.fill_between([-30, 0, 0, 15], [40, 40, -40, -40], color="0.93")
-    ax.text(-29, 34, "under-covers, and gains", size=10, color="0.3")
-    ax.text(-29, -37, "under-covers, and loses", size=10, color="0.3")
+    ax.fill_between([-30, 0, 0, 15], [40, 40, -46, -46], color="0.93")
+    ax.text(-1, 34, "under-covers, and gains", ha="right", **note)
+    ax.text(-1, -22, "under-covers,\nand loses", ha="right", **note)
+    ax.text(0.5, -44.5, "over-covers,\nand loses", **note)
     ax.set(
-        title=f"{kind.capitalize()} score", xlim=(-30, 15), ylim=(-40, 40)
+        title=f"{kind.capitalize()} score", xlim=(-30, 15), ylim=(-46, 40)
     )
     ax.set_xlabel("Excess coverage (points)")
 axes[0].set_ylabel("Effect of conformalising (points)")
@@ -998,11 +1013,11 @@ plt.show()
 # %% [markdown]
 # **Figure 9.10.** With the scaled score, the effect of conformalising has the opposite sign to the
 # excess coverage. With the absolute score, it sometimes has the same sign. The signs are opposite
-# in the grey quarters. The excess coverage is measured on early cars, and the effect on later cars,
-# both in percentage points ("points" for short). There are five methods and five seeds.
+# in the grey regions. The horizontal axis uses the early cars, and the vertical axis uses the later
+# cars. Each marker is one of five methods, trained with one of five seeds.
 #
-# In the right panel, several fits under-cover and yet lose coverage. SGHMC is the clearest case.
-# Its mean widths explain the loss:
+# In the right panel, several fits under-cover and yet lose coverage. SGHMC is the clearest case. To
+# see why, look at the widths of its intervals, averaged over all five of its fits.
 
 # %% tags=["hide-input"]
 widths = summary.loc["sghmc"].loc[["credible", "absolute", "scaled"]]
@@ -1014,8 +1029,8 @@ widths.style.format("{:.1f}").set_caption(
 
 # %% [markdown]
 # SGHMC is uncertain about the later cars, so its credible interval widens by more than half. The
-# absolute interval is wider than the credible interval on early cars. But it cannot widen, so on
-# later cars it is the narrower of the two. **The absolute score discards the posterior's
+# absolute interval has the same width for every car. It is wider than the credible interval on the
+# early cars, but narrower on the later cars. **The absolute score discards the posterior's
 # uncertainty**, and the scaled score keeps it.
 #
 # ### Could these effects be chance?
@@ -1023,8 +1038,9 @@ widths.style.format("{:.1f}").set_caption(
 # We have only 150 later cars, so we should measure how precise the effects are. We compare two
 # kinds of interval on the same cars, in three steps:
 #
-# 1. For each car, find how often each kind of interval covers it, over all seeds and splits.
-# 2. Subtract these two rates, which gives one difference for each car.
+# 1. Each seed gives a new model, and each split gives a new threshold. So a later car has 250
+#    intervals of each kind. Find the fraction of these intervals that cover the car.
+# 2. Subtract the fractions for the two kinds, which gives one difference for each car.
 # 3. Compute the mean of the 150 differences, and the standard error of that mean.
 #
 # The mean plus or minus 1.96 standard errors is a 95% **paired confidence interval**. It is called
@@ -1071,9 +1087,9 @@ effects.style.set_caption("Effect of conformalising on later cars (points)")
 # With the scaled score, every effect is far from zero. The four methods that under-cover gain about
 # 10 points or more, and MFV loses about 20 points.
 #
-# With the absolute score, SGHMC loses coverage. Part of that loss is expected, because one of its
-# five fits over-covers, as Figure 9.10 shows. The last row therefore uses only the fits that
-# under-cover. They still lose about 4 points.
+# With the absolute score, SGHMC loses coverage. But one of its five fits over-covers, and we want
+# to know whether an *under-covering* fit can lose coverage. So the last row leaves out the
+# over-covering fit. The other four fits still lose about 4 points.
 #
 # This was a first look at conformalising under shift. Chapter 11 asks the same question for
 # classification, where the sets are not always nested.
@@ -1084,10 +1100,13 @@ effects.style.set_caption("Effect of conformalising on later cars (points)")
 # more by being wider. To see whether a posterior does more than that, we need a **control**: a
 # simple method with intervals of the same size.
 #
-# Our control is the interval of SGD, which has a constant width. For each method, we stretch SGD's
-# interval until it has the same mean width on the calibration cars as that method's credible
-# interval. The **gain at equal size** is the coverage of the method minus the coverage of its
-# control. The table gives this gain on the later cars, with its paired confidence interval.
+# Our control is the interval of SGD, which has a constant width. First we measure the mean width of
+# a method's credible intervals, on the calibration cars. Then we give SGD's interval that width. So
+# the method and its control are equally wide on the early cars, and any difference in width on the
+# later cars comes from the posterior.
+#
+# The **gain at equal size** is the coverage of the method minus the coverage of its control. The
+# table gives this gain on the later cars, with its paired confidence interval.
 
 # %% tags=["hide-input"]
 gains = pd.DataFrame()
@@ -1102,6 +1121,12 @@ gains
 # LAPLACE gains about 10 points over its control, and ENS and SGHMC gain about 5. These three
 # methods widen their intervals for the later cars, and the control cannot do that. MFV covers about
 # 6 points *less* than its control. Its high coverage comes from being wide everywhere.
+#
+# The order of the methods is not the same as in the gap of Figure 9.4. LAPLACE hardly widened in
+# the gap, but here it widens by more than a fifth. SGHMC widens even more, but the centres of its
+# intervals are worse. You can see this in the column "Absolute score" for the later cars, where
+# SGHMC covers less than SGD. So a method that does well under one shift may not do well under
+# another.
 #
 # ## What these intervals cannot do
 #
@@ -1228,8 +1253,13 @@ gains
 #
 # <details><summary>Hint</summary>
 #
-# `predicted["ens"]` holds the ensemble's means and spreads for all the cars, from the last seed.
-# The arrays `mpg` and `year` describe the cars, and `later` holds the indices of the later cars.
+# The folded cells have made four variables that you need:
+#
+# - `predicted["ens"]`: the ensemble's means and spreads for all the cars, from the last seed;
+# - `mpg`: the label of each car;
+# - `year`: the year of each car;
+# - `later`: the indices of the later cars.
+#
 # Look at the residuals for each year.
 #
 # </details>
@@ -1238,12 +1268,14 @@ gains
 # ```python
 # mean, spread = predicted["ens"]
 # residuals = pd.Series(mpg[later] - mean[later])
+# missed = residuals[np.abs(residuals) > Z * spread[later]]
+# print(f"Missed cars above the interval: {(missed > 0).mean():.0%}")
 # print(residuals.groupby(year[later]).mean())
 # ```
 #
-# The missed cars are usually above the interval. The mean residual is largest from 1980 onwards,
-# when it is several miles per gallon. The cars improved faster than the network predicted, so the
-# mean is biased.
+# More than 70% of the missed cars are above the interval. The mean residual is largest from 1980
+# onwards, when it is several miles per gallon. The cars improved faster than the network predicted,
+# so the mean is biased.
 #
 # A wider interval could cover these cars, but its lower part would be mostly wasted. It would be
 # better to correct the centres, by training on some later cars.

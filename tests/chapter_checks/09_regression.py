@@ -49,6 +49,7 @@ assert np.isclose(pinball_loss(curves, *train), by_cases.mean() + decay, rtol=1e
 assert np.allclose(toy["Clean data"].drop("credible"), 0.9, atol=0.025)
 level = toy.loc[["absolute", "scaled"]]
 assert level["Left half"].min() > 0.98 > 0.85 > level["Right half"].max()
+assert toy["Left half"]["CQR"] < 0.88
 uneven = (toy["Left half"] - toy["Right half"]).abs()
 assert uneven["CQR"] < 0.7 * uneven[level.index].min()
 assert toy["In the gap"]["scaled"] > 0.88 > 0.8 > toy["In the gap"][["absolute", "CQR"]].max()
@@ -76,6 +77,14 @@ wider = summary.loc["sghmc", "absolute"] - summary.loc["sghmc", "credible"]
 assert wider["clean width"] > 0 > wider["later width"]
 assert summary["later"].drop("control", level="kind").idxmax() == ("mfv", "credible")
 assert growth["ens"] > 1.1 > growth["mfv"]
+# The worked example of the two differences, and SGHMC's worse centres.
+assert np.allclose(cred.loc["sgd", ["clean", "later"]], [0.77, 0.43], atol=0.01)
+assert abs(summary["later"]["sgd", "scaled"] - 0.59) < 0.015
+constant = summary.xs("absolute", level="kind")
+assert constant["later"]["sghmc"] < constant["later"]["sgd"] - 0.04
+assert constant["later width"]["sghmc"] > 0.9 * constant["later width"]["sgd"]
+errors = {n: [abs(mpg - run[2][n][0])[later] for run in runs] for n in ("sghmc", "sgd")}
+assert np.mean(errors["sghmc"]) > np.mean(errors["sgd"])
 # The theorem: 72 is the conformal rank of 79.
 for _, held, predicted, _ in runs:
     for mean, spread in predicted.values():
