@@ -17,8 +17,8 @@
 # then we do not want to set half of them aside.
 #
 # **Can we use every example both to fit the posterior and to calibrate, and still have a guarantee
-# of coverage?** We can. The method is called *conformal Bayes*, and it is where the two halves of
-# this book's title meet.
+# of coverage?** We can. The method is called *conformal Bayes*. It uses the posterior inside the
+# conformal method itself.
 #
 # *You will be able to*
 #
@@ -110,13 +110,14 @@ plots.use_book_style()
 # labels are numbers, and the error tolerance is $\alpha = 0.1$.
 #
 # Split conformal prediction needs at least 9 calibration examples to give a finite 90% interval.
-# That leaves 10 examples for fitting the model. We pay for this split in two ways.
+# That leaves 10 examples for fitting the model. This split has two costs.
 #
 # - *The model is worse.* It has seen only 10 examples, so its errors are larger, and the intervals
 #   must be wider.
-# - *The threshold is noisy.* It is the largest of only 9 scores. It covers less than 80% of new
-#   examples whenever all 9 scores come from the lowest 80% of possible scores. That happens with
-#   probability $0.8^9$, which is about 13%.
+# - *The threshold is noisy.* It is the largest of only 9 scores. Each score has probability 0.8 of
+#   being below the 80% quantile of the scores' distribution. So all 9 are below that quantile with
+#   probability $0.8^9$, which is about 13%. When that happens, the intervals cover less than 80% of
+#   new examples.
 #
 # Figure 10.1 shows the alternative that this chapter develops.
 
@@ -216,6 +217,7 @@ def draw_candidates():
                 place, row, score, color=colour, ha="center", va="center"
             )
         panel.set_title(verdict, loc="left")
+        panel.tick_params(labelbottom=True)
         panel.set(yticks=[], ylim=(4.7, -0.7), xlim=(0, 21))
         panel.spines["left"].set_visible(False)
     panels[-1].set(xlabel="Label", xticks=[2, 6, 7, 9, 11, 14, 19])
@@ -225,16 +227,17 @@ draw_candidates()
 plt.show()
 
 # %% [markdown]
-# **Figure 10.2.** Try a candidate, refit the model, and rank the scores. The dots are the four known
-# labels, and the star is the candidate. The number beside each label is its score, which is its
-# distance from the refitted mean.
+# **Figure 10.2.** Try a candidate, refit the model, and rank the scores. The dots are the four
+# known labels, and the star is the candidate. The horizontal position of each marker is its label.
+# The number beside it is its *score*, which is the length of its line to the refitted mean.
 #
 # Notice that the mean moves towards each candidate. As a result, the scores of the *known* labels
 # also change from one candidate to the next. In split conformal prediction the calibration scores
 # never changed.
 #
-# The candidate 14 is on the boundary, because any larger candidate has the largest score. The same
-# thing happens below $-1$. So the prediction set is the interval from $-1$ to 14.
+# The candidate 14 is the upper end of the set, because every candidate above 14 is rejected. The
+# lower end is $-1$. With that candidate the mean is 5, so the candidate and the label 11 tie with a
+# score of 6. The prediction set is therefore the interval from $-1$ to 14.
 #
 # ### The method
 #
@@ -300,10 +303,10 @@ print(f"The set runs from {kept.min():g} to {kept.max():g}.")
 # candidate that equals the true label. For that candidate, the model is fitted to $N + 1$ real
 # examples. We do not know which candidate it is, but we can reason about it.
 #
-# *Step 2: its scores are exchangeable.* Reorder the $N + 1$ real examples. The fitting is symmetric,
-# so the model stays the same, and the scores are simply reordered with their examples. Reordering
-# does not change the distribution of the examples. So it does not change the distribution of the
-# scores.
+# *Step 2: with the true label as the candidate, the $N + 1$ scores are exchangeable.* Reorder the
+# $N + 1$ real examples. The fitting is symmetric, so the model stays the same, and the scores are
+# simply reordered with their examples. Reordering does not change the distribution of the examples.
+# So it does not change the distribution of the scores.
 #
 # *Step 3: count, as in Chapter 2.* Sort the $N + 1$ scores. Each of the first $k$ has fewer than $k$
 # scores below it, so at least $k$ examples would pass the test in Equation (10.1). By Step 2, the
@@ -491,8 +494,12 @@ plt.show()
 #
 # In the left panel, these 19 examples happen to lie unusually close to the line. The conformal
 # interval is therefore narrower than the credible interval. In the right panel, the wrong prior
-# makes the fitted line too flat. The credible interval keeps nearly the same width, because $d(x)$
-# in Equation (10.4) does not depend on the labels. The conformal interval becomes much wider.
+# makes the fitted line too flat. The errors are then large, so the conformal interval becomes much
+# wider.
+#
+# The credible interval cannot respond to these errors, because the spread $d(x)$ in Equation (10.4)
+# does not depend on the labels. The prior changes only the term $x^2 / h$, which is much smaller
+# than $\sigma^2$ in both panels. So the credible interval keeps nearly the same width.
 #
 # ## Refitting by reweighting
 #
@@ -518,7 +525,7 @@ def draw_add_one_in():
     shares = factor.pdf(dots) / factor.pdf(dots).sum()
 
     top, middle, bottom = panels
-    top.set_title("1. Draw once from the posterior", loc="left")
+    top.set_title("1. Draw from the posterior, in one run", loc="left")
     top.plot(axis, old.pdf(axis), color=diagrams.BLUE)
     top.scatter(dots, [0.2] * 9, 700 / 9, diagrams.BLUE)
     top.text(1.34, 0.95, r"$p(w \mid \mathcal{D})$", color=diagrams.BLUE)
@@ -535,7 +542,7 @@ def draw_add_one_in():
         color=diagrams.ORANGE,
         ha="right",
     )
-    bottom.set_title("3. Weight each draw by that likelihood", loc="left")
+    bottom.set_title("3. Count each draw by that likelihood", loc="left")
     bottom.plot(
         axis, old.pdf(axis), color="0.7", linestyle="--", linewidth=1
     )
@@ -562,8 +569,8 @@ plt.show()
 # ### The importance weights
 #
 # We number the draws with $j$, because $s$ is the score. Write $\ell(w) = p(y \mid x_{N+1}, w)$ for
-# the likelihood of the candidate. We apply Bayes' rule to all $N + 1$ examples. The sign $\propto$
-# means "is proportional to".
+# the likelihood of the candidate. (In this chapter, $\ell$ is not a loss.) We apply Bayes' rule to
+# all $N + 1$ examples. The sign $\propto$ means "is proportional to".
 #
 # $$
 # \begin{aligned}
@@ -707,12 +714,12 @@ agreement.style.format("{:.2f}").format(
 # The last column warns us, because the ESS has fallen to about 2. Figure 10.5 looks at the two outer
 # inputs, candidate by candidate.
 
-# %% label="refit-or-reweight" tags=["hide-input"] mystnb={"image": {"alt": "The number of scores below the candidate's, and the effective sample size, against the candidate label. At the input 6, the counts from refitting and reweighting nearly coincide, and the effective sample size is in the hundreds or more throughout the set. At the input 12, the counts agree only in the middle. They separate where the effective sample size falls towards 1."}}
+# %% label="refit-or-reweight" tags=["hide-input"] mystnb={"image": {"alt": "The number of scores below the candidate's, and the effective sample size, against the candidate label. At the input 6, the counts from refitting and reweighting nearly coincide, and the effective sample size is in the hundreds or more throughout the set. At the input 12, the counts agree only in the middle. They separate where the effective sample size falls towards 1, and the exact set is more than three times as long as the reweighted set."}}
 figure, axes = plt.subplots(
     2, 2, figsize=(7.5, 4.8), sharex="col", sharey="row"
 )
 for (top, bottom), at, limits in zip(
-    axes.T, (6, 12), [(2, 10), (-4, 26)], strict=True
+    axes.T, (6, 12), [(2, 10), (-30, 33)], strict=True
 ):
     exact, reweighted, ess = both_ways(at)
     top.plot(grid, count_below(exact), color="0.7", lw=4, label="Refitting")
@@ -723,12 +730,19 @@ for (top, bottom), at, limits in zip(
         lw=1.2,
         label="Reweighting",
     )
+    for level, found, colour in (
+        (21.2, exact, "0.7"),
+        (20.2, reweighted, diagrams.ORANGE),
+    ):
+        bar = np.where(keep(found), level, np.nan)
+        top.plot(grid, bar, color=colour, lw=5, solid_capstyle="butt")
     top.axhline(17.5, color="black", linestyle="--", linewidth=0.8)
     top.set(
         title=f"New input $x = {at}$",
         xlim=limits,
-        ylim=(10, 19.5),
-        yticks=[12, 15, 18],
+        ylim=(10, 22),
+        yticks=[12, 15, 18, 20.7],
+        yticklabels=["12", "15", "18", "sets"],
     )
     bottom.semilogy(grid, ess, color=diagrams.BLUE)
     bottom.set(xlabel="Candidate label $y$", ylim=(0.8, 3000))
@@ -740,19 +754,28 @@ figure.legend(
 plt.show()
 
 # %% [markdown]
-# **Figure 10.5.** Reweighting agrees closely with exact refitting while the effective sample size is
-# large. The top row shows the count in Equation (10.1). A candidate is kept if its count is below
-# the dashed line, because $k = 18$. The bottom row shows the ESS, out of 2,000 draws. The data are
-# the 19 synthetic examples.
+# **Figure 10.5.** Reweighting agrees closely with exact refitting while the effective sample size
+# is large. The top row shows the count in Equation (10.1). A candidate is kept if its count is less
+# than $k = 18$, so the dashed line lies between 17 and 18. The two bars above the curves show the
+# resulting sets. The bottom row shows the ESS, out of 2,000 draws. The data are the 19 synthetic
+# examples.
+#
+# At $x = 12$, even the best candidate has more than half of the scores below its own. The reason is
+# that the spread is large at a far input, so no label has a high density there. The narrow dip in
+# the orange curve is an error of reweighting, at a place where the ESS is very small.
 #
 # Why does the farthest input cause trouble? By Equation (10.3), an example adds $x^2 / \sigma^2$ to
-# the precision $h$. An example at $x = 12$ adds more than all 19 training examples together. So the
-# exact refit moves the line most of the way to the candidate, and the candidate then fits well.
-# Reweighting cannot follow, because it has no draws so far away.
+# the precision $h$. An example at $x = 12$ adds more than all 19 training examples together. The
+# posterior mean $\bar w$ is an average in which each example counts in proportion to the precision
+# that it adds. So the exact refit moves the line most of the way to the candidate.
+#
+# Even a very unlikely candidate then lies fairly close to the refitted line. The same line fits the
+# known examples badly, so their scores rise, and the candidate is kept. This is why the exact set
+# is so large. Reweighting cannot move the line so far, because no draw has such an extreme slope.
 #
 # The theorem is about exact refits. With a finite number of draws, its guarantee holds only
-# approximately. So **check the ESS at the ends of each set**, where the decision to keep a candidate
-# is closest. As a rough rule, distrust an ESS below 100.
+# approximately. So **check the ESS at the ends of each set**. There a small error in the scores can
+# change whether a candidate is kept. As a rough rule, distrust an ESS below 100.
 #
 # ## Cross-conformal prediction
 #
@@ -793,16 +816,19 @@ plt.show()
 # **Figure 10.6.** In cross-conformal prediction, every example is scored by a model that has not
 # seen it. Every example also helps to fit the other four models.
 #
-# Write $\mu_{-i}$ for the prediction of the model that has not seen example $i$. We use the absolute
-# score, $s_i = \lvert y_i - \mu_{-i}(x_i) \rvert$. We compare each $s_i$ with the score that *the
-# same model* gives to the candidate, and we keep the candidate if
+# Write $\mu_{-i}$ for the prediction of the model that has not seen example $i$. We use the
+# absolute score, $s_i = \lvert y_i - \mu_{-i}(x_i) \rvert$. The same model also gives the candidate
+# a score, $\lvert y - \mu_{-i}(x_{N+1}) \rvert$. So the candidate has one score from each model. We
+# compare each example with the candidate under the model that has not seen that example, and we
+# keep the candidate if
 #
 # $$
 # \#\{\, i : s_i < \lvert y - \mu_{-i}(x_{N+1}) \rvert \,\} < k.
 # $$
 #
-# **CV+** (Barber et al., 2021) is a version that needs no grid of candidates. Each example proposes
-# a lower end and an upper end for the interval:
+# **CV+** (Barber et al., 2021) is a version that needs no grid of candidates. (CV stands for
+# cross-validation.) The candidate's score is larger than $s_i$ exactly when $y$ lies outside the
+# interval from $a_i$ to $b_i$, where
 #
 # $$
 # \begin{aligned}
@@ -812,9 +838,25 @@ plt.show()
 # \tag{10.8}
 # $$
 #
-# The CV+ interval runs from the $k$-th largest $a_i$ to the $k$-th smallest $b_i$. A candidate above
-# this interval is above at least $k$ of the $b_i$, so the cross-conformal test rejects it. The same
-# is true for a candidate below the interval. So the CV+ interval contains the cross-conformal set.
+# Suppose that a candidate is above at least $k$ of the $b_i$. Then the count is at least $k$, and
+# we reject the candidate. We also reject a candidate that is below at least $k$ of the $a_i$.
+#
+# CV+ keeps all the other candidates, so its interval contains the cross-conformal set. The upper
+# end is the $k$-th smallest $b_i$. Because $k$ is close to $N$, this is one of the highest $b_i$.
+# In the same way, the lower end is the $k$-th largest $a_i$, which is one of the lowest $a_i$.
+#
+# Let us try CV+ on the labels 2, 6, 7 and 11, with $k = 4$ as before. We put 2 and 7 in one fold,
+# and 6 and 11 in the other. Each model predicts the mean of the labels outside its fold.
+#
+# | Label $y_i$ | Prediction $\mu_{-i}$ | Score $s_i$ | $a_i$ | $b_i$ |
+# |---|---|---|---|---|
+# | 2 | 8.5 | 6.5 | 2 | **15** |
+# | 7 | 8.5 | 1.5 | 7 | 10 |
+# | 6 | 4.5 | 1.5 | 3 | 6 |
+# | 11 | 4.5 | 6.5 | **−2** | 11 |
+#
+# The interval runs from $-2$ to 15. It is a little wider than the full conformal set, but it needed
+# only two fits. Here is CV+ for our linear model.
 
 
 # %%
@@ -863,7 +905,8 @@ for _ in range(1000):
 print(f"Coverage of CV+: {np.mean(covered):.1%}")
 
 # %% [markdown]
-# The coverage is close to 90%, and far above the lower bound.
+# The coverage is close to 90%, although for $N = 20$ the lower bound in Equation (10.9) is only
+# 48%.
 #
 # ## A wrong model, and a shift
 #
@@ -878,7 +921,7 @@ print(f"Coverage of CV+: {np.mean(covered):.1%}")
 # |---|---|---|---|
 # | Right model | 1 | 1 | nothing |
 # | Narrow prior | 100 | 1 | It is too sure that $w$ is near 0. |
-# | Large noise | 1 | 2 | It assumes twice the true noise. |
+# | Wide likelihood | 1 | 2 | It assumes twice the true noise. |
 #
 # We test each fit on three groups of 50 new examples:
 #
@@ -917,11 +960,11 @@ def three_methods(model, x, y, x_new, y_new):
 # we try a grid of candidates and count those that are kept. The folded cell does both for every
 # data set. Figure 10.7 shows the coverage.
 
-# %% label="wrong-model-and-shift" tags=["hide-input"] mystnb={"image": {"alt": "Coverage of three methods under three models, in three panels. On clean data both conformal methods are at 90% for every model, while the credible interval is at 79% with the narrow prior and nearly 100% with the large noise. Under the two shifts most coverages are far below 90%. Both conformal methods then cover more than the credible interval with the narrow prior, and less with the large noise."}}
+# %% label="wrong-model-and-shift" tags=["hide-input"] mystnb={"image": {"alt": "Coverage of three methods under three models, in three panels. On clean data both conformal methods are at 90% for every model, while the credible interval is at 79% with the narrow prior and nearly 100% with the wide likelihood. Under the two shifts most coverages are far below 90%. Both conformal methods then cover more than the credible interval with the narrow prior, and less with the wide likelihood."}}
 assumed = {
     "Right model": right_model,
     "Narrow prior": narrow_prior,
-    "Large noise": Model(precision=1, noise=2),
+    "Wide likelihood": Model(precision=1, noise=2),
 }
 METHODS = ["Credible", "Split conformal", "Conformal Bayes"]
 TESTS = ["Clean data", "Far inputs", "Noisy labels"]
@@ -993,8 +1036,8 @@ plt.show()
 # ### On clean data
 #
 # Look first at the left panel. The credible interval covers 90% only when the model is right. With
-# the narrow prior it *under-covers*, at about 79%. With the large noise it *over-covers*, at nearly
-# 100%. Both conformal methods cover 90% with all three models, as the theorem promises.
+# the narrow prior it *under-covers*, at about 79%. With the wide likelihood it *over-covers*, at
+# nearly 100%. Both conformal methods cover 90% with all three models, as the theorem promises.
 #
 # The two conformal methods differ in the size of their sets, which the next table gives. Its last
 # column subtracts the two sizes on each data set, and gives the mean difference with 1.96 standard
@@ -1063,13 +1106,17 @@ pd.DataFrame(rows).T.style.set_caption(
 # %% [markdown]
 # The two wrong models show the pattern of Chapter 9, with both conformal methods and under both
 # shifts. The model with the narrow prior under-covers on clean data, so conformalising enlarges its
-# sets, and their coverage under shift rises by 9 points or more. The model with large noise
-# over-covers, so conformalising shrinks its sets. With noisy labels, their coverage then falls by
-# more than 25 points.
+# sets, and their coverage under shift rises by 9 points or more. The model with the wide likelihood
+# over-covers, so conformalising shrinks its sets. On the test data with noisy labels, their
+# coverage then falls by more than 25 points.
+#
+# With the right model, conformalising gains a few points on noisy labels. The conformal sets are a
+# little larger than the credible intervals on average, as the table of sizes shows.
 #
 # Two more results concern the right model at far inputs. First, its credible interval still covers
-# 90%. Only the inputs have changed, and when both the prior and the likelihood are right, the
-# posterior predictive distribution is correct at every input.
+# 90%. We drew the true weight from this model's prior, and the labels from its likelihood. So, by
+# Bayes' rule, the posterior predictive distribution is the true distribution of a new label, given
+# the training data. This argument holds at every input, however far away it is.
 #
 # Second, conformal Bayes covers about 4 points *more* than the target there. We met the reason when
 # we compared refitting with reweighting: a far candidate pulls the refitted line towards itself, so
@@ -1083,10 +1130,12 @@ pd.DataFrame(rows).T.style.set_caption(
 # (mpg). The 242 early cars, from 1970 to 1977, are the clean data. The 150 later cars are the
 # shifted data. This time we have labels for only $N = 39$ early cars.
 #
-# The folded cell loads the data. The array `cars` has nine columns: eight standardised inputs, and
-# a column of ones for the intercept. The array `economy` holds the labels, in units of 10 mpg and
-# measured from 20 mpg, so that they are near unit size. The arrays `early` and `later` hold the
-# indices of the two groups, and `mpg` holds the original labels.
+# The folded cell loads the data. The array `cars` has nine columns. Six hold the numerical inputs
+# of Chapter 9, and two encode the three regions of origin. These eight columns are standardised.
+# The last is a column of ones, for the intercept.
+#
+# The array `economy` holds the rescaled labels, $(\text{mpg} - 20) / 10$. The arrays `early` and
+# `later` hold the indices of the two groups, and `mpg` holds the original labels.
 
 # %% tags=["hide-input"]
 columns, mpg = autompg_data()
@@ -1100,9 +1149,10 @@ economy = (mpg - 20) / 10
 
 # %% [markdown]
 # The model is a linear regression with nine weights and an *unknown* noise. As in Chapter 9, the
-# weights and $\log \sigma$ have standard normal priors. This model is not conjugate, so we draw from
-# its posterior with NUTS (Hoffman and Gelman, 2014), the sampler of Chapter 4. We use the version
-# in NumPyro (Phan et al., 2019).
+# weights and $\log \sigma$ have standard normal priors. This model is not conjugate, so we draw
+# from its posterior with NUTS (Hoffman and Gelman, 2014), the sampler of Chapter 4. We use the
+# version in NumPyro (Phan et al., 2019). Its option `dense_mass=True` lets the sampler adapt to
+# correlations between the weights, which makes it faster here.
 
 
 # %%
@@ -1245,9 +1295,11 @@ for group, name in enumerate(["early", "later"]):
 # under shift, and Chapter 15 gives methods for particular kinds of shift.
 #
 # *It needs good draws.* Equation (10.5) assumes that the draws come from the true posterior. The
-# members of an ensemble and the draws from a mean-field approximation do not come from it.
-# Reweighting them is not a symmetric refit, so the theorem does not apply, even if the ESS is
-# large. For a large network with plenty of data, split conformal prediction is simpler and safer.
+# members of an ensemble and the draws from a mean-field approximation do not come from it. The
+# known examples affect those draws through training, but the candidate affects them only through
+# reweighting. The two are treated differently, so the fitting is not symmetric. The theorem then
+# does not apply, even if the ESS is large. For a large network with plenty of data, split conformal
+# prediction is simpler and safer.
 #
 # *It does not allow tuning on the same examples.* If you choose the prior after looking at the $N$
 # labels, then those examples have had an influence that the candidate has not had. The fitting is

@@ -1,5 +1,6 @@
 # %% after="def conformal_rank("
 assert (kept.min(), kept.max(), len(kept)) == (-1, 14, 61)
+assert np.abs(labels - means)[candidates == -1].tolist() == [[3, 1, 2, 6, 6]]
 for tried, wanted in (9, [5, 1, 0, 4, 2]), (14, [6, 2, 1, 3, 6]), (19, [7, 3, 2, 2, 10]):
     assert np.abs(labels - means)[candidates == tried].tolist() == [wanted]
 assert [conformal_rank(n, ALPHA) for n in (8, 9, 19, 39)] == [9, 9, 18, 36]
@@ -64,6 +65,8 @@ assert not keep(exact)[[0, -1]].any()
 assert keep(reweighted).sum() < 0.5 * keep(exact).sum()
 assert round(ess[keep(reweighted)].min()) == 2
 assert (keep(exact) == keep(reweighted))[ess > 100].all()
+assert keep(exact).sum() > 3 * keep(reweighted).sum()
+assert count_below(exact).min() > 19 / 2
 assert np.sum(x**2) + 1 < 12**2 / 2
 # With more draws, the scores converge to the exact ones.
 many = np.random.default_rng(1).normal(w_bar, h**-0.5, 200_000)
@@ -83,6 +86,12 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit
 
 assert abs(np.mean(covered) - 0.9) < 0.02
+assert round(1 - 2 * ALPHA - (2 / 20) ** 0.5, 2) == 0.48
+# CV+ by hand.
+four = np.array([[2, 7], [6, 11]])
+centres = four.mean(axis=1, keepdims=True)[::-1]
+assert (centres - abs(four - centres)).ravel().tolist() == [2, 7, 3, -2]
+assert (centres + abs(four - centres)).ravel().tolist() == [15, 10, 6, 11]
 generator = np.random.default_rng(2)
 for model, n, count in (right_model, 20, 5), (Model(30, 2), 48, 4), (narrow_prior, 19, 19):
     xs, at = generator.uniform(-2, 2, n), generator.uniform(-6, 6, 30)
@@ -123,7 +132,7 @@ for model in right_model, narrow_prior, Model(1, 2):
     assert np.allclose(split_interval(model, xs, ys, at), theirs[..., 0].T)
 
 # %% after="effect = 100 * (coverage"
-# The axes are model (right, narrow, large noise), test (clean, far, noisy) and method.
+# The axes are model (right, narrow prior, wide likelihood), test (clean, far, noisy) and method.
 covers, sizes = coverage.mean(axis=0), size.mean(axis=0)
 assert stats.sem(coverage).max() < 0.01
 assert np.allclose(covers[:, 0, 1:], 0.9, atol=0.006)
@@ -143,6 +152,9 @@ assert (sizes[1, :, 1:] > sizes[1, :, :1]).all()
 assert (sizes[2, :, 1:] < sizes[2, :, :1]).all()
 assert abs(covers[0, 1, 0] - 0.9) < 0.005
 assert 0.935 < covers[0, 1, 2] < 0.945
+assert effect[:, 0, 2, 1:].mean(axis=0).min() > 0
+assert effect[:, 0, 2, 1:].mean(axis=0).max() < 5
+assert (sizes[0, 0, 1:] > sizes[0, 0, 0]).all()
 assert sizes[0, 1].argmax() == 2
 assert covers[1:, 1, 2].max() < 0.88
 
