@@ -971,9 +971,11 @@ for step in leapfrog_step, simple_step:
 # Equation (7.15) gives us two ways to bring the temperature close to 1. We can use a smaller step
 # size, or we can use larger minibatches, which reduce $V$. We can also measure the temperature
 # while the chain runs, as the mean of $m^2$ over all the weights. This measurement is the **kinetic
-# temperature**. It is accurate only when $\gamma$ is small. Without our approximation of
+# temperature**.
+#
+# This measurement is accurate only when $\gamma$ is small. Without our approximation of
 # $(1 - \gamma)^2$, the mean of $m^2$ is about $T / (1 - \gamma / 2)$, which is 5% more than $T$ at
-# $\gamma = 0.1$.
+# $\gamma = 0.1$. The package therefore multiplies its measurement by $1 - \gamma / 2$.
 #
 # Here is the sampler. Its argument `temperature` is the temperature that the chain would have
 # without minibatch noise. The real temperature is `temperature` plus $\epsilon V / (2 \gamma)$.
