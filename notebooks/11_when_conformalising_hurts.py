@@ -110,7 +110,7 @@ from scipy import special, stats
 plots.use_book_style()
 
 # %% [markdown]
-# ## The idea: smaller sets lose more under shift
+# ## The idea: removing a label costs more under shift
 #
 # We call data **clean** if they come from the same distribution as the calibration data. We call
 # data **shifted** if they come from a different distribution. We have labelled clean data, and we
@@ -195,8 +195,13 @@ plt.show()
 # before. Removing the last label now costs much more.
 #
 # Figure 11.2 shows the same idea for all the images at once. Each image gives one number, the score
-# of its true label. The score is large when the model finds the true label unlikely. A set covers
-# the image if this score is to the left of the set's threshold.
+# of its true label. The score is large when the model finds the true label unlikely. A conformal
+# set covers the image if this score is at most $\tau$.
+#
+# A credible set also has a score and a threshold. The score of a label is the total probability of
+# the labels ranked above it, and the threshold is $1 - \alpha$. To draw both kinds of set on one
+# axis, suppose that the conformal set uses this score too. The two sets then differ only in their
+# thresholds.
 
 # %% label="why_shrinking_hurts" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the distribution of the true label's score, on clean data above and on shifted data below. Two vertical lines cross both panels: the threshold of the credible sets, and to its left the conformal threshold. The band between the lines holds 4% of the clean images. The shifted distribution lies further right, and the same band holds 14% of the shifted images."}}
 score_grid = np.linspace(-2.8, 4.6, 741)
@@ -240,7 +245,7 @@ plt.show()
 # %% [markdown]
 # **Figure 11.2.** Conformalising gives up the images between the two thresholds, and a shift moves
 # more images into that band. The thresholds are the same in both panels. To make the picture
-# simple, the two kinds of set share one score, and the score is normally distributed.
+# simple, we draw the scores as a normal distribution.
 #
 # Read the upper panel first. The credible sets cover the 99% of clean images that are to the left
 # of the dashed line. Calibration moves the threshold to the left, until exactly 95% are covered.
@@ -323,10 +328,9 @@ def excess_coverage(probs, labels, alpha):
 #
 # The two meanings can disagree. First, *a perfectly calibrated model over-covers*. Suppose that a
 # model gives three labels the probabilities 0.90, 0.08 and 0.02, and that these probabilities are
-# exactly right. (This is calibration in the sense of Chapter 1. Everywhere else in this chapter,
-# "calibration" means choosing the conformal threshold.) One label is not enough for 95%, so the
-# credible set takes two labels. It then covers $0.90 + 0.08 = 0.98$ of the images. The model
-# over-covers by 3 points, only because a set cannot hold part of a label.
+# exactly right. One label is not enough for 95%, so the credible set takes two labels. It then
+# covers $0.90 + 0.08 = 0.98$ of the images. The model over-covers by 3 points, only because a set
+# cannot hold part of a label.
 #
 # Second, *an overconfident model can over-cover*. To see a real case, we load saved predictions
 # from two of the book's experiments. One classifies the photographs of CIFAR-10 (Chapter 12), and
@@ -550,11 +554,12 @@ plt.show()
 # %% [markdown]
 # **Figure 11.3.** Conformalising raises the coverage of SGD under shift, and lowers the coverage of
 # SGHMC. The data are CIFAR-10 test images, clean and at severity 5, with $\alpha = 0.05$. Each
-# model is one training from the shortened run of Chapter 12 (overnight scale).
+# model was trained once, as Chapter 12 describes (overnight scale).
 #
-# The figure shows all three steps. In the upper row, both "Clean" arrows end on the target (Step
-# 1). In the lower row, the sets of SGD grow and the sets of SGHMC shrink (Step 2). Each "Shifted"
-# arrow points in the same direction as the "Clean" arrow beside it (Step 3).
+# In the upper row, both "Clean" arrows end on the target, as Step 1 says. The lower row shows how
+# they get there: conformalising adds labels to the sets of SGD, and removes labels from the sets of
+# SGHMC. Each "Shifted" arrow points in the same direction as the "Clean" arrow beside it, as Step 3
+# says.
 #
 # The shifted arrows are also longer, as Figure 11.2 led us to expect. SGHMC loses 4 points on clean
 # images, but it loses 13 points on shifted images.
@@ -617,7 +622,9 @@ for (top, bottom), title in zip(axes.T, panels, strict=True):
         ax.axvspan(0.6, balance, color="0.93", zorder=0)
     top.axhline(95, color="black", linewidth=0.7, label="target")
     top.text(balance - 0.06, 101, "under-covers", ha="right", fontsize=10)
-    top.text(balance + 0.06, 101, "over-covers", fontsize=10)
+    top.text(
+        balance + 0.06, 101, "over-covers (on clean images)", fontsize=10
+    )
     top.set(title=title, xlim=(0.6, 5.2), ylim=(68, 104))
     bottom.set(xlabel="Temperature T", ylim=(0, 8))
 axes[0, 0].set_ylabel("Coverage (%)")
@@ -626,26 +633,28 @@ axes[0, 0].legend(loc="lower right", handlelength=3, fontsize=10)
 plt.show()
 
 # %% [markdown]
-# **Figure 11.4.** The effect of conformalising changes its sign at about the temperature where the
-# excess coverage changes its sign. The shading marks the temperatures at which the credible sets
-# cover less than 95% of the clean images. The model, the images and $\alpha$ are those of SGD in
-# Figure 11.3.
+# **Figure 11.4.** Conformalising helps under shift at low temperatures, where the model
+# under-covers. It hurts at high temperatures, where the model over-covers. In all four panels, the
+# shading marks the temperatures at which the credible sets cover less than 95% of the *clean*
+# images. The model, the images and $\alpha$ are those of SGD in Figure 11.3.
 #
 # The left panels show what we can measure before the shift, and the right panels show what happens
 # after it. Look at the upper right panel. At low temperatures, the conformal sets cover more
-# shifted images than the credible sets do. At high temperatures, they cover fewer. The curves cross
-# near the edge of the shading, although the shading was drawn from clean data alone.
+# shifted images than the credible sets do. At high temperatures, they cover fewer. The curve of thr
+# crosses the curve of cred near the edge of the shading, although the shading was drawn from clean
+# data alone. The curve of aps crosses a little further to the right, so aps still helps a model
+# that over-covers slightly. We explain this exception later in the chapter.
 #
 # The figure has a second lesson. As $T$ goes from 1 to 5, the shifted coverage of the credible sets
 # rises by more than 25 points. The shifted coverage of the conformal sets changes by less than 3
-# points. *Calibration cancels almost all the effect of a temperature on coverage.* When we flatten
-# the probabilities, the threshold moves too, because it must still give 95% on clean images. (The
+# points. *The coverage of conformal sets hardly depends on the temperature.* When we flatten the
+# probabilities, the threshold moves too, because it must still give 95% on clean images. (The
 # *size* of aps sets does depend on the temperature, as the lower panels show. Dabah and Tirer
 # (2025) and Xi et al. (2025) study this.)
 #
 # So if we conformalise, it does not help to make a model less confident on *all* inputs. A model
-# that became less confident *only on shifted inputs* would be different. Calibration sees only
-# clean data, so it could not cancel that change.
+# that became less confident *only on shifted inputs* would be different. The threshold depends only
+# on clean data, so it would stay the same, and the sets of shifted inputs could grow.
 #
 # ## Five methods on rotated digits
 #
@@ -738,6 +747,9 @@ pd.DataFrame(response).T.style.format("{:.0%}")
 # digits at 75°. The confidence falls too, as we hoped, but it does not fall nearly enough. At 75°,
 # the mean confidence of every model is more than twice its accuracy.
 #
+# LAPLACE has a low confidence even on upright digits. With so few training images and a weak prior,
+# its Gaussian is wide, and a wide Gaussian flattens the probabilities (Chapter 8).
+#
 # Next we measure the sets. We calibrate on 500 of the upright test digits, and test on the other
 # 1,500 digits at every angle. Again we average over 100 random splits. Figure 11.6 shows two of the
 # models, at $\alpha = 0.01$.
@@ -790,11 +802,35 @@ plt.show()
 # excess coverage on upright digits, and the effect of conformalising at 45°, in points. A star
 # marks an effect that breaks the rule, because it has the same sign as the excess coverage.
 
+
 # %% tags=["hide-input"]
+def mean_terms(method, alpha, score, severity):
+    """Average both terms of Equation (11.4) over 100 random splits."""
+    found = []
+    for seed in range(1, 101):
+        cal, test = conformal.calibration_split(len(labels), 500, seed=seed)
+        p = digit_probs[method][0][cal]
+        fitted = conformal.calibrate(
+            p, labels[cal], alpha, score, seed=seed
+        )
+        p = digit_probs[method][severity][test]
+        both = (
+            fitted.predict(p, seed=seed),
+            conformal.credible_sets(p, alpha),
+        )
+        found.append(added_and_removed(*both, labels[test]))
+    return np.mean(found, axis=0)
+
+
 upright = coverage.xs(0, level="severity")
-turned = coverage.xs(3, level="severity")
 excess = upright["cred"] - (1 - upright.index.get_level_values("alpha"))
-effects = turned[["thr", "aps"]].sub(turned["cred"], axis=0)
+effects = pd.DataFrame(
+    index=excess.index, columns=["thr", "aps"], dtype=float
+)
+for alpha, method in excess.index:
+    for score in effects:
+        added, removed = mean_terms(method, alpha, score, severity=3)
+        effects.loc[(alpha, method), score] = added - removed
 breaks_rule = effects.mul(excess, axis=0) > 0
 
 signed = "{:+.1f}".format
@@ -806,10 +842,10 @@ rule = rule.rename(index=str.upper, level=1).rename_axis(columns=None)
 rule.rename(index="α = {}".format, level=0).rename_axis([None, None])
 
 # %% [markdown]
-# The rule gives the right sign for most of the twenty effects. The starred effects belong to aps,
-# and to models whose excess coverage is positive but below 2 points. The next section explains
-# them. Each model was trained only once, so another training could change the sign of a small
-# effect.
+# The rule gives the right sign for most of the twenty effects. Every starred effect meets two
+# conditions at once: the score is aps, and the model over-covers by less than 2 points at
+# $\alpha = 0.05$. The next section explains these effects. Each model was trained only once, so
+# another training could change the sign of a small effect.
 #
 # Look also at the first column. SGD, ENS and MFV, for example, over-cover at $\alpha = 0.05$, and
 # the same three models under-cover at $\alpha = 0.01$. So we cannot say that a *method*, such as
@@ -819,9 +855,12 @@ rule.rename(index="α = {}".format, level=0).rename_axis([None, None])
 # ## When the rule fails
 #
 # We assumed that calibration changes all the sets in one direction. In fact it can add labels to
-# some sets and remove labels from others. Then both terms of Equation (11.4) matter. A shift
-# changes which kinds of image are common, so it can change which term is larger. Here is an example
-# for each score, with $\alpha = 0.05$.
+# some sets and remove labels from others. Then both terms of Equation (11.4) matter.
+#
+# Call an image *easy* if the model gives nearly all the probability to one label, and *hard*
+# otherwise. Suppose that labels are added mainly for hard images. A shift makes hard images more
+# common, so it increases the first term, and the effect can change its sign. Here is an example for
+# each score, with $\alpha = 0.05$.
 #
 # **aps can add labels to hard images while it removes labels from easy images.** Recall that aps
 # keeps a label $y$ if $m + U p_y \le \tau$. Here $p_y$ is the label's probability, $m$ is the total
@@ -837,28 +876,24 @@ rule.rename(index="α = {}".format, level=0).rename_axis([None, None])
 # Clean data have many easy images, so the removed labels can matter more. Shifted data have many
 # hard images, so the added labels can matter more. This is what happens in the starred cells. The
 # next table shows both terms of Equation (11.4) for aps and the SGD network, at $\alpha = 0.05$.
-# They are percentages of the test digits, averaged over the random splits.
+# The two terms are percentages of the test digits, averaged over the random splits. The effect is
+# the first term minus the second term.
 
 # %% tags=["hide-input"]
-terms = {0: [], 3: []}
-for seed in range(1, 101):
-    cal, test = conformal.calibration_split(len(labels), 500, seed=seed)
-    p = digit_probs["sgd"][0]
-    aps = conformal.calibrate(p[cal], labels[cal], 0.05, "aps", seed=seed)
-    for severity, found in terms.items():
-        p = digit_probs["sgd"][severity][test]
-        both = aps.predict(p, seed=seed), conformal.credible_sets(p, 0.05)
-        found.append(added_and_removed(*both, labels[test]))
 two_terms = pd.DataFrame(
-    [np.mean(found, axis=0) for found in terms.values()],
+    [mean_terms("sgd", 0.05, "aps", severity) for severity in (0, 3)],
     ["Upright digits", "Digits at 45°"],
     ["True label added", "True label removed"],
 )
-two_terms.style.format("{:.1%}")
+two_terms["Effect (points)"] = 100 * (
+    two_terms["True label added"] - two_terms["True label removed"]
+)
+two_terms.style.format("{:.1%}").format("{:+.1f}", "Effect (points)")
 
 # %% [markdown]
 # On upright digits, aps removes more true labels than it adds. On rotated digits, it adds more than
-# it removes. So the effect changes its sign.
+# it removes. So the effect changes its sign, and at 45° we get the starred effect of SGD in the
+# previous table.
 #
 # **thr can remove labels from hard images while it adds labels to easy images.** Suppose that
 # calibration tells thr to keep every label whose probability is at least 0.03.
@@ -866,17 +901,19 @@ two_terms.style.format("{:.1%}")
 # - An easy image has the probabilities $(0.96, 0.04)$. Its credible set holds one label, and thr
 #   *adds* the second label.
 # - A hard image has the probabilities $(0.52, 0.32)$, followed by eight labels with 0.02 each. Its
-#   credible set needs eight labels to exceed 0.95. Only two labels reach 0.03, so thr *removes* six
-#   labels.
+#   credible set needs the first two labels and six of the small ones, because
+#   $0.84 + 6 \times 0.02 = 0.96$. The six small probabilities are below 0.03, so thr *removes*
+#   those six labels.
 #
-# So a shift that makes hard images more common can push thr towards a loss of coverage, and it can
-# push aps towards a gain. When the excess coverage is large, calibration has to change the sets a
-# lot in one direction, and these exceptions matter less.
+# So when hard images become more common, thr can cover less than the credible sets, and aps can
+# cover more than the credible sets, even if the rule predicts the opposite. When the excess
+# coverage is large, calibration has to change the sets a lot in one direction, and these exceptions
+# matter less.
 #
-# The rule has two more limits. It predicts the sign of the effect, and not its size. It also
-# compares two kinds of set with each other, and not with the target. When conformalising helps, the
-# coverage under shift can still be far below $1 - \alpha$. Chapter 15 describes methods that do
-# give a guarantee, for certain kinds of shift.
+# The rule has two more limits. It predicts the sign of the effect, and not its size. It also says
+# only which kind of set will cover more, and not whether either kind will reach the target. When
+# conformalising helps, the coverage under shift can still be far below $1 - \alpha$. Chapter 15
+# describes methods that do give a guarantee, for certain kinds of shift.
 #
 # ## A forecast for your own model
 #
@@ -911,8 +948,9 @@ for method in ["sgd", "sghmc", "laplace"]:
     print(method.upper(), forecast(clean.probs, clean.labels, 0.05))
 
 # %% [markdown]
-# The first two forecasts agree with Figure 11.3. If you use aps, remember the starred cells: a
-# forecast of harm is unreliable when the excess coverage is only one or two points.
+# The first two forecasts agree with Figure 11.3. If you use aps, remember the starred cells. At
+# $\alpha = 0.05$, aps helped some models that over-covered by less than 2 points, although the rule
+# predicted harm.
 #
 # Chapter 12 tests the rule on a full benchmark, and Chapter 13 tests it on a shift that occurred
 # naturally. Chapter 22 turns this forecast into a complete audit of a model.
@@ -964,10 +1002,11 @@ for method in ["sgd", "sghmc", "laplace"]:
 # so it adjusts to the flatter probabilities.
 #
 # </details>
-# <details><summary>B. It falls a lot, because the model now over-covers</summary>
+# <details><summary>B. It falls a lot, because flatter probabilities make a model over-cover</summary>
 #
-# **No.** The rule compares thr with the credible sets of the same model. The effect becomes
-# negative because the credible sets cover more, while thr stays about where it was.
+# **No.** If the model over-covers, the rule predicts that thr will cover less *than the credible
+# sets*. That happens because the coverage of the credible sets rises. The coverage of thr stays
+# about the same.
 #
 # </details>
 # <details><summary>C. It hardly changes</summary>
@@ -1098,9 +1137,9 @@ for method in ["sgd", "sghmc", "laplace"]:
 # ```
 #
 # At $\alpha = 0.01$, the clean sizes nearly match, and the coverages under shift nearly match too.
-# So conformal prediction does not choose its labels badly. It gives the coverage that you asked
-# for, and no more. If you want protection against a shift, you can ask for a smaller $\alpha$.
-# Clean data cannot tell you how much smaller it should be.
+# So the credible sets at $T = 4$ covered more only because they were larger. Conformal sets of the
+# same size cover about as much. If you want protection against a shift, you can ask for a smaller
+# $\alpha$. Clean data cannot tell you how much smaller it should be.
 #
 # </details>
 #

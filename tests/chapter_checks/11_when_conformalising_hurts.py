@@ -56,6 +56,7 @@ for kind in "thr", "aps":
     assert loss.is_monotonic_increasing
     assert abs(np.interp(0, loss, loss.index) - balance) < 0.3
     assert np.ptp(shifted[kind]) < 0.03
+assert np.interp(0, loss, loss.index) > balance
 assert 2 < balance < 2.5
 assert np.ptp(shifted["cred"]) > 0.25
 assert np.ptp(on_clean["size", "aps"]) > 0.5
@@ -91,10 +92,17 @@ for shown in coverage, size:
 assert size.loc[(0.01, "laplace", 0), "cred"] > 8
 
 # %% after="breaks_rule = "
+turned = coverage.xs(3, level="severity")
 for name in "sgd", "ens", "mfv":
     assert excess[0.01, name] < 0 < excess[0.05, name]
     assert (effects.loc[(0.01, name)] > 0).all()
 assert (breaks_rule.sum() < 5).all()
+
+# The package agrees. For aps it keeps one draw of the random numbers for all the splits.
+packaged = turned[["thr", "aps"]].sub(turned["cred"], axis=0)
+assert np.allclose(effects["thr"], packaged["thr"])
+assert np.allclose(effects["aps"], packaged["aps"], atol=0.02)
+assert (breaks_rule["aps"].loc[0.01] == 0).all()
 
 # Where the rule fails, it is for aps, with a small positive excess coverage.
 assert not breaks_rule["thr"].any()
@@ -108,7 +116,7 @@ assert (excess.between(0.005, 0.015) & (effects["thr"] < -0.05)).any()
 net = two_terms["True label added"] - two_terms["True label removed"]
 assert net.iloc[0] < 0 < net.iloc[1]
 assert abs(net.iloc[0] + excess[0.05, "sgd"]) < 0.005
-assert abs(net.iloc[1] - effects["aps"][0.05, "sgd"]) < 0.01
+assert np.isclose(net.iloc[1], effects["aps"][0.05, "sgd"])
 
 # %% after="def forecast("
 for name, verdict in ("sgd", "help"), ("sghmc", "hurt"), ("laplace", "too close"):
