@@ -103,8 +103,26 @@ pd.set_option("display.float_format", "{:.1f}".format)
 # Write $P$ for the distribution of the calibration examples, and $Q$ for the distribution of the
 # new examples. There is a **distribution shift** whenever $Q$ differs from $P$.
 #
-# Figure 15.1 shows three ways in which they can differ. The input $x$ is one measurement of a
-# patient, and the label $y$ says whether the patient is healthy or ill.
+# As an example, let the input $x$ be one measurement of a patient, and let the label $y$ say
+# whether the patient is healthy or ill.
+#
+# Under **label shift**, the classes become more or less common, but the inputs of each class look
+# as they did before. An epidemic is an example. The factor $P(x \mid y)$ stays the same:
+#
+# $$
+# Q(x, y) = Q(y) \, P(x \mid y). \tag{15.1}
+# $$
+#
+# Under **covariate shift**, some inputs become more or less common, but each input has the same
+# label probabilities as before. ("Covariate" is another word for input.) A clinic that starts to
+# receive more borderline cases is an example. The factor $P(y \mid x)$ stays the same:
+#
+# $$
+# Q(x, y) = Q(x) \, P(y \mid x). \tag{15.2}
+# $$
+#
+# Many shifts are of neither kind. For example, a new variant of the disease may give different
+# measurements. Figure 15.1 shows all three cases.
 
 # %% label="kinds-of-shift" tags=["hide-input"] mystnb={"image": {"alt": "Diagram with four panels, each showing the distribution of a measurement for healthy and for ill patients. The first is the calibration data. Under label shift, the two curves keep their shapes and change their heights. Under covariate shift, both curves are reweighted towards the middle. Under another shift, the curve of the ill patients moves to the left."}}
 grid = np.linspace(-4, 4.5, 400)
@@ -133,27 +151,10 @@ axes[0, 0].text(1.7, 0.14, "ill", color=diagrams.ORANGE, ha="center")
 plt.show()
 
 # %% [markdown]
-# **Figure 15.1.** Label shift changes only the height of each curve, and covariate shift keeps the
-# ratio of the two curves at every $x$. Other shifts obey neither restriction. Each curve shows how
-# many patients of one class have each measurement. The dotted curves repeat the calibration data.
-#
-# Under **label shift**, the classes become more or less common, but the inputs of each class look
-# as they did before. An epidemic is an example. The factor $P(x \mid y)$ stays the same:
-#
-# $$
-# Q(x, y) = Q(y) \, P(x \mid y). \tag{15.1}
-# $$
-#
-# Under **covariate shift**, some inputs become more or less common, but each input has the same
-# label probabilities as before. ("Covariate" is another word for input.) A clinic that starts to
-# receive more borderline cases is an example. The factor $P(y \mid x)$ stays the same:
-#
-# $$
-# Q(x, y) = Q(x) \, P(y \mid x). \tag{15.2}
-# $$
-#
-# Many shifts are of neither kind. For example, a new variant of the disease may give different
-# measurements.
+# **Figure 15.1.** Label shift and covariate shift each keep one factor of the distribution. Each
+# curve shows how many patients of one class have each measurement, and the dotted curves repeat the
+# calibration data. Label shift keeps the shape of each curve, which is $P(x \mid y)$. Covariate
+# shift keeps the fraction of ill patients at each $x$, which is $P(y \mid x)$.
 #
 # ### We need an assumption, or some labels
 #
@@ -310,8 +311,10 @@ print("A new weight of 5:", weighted_threshold(scores, weights, 5, 0.3))
 # \end{aligned}
 # $$
 #
-# We multiplied and divided by $P(z_i)$, and then used Equation (15.3). The last product is the same
-# for every $i$, so it cancels in Bayes' rule:
+# We multiplied and divided by $P(z_i)$, and then used Equation (15.3). The order is random, so each
+# position is equally likely to hold the new example. By Bayes' rule, the probability that $z_i$ is
+# new is then this density, divided by the sum of the densities for all $n + 1$ positions. The last
+# product is the same for every position, so it cancels:
 #
 # $$
 # \Pr(z_i \text{ is new} \mid \text{bag}) = \frac{w_i}{\sum_{j=1}^{n+1} w_j}. \tag{15.5}
@@ -371,8 +374,9 @@ print("A new weight of 5:", weighted_threshold(scores, weights, 5, 0.3))
 #
 # The first line is the law of total probability, and the second line substitutes
 # $Q(y) = P(y) \, w(y)$. We estimate the left side by counting predictions on unlabelled inputs from
-# $Q$. We estimate $P(\hat y = j, y)$ in the same way, on labelled examples from $P$. That gives $K$
-# linear equations for the $K$ weights (Lipton et al., 2018).
+# $Q$. To estimate $P(\hat y = j, y)$, we count the labelled examples from $P$ that have the
+# prediction $j$ and the true label $y$. That gives $K$ linear equations for the $K$ weights (Lipton
+# et al., 2018).
 #
 # For example, suppose that half of the patients were ill, and that the model is right for 90% of
 # each class. It now says "ill" for 74% of the patients. The first line of Equation (15.6) becomes
@@ -574,19 +578,27 @@ under
 # covariate-shift weights do the same. So each method works when its assumption is true, even with
 # estimated weights.
 #
+# The covariate-shift weights also repair most of this label shift. The features include the ten
+# class probabilities, so these weights can favour the images that look like birds, cats and dogs.
+# The theorem does not promise this success.
+#
 # Under corruption, every method stays far below 95%.
 #
 # ### Why weights fail for corrupted images
 #
 # A blurred photograph of a cat still has the label "cat". So corruption may sound like a covariate
-# shift. But the theorem also needs overlap. Clean photographs almost never look like severely
-# corrupted ones, so $P(x)$ is practically zero for a corrupted image. If $P(x)$ is exactly zero,
-# the weight $Q(x) / P(x)$ does not exist. If $P(x)$ is only tiny, the weight is enormous, and the
-# set contains every label. Such a set covers, but it is useless.
+# shift. But covariate-shift weights need two conditions: overlap, and unchanged label
+# probabilities. We can compute the weights from the pixels or from a few features, and each choice
+# breaks one condition.
 #
-# Our classifier $d(x)$ avoided this problem, because it saw only twelve features, and not the
-# pixels. Clean and corrupted images do overlap in these features. The effective sample size
-# confirms that the weights are moderate:
+# **With pixels, overlap fails.** Clean photographs almost never look like severely corrupted ones,
+# so $P(x)$ is practically zero for a corrupted image. If $P(x)$ is exactly zero, the weight
+# $Q(x) / P(x)$ does not exist. If $P(x)$ is only tiny, the weight is enormous, and the set contains
+# every label. Such a set covers, but it is useless.
+#
+# **With features, the label probabilities change.** Our classifier $d(x)$ saw only twelve features.
+# Corrupted images have features that also occur among clean images, so overlap is not the problem
+# here. The effective sample size confirms that the weights are moderate:
 
 # %%
 cal, from_p, from_q, test = random_split("mfv", "corruption", seed=0)
@@ -595,10 +607,13 @@ n_eff = conformal.effective_sample_size(w(cal.features))
 print(f"Effective sample size: {n_eff:.0f} of 1000")
 
 # %% [markdown]
-# But now the features take the place of $x$, and Equation (15.2) must hold for them. Clean and
-# corrupted images with the same features must have the same label probabilities. The left panel of
-# Figure 15.3 tests this for one feature, the entropy. The right panel tests the assumption of label
-# shift.
+# But the method now needs Equation (15.2) to hold with the features in place of $x$. That is, a
+# clean image and a corrupted image with the same features need to have the same label
+# probabilities. Two such images get the same thr set, so their sets would also cover equally often.
+#
+# The left panel of Figure 15.3 compares the coverage of clean and corrupted images. It is only a
+# rough test, because it matches the images on one feature, the entropy. The right panel tests the
+# assumption of label shift.
 
 # %% label="assumptions-fail" tags=["hide-input"] mystnb={"image": {"alt": "Left: coverage of thr in five groups by entropy, for clean and corrupted images. The corrupted curve is lower in every group. Right: estimated class weights under corruption, which range from near 0 for dog to more than 2 for cat, although the true weights are all 1."}}
 thr = conformal.calibrate(cal.probs, cal.labels, alpha, "thr")
@@ -632,8 +647,8 @@ plt.show()
 # %% [markdown]
 # **Figure 15.3.** Corruption breaks the assumptions of both kinds of weight. Left: at a similar
 # entropy, corrupted images are covered less often than clean images (the bars show two standard
-# errors). Right: the estimated class weights are far from their true value, 1. MFV on CIFAR-10, at
-# the overnight scale of Chapter 12 (a small network and a short training run), with regenerated
+# errors). Right: the estimated class weights are far from their true value, 1. The model is the
+# small MFV network of Chapter 12. The data are CIFAR-10 test images, to which we applied the
 # corruptions at severity 5.
 #
 # Covariate-shift weights can give more weight to the clean images of high entropy. But the left
@@ -676,8 +691,13 @@ print(f"Mean set size: {metrics.set_size(sets):.1f}")
 # go. If we have been missing too often, we make the sets larger. If we have been missing too
 # seldom, we make them smaller.
 #
-# This is **adaptive conformal inference** (Gibbs and Candès, 2021), and Figure 15.4 shows its loop.
-# The word "adaptive" here means changing over time. It is not the adaptivity of Chapter 14.
+# This is **adaptive conformal inference** (Gibbs and Candès, 2021). The word "adaptive" here means
+# changing over time. It is not the adaptivity of Chapter 14.
+#
+# We keep the original calibration scores. At step $t$, we compute their threshold with a **level**
+# $\alpha_t$ in place of $\alpha$. A lower level asks for more coverage, so it gives larger sets.
+# After each label, we change the level by a small amount, which a **step size** $\gamma$ controls.
+# Figure 15.4 shows this loop.
 
 # %% label="feedback-loop" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a feedback loop. The current level gives a threshold and a set. Then the true label arrives. After a miss the level is lowered a lot, so the sets grow. After a hit it is raised a little, so the sets shrink. Both branches lead to the next input."}}
 ax = diagrams.canvas(height=3.5)
@@ -707,14 +727,13 @@ plt.show()
 # %% [markdown]
 # **Figure 15.4.** Adaptive conformal inference is a feedback loop. Each miss makes the following
 # sets larger, and each hit makes them slightly smaller. The formula under each box is the next
-# level.
+# level, $\alpha_{t+1}$.
 #
-# We keep the original calibration scores. At step $t$, we compute their threshold with a **level**
-# $\alpha_t$ in place of $\alpha$. A lower level asks for more coverage, so it gives larger sets. If
-# $\alpha_t \le 0$, the set contains every label. If $\alpha_t \ge 1$, the set is empty.
+# The level can leave the range from 0 to 1. If $\alpha_t \le 0$, the set contains every label. If
+# $\alpha_t \ge 1$, the set is empty.
 #
 # We start at $\alpha_1 = \alpha$. Let $e_t$ be 1 if the set at step $t$ misses, and 0 if it covers.
-# With a small step size $\gamma$, the update is
+# Both branches of the loop are then one update:
 #
 # $$
 # \alpha_{t+1} = \alpha_t + \gamma \, (\alpha - e_t). \tag{15.9}
@@ -778,7 +797,7 @@ def adaptive_sets(cal_scores, probs, labels, alpha, gamma):
 # $$
 #
 # The left side is the distance between the fraction of misses and its target. The right side goes
-# to zero as the stream gets longer. With $\gamma = 0.005$ and $M = 10{,}000$, it is about 0.02. We
+# to zero as the stream gets longer. With $\gamma = 0.005$ and $M = 4{,}000$, it is about 0.05. We
 # made no assumption about the data, and the argument applies to any $M$ consecutive steps.
 #
 # Let us run the method on a stream of 4,000 images, with $\gamma = 0.005$. The first 1,000 images
@@ -820,8 +839,12 @@ plt.show()
 # the last 250 steps. The model and the images are those of Figure 15.3.
 #
 # When the corruption begins, a few extra misses push the level down to nearly zero. The sets become
-# more than twice as large, and the coverage recovers. When the corruption ends, the level slowly
-# rises again.
+# much larger than those of the fixed threshold, and the coverage recovers. When the corruption
+# ends, the level slowly rises again. It never settles at one value, because every hit and every
+# miss moves it.
+#
+# On the corrupted images, the fraction of misses is within 0.01 of its target. This is much better
+# than Equation (15.10) promises, because that bound must hold even for the worst possible stream.
 #
 # Equation (15.10) is a weaker kind of promise than the guarantee of Chapter 2. It bounds the
 # fraction of misses over a long run. It says nothing about the probability that one particular set
@@ -880,9 +903,9 @@ plt.show()
 # $$
 #
 # The brackets $\lfloor\ \rfloor$ round down, so the numerator counts the ranks that are small
-# enough. If there are ties, imagine breaking them at random. The argument above applies to the
-# p-value that results. Equation (15.11) counts every tie, so its p-value is at least as large, and
-# the bound still holds.
+# enough. Ties can only reduce the number of flags. Equation (15.11) counts a tied input as stranger
+# than $x$, which gives $x$ the largest p-value of any way of breaking the tie. A larger p-value is
+# flagged less often, so the bound still holds.
 #
 # We now compute the p-values of clean images and of corrupted images, with the entropy as the
 # outlier score.
@@ -930,8 +953,8 @@ print(f"Coverage of the other corrupted images: {passed_coverage:.1%}")
 #
 # The first is the **union with the credible set**. The credible set, cred, takes labels in order of
 # probability until the model's own probabilities add up to more than $1 - \alpha$. Chapter 11
-# showed that conformal sets can cover less than credible sets under shift, when they are the
-# smaller sets. So we return every label that is in either set:
+# showed that a conformal set can be smaller than the credible set, and can then cover less often
+# under shift. So we return every label that is in either set:
 #
 # $$
 # C_\text{union}(x) = C(x) \cup \text{cred}(x).
@@ -941,10 +964,17 @@ print(f"Coverage of the other corrupted images: {passed_coverage:.1%}")
 # the credible set, so it covers at least as often as the credible set under any shift. It needs no
 # new data. In the package, pass `include_credible=True` to `predict`.
 #
-# The second is **entropy scaling** (Kasa et al., 2025). It measures the entropy of the predictions
-# on unlabelled new inputs. If the entropy is high, it lowers the probability that a label needs in
-# order to enter the thr set. This is a heuristic, with no guarantee under shift. The package has it
-# as `conformal.entropy_scaled`.
+# The second is **entropy scaling** (Kasa et al., 2025). The thr set keeps every label whose
+# probability is at least $1 - \tau$. Entropy scaling lowers this requirement when the model is
+# unsure about the new inputs. Let $h$ be the $1 - \alpha$ quantile of the entropies of unlabelled
+# new inputs. We keep a label if its probability $p_y$ satisfies
+#
+# $$
+# p_y \ge \frac{1 - \tau}{\max(1, h)^2}.
+# $$
+#
+# The denominator is at least 1, so no set shrinks. This is a heuristic, with no guarantee under
+# shift. The package has it as `conformal.entropy_scaled`.
 #
 # ### Coverage against set size
 #
@@ -1009,8 +1039,8 @@ plt.show()
 # %% [markdown]
 # **Figure 15.7.** Under corruption, only the two methods that use new labels (green) come near 95%
 # for every model. Blue methods assume a kind of shift, and orange methods are the two safeguards.
-# Each marker is a mean over 30 random splits of the images of Figure 15.3, for one training run.
-# The thin line is the target.
+# The grey curve is plain thr with every threshold, and the black line is the target. Each marker is
+# a mean over 30 random splits. Each model was trained once, and the data are those of Figure 15.3.
 #
 # We can draw three conclusions.
 #
@@ -1019,7 +1049,9 @@ plt.show()
 #   cover 95% of the time.
 # - **The safeguards help some models and not others.** They add more than 13 percentage points of
 #   coverage for SGHMC, and less than 2 points for SGD. Both safeguards rely on the model's own
-#   uncertainty, and SGD stays confident when it is wrong.
+#   uncertainty, and SGD stays confident when it is wrong. In the SGD panel, the six methods without
+#   labels therefore almost coincide. (Plain thr covers more for SGD than for the other models, but
+#   its sets are also larger.)
 # - **No method is clearly above the grey curve.** At the same set size, plain thr would cover about
 #   as often, or more often. These methods do not choose better labels. They help us to choose how
 #   large the sets must be.
@@ -1223,7 +1255,7 @@ plt.show()
 # ```
 #
 # None of the 2,000 images is flagged. Too few of the corrupted images have very small p-values. The
-# procedure finds no list of images for which it can keep the false alarms to one in ten.
+# procedure cannot flag any images and still promise a false discovery rate of at most 0.1.
 #
 # </details>
 #

@@ -62,6 +62,7 @@ assert (under.loc["Plain thr"] < 94).all()
 assert np.allclose(label[["Class-conditional", "Label-shift weights"]], 95, atol=0.7)
 assert abs(covariate["Covariate-shift weights"] - 95) < 0.7
 assert corruption.max() < 88
+assert 95 - label["Covariate-shift weights"] < (95 - label["Plain thr"]) / 2
 
 # %% after="n_eff = conformal"
 w_cal = w(cal.features)
@@ -87,7 +88,7 @@ assert said_after[5] < said_before[5]
 # The hand example: a hit, a hit and a miss.
 _, by_hand = adaptive_sets(np.full(99, 0.5), np.tile([0.9, 0.1], (4, 1)), [0, 0, 1, 0], 0.1, 0.05)
 assert np.allclose(by_hand, [0.1, 0.105, 0.11, 0.065])
-assert round((1 + 2 * 0.005) / (0.005 * 10_000), 2) == 0.02
+assert round((1 + 2 * 0.005) / (0.005 * 4000), 2) == 0.05
 
 # The bound holds for a model that is always wrong, and for one that is always right.
 for label in 0, 1:
@@ -105,6 +106,8 @@ missed, during = ~stream_sets[np.arange(4000), stream_labels], slice(1000, 3000)
 assert abs(missed[during].mean() - alpha) < 0.01
 assert metrics.set_size(stream_sets[during]) > 2 * metrics.set_size(stream_sets[:1000])
 assert np.median(levels[during]) < 0.02
+fixed_size = metrics.set_size(thr.predict(stream_probs[during]))
+assert metrics.set_size(stream_sets[during]) > 1.5 * fixed_size
 assert levels[-200:].mean() > 0.03
 
 # %% after="def p_values("
@@ -140,6 +143,11 @@ assert size.loc[with_labels].round().isin([5, 6]).all(axis=None)
 gain = (coverage - coverage.loc["Plain thr"]).loc[["Union with cred", "Entropy scaling"]]
 assert (gain["sghmc"] > 0.13).all()
 assert (gain["sgd"] < 0.02).all()
+assert coverage.loc["Plain thr"].idxmax() == size.loc["Plain thr"].idxmax() == "sgd"
+assert np.ptp(coverage["sgd"].drop(with_labels)) < 0.02
+h = np.quantile(metrics.entropy(from_q.probs), 1 - alpha)
+by_formula = test.probs >= (1 - thr.threshold) / max(1, h) ** 2
+assert np.array_equal(by_formula, conformal.entropy_scaled(thr, from_q.probs).predict(test.probs))
 p, y = saved["sgd", 5].probs, saved["sgd", 5].labels
 assert p[p.argmax(axis=1) != y].max(axis=1).mean() > 0.75
 
