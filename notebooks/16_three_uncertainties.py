@@ -176,13 +176,12 @@ plt.show()
 # kind.
 #
 # Take care with this word when you read papers. Popescu et al. (2022) use "epistemic" for the
-# within-data kind alone. At input C, epistemic uncertainty is high in the usual sense, and it is
-# zero in their sense. We keep the usual sense.
+# within-data kind alone. We keep the usual sense.
 #
 # Chapters 16 to 20 lead to the method of Popescu et al., which is designed to measure
-# distributional uncertainty. We had access only to the opening sections of their paper, and to its
-# first author's public code. We therefore teach their method, but we cannot compare our results
-# with theirs. All the experiments in these chapters are our own.
+# distributional uncertainty. Our account of the method follows the opening sections of their paper,
+# and its first author's public code. We did not have the rest of the paper, so we cannot compare
+# our results with theirs. All the experiments in these chapters are our own.
 #
 # ## An ensemble measures two things
 #
@@ -225,11 +224,13 @@ plt.show()
 # The first term is the uncertainty that would remain if we knew which network is right. It is the
 # ensemble's estimate of the aleatoric uncertainty.
 #
-# The second term is the **mutual information** $I$ between the label and the weights. It is the
-# uncertainty that would disappear if we knew which network is right. It is never negative, and it
-# is zero only when all the networks make the same prediction (Exercise 1).
+# The second term is the uncertainty that would disappear if we knew which network is right. It is
+# called the **mutual information** $I$ between the label and the weights, because it measures how
+# much knowing the weights $w$ would tell us about the label. It is never negative, and it is zero
+# only when all the networks make the same prediction (Exercise 1).
 #
-# The function below computes Equation (16.1). We try it on inputs A and B of the table.
+# The function below computes Equation (16.1). We try it on inputs A and B of the table. (At B it
+# gives 0.37, and not 0.36, because the table's entropies are rounded.)
 
 
 # %%
@@ -390,8 +391,8 @@ plt.show()
 #
 # Look first at the close views. With 120 points, dark rays reach the edges of the clouds. There are
 # few examples at these edges, so the networks disagree about where the boundaries between the
-# classes pass. With 6,000 points, the networks agree everywhere inside the clouds. This is how
-# within-data uncertainty should behave.
+# classes pass. With 6,000 points, the networks agree everywhere inside the clouds. So the mutual
+# information falls with more data, as within-data uncertainty should.
 #
 # Now follow the dashed circle in the wide views. The circle crosses a few dark rays, where the
 # boundaries between classes continue outwards. Everywhere else on the circle, the mutual
@@ -423,13 +424,15 @@ pd.DataFrame(
 )
 
 # %% [markdown]
-# On familiar inputs, more data remove most of the mutual information. The true aleatoric
-# uncertainty does not depend on the amount of data, but the ensemble's *estimate* of it does. With
-# 120 points the estimate is too low, because the networks fit the noise in the labels. With 6,000
-# points the estimate is close to the truth.
+# With 6,000 points, the ensemble describes the familiar inputs well. Its aleatoric term is close to
+# the true value, and its mutual information is almost zero.
 #
-# So on familiar inputs, the two terms respond to more data as we would hope. But as a measure of
-# distributional uncertainty, the mutual information fails in two ways.
+# With 120 points, the ensemble is overconfident. The true aleatoric uncertainty does not depend on
+# the amount of data, but the ensemble's *estimate* is far too low, because the networks fit the
+# noise in the labels. The mean mutual information is also small, because the five networks mostly
+# make the same errors. So the mutual information shows only a part of the within-data uncertainty.
+#
+# As a measure of distributional uncertainty, the mutual information fails in two ways.
 #
 # ### A high value does not prove that an input is an outlier
 #
@@ -581,12 +584,13 @@ plt.show()
 # %% [markdown]
 # **Figure 16.5.** On average, the mutual information is higher on clean images that are
 # misclassified than on strongly corrupted images. The data are the ensemble's predictions for
-# 10,000 clean and 2,000 corrupted CIFAR-10 test images, from the first seed of Chapter 12's run
-# (overnight scale, regenerated corruptions).
+# 10,000 clean and 2,000 corrupted CIFAR-10 test images, from one training of the small networks of
+# Chapter 12. We applied the corruptions ourselves.
 #
 # We can express the same comparison with two AUROCs. Both use the correctly classified clean images
-# as the familiar group. The interval comes from resampling the test images, with each clean image
-# and its corrupted copy kept together.
+# as the familiar group. We also give a 95% interval for the difference between the two AUROCs. To
+# get it, we repeatedly draw test images with replacement, and we keep each clean image together
+# with its corrupted copy.
 
 
 # %% tags=["hide-input"]
@@ -696,8 +700,10 @@ plt.show()
 #
 # ### A split with three terms
 #
-# The model now produces a label in three random steps, which Figure 16.7 shows. An ordinary
-# Bayesian network has only the first step and the last step.
+# The model now produces a label in three random steps (Figure 16.7). First we draw the weights $w$,
+# for example by choosing one network of an ensemble. Then we draw a probability vector $\mu$ from
+# that network's Dirichlet distribution. Finally we draw a label with the probabilities $\mu$. Our
+# earlier models had no middle step, because each network gave one fixed probability vector.
 
 
 # %% label="three-steps" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of three random steps. From the posterior we draw weights, which gives within-data uncertainty. From the network's Dirichlet distribution we draw a probability vector, which gives distributional uncertainty. From that vector we draw a label, which gives aleatoric uncertainty."}}
@@ -737,9 +743,10 @@ plt.show()
 # **Figure 16.7.** Each random step adds one term to the total uncertainty. The coloured words name
 # the kind of uncertainty that the step is meant to represent.
 #
-# As before, $p_w$ is the prediction of one network. It is now the mean of that network's Dirichlet
-# distribution, $p_w = \mathbb E_\mu\, \mu$. We split the entropy of $p_w$ exactly as in
-# Equation (16.1), with an average over $\mu$ in place of the average over $w$:
+# Fix one network, with the weights $w$. Write $\mathbb E_\mu$ for the average over the vectors
+# $\mu$ that we draw from this network's Dirichlet distribution. The network's prediction $p_w$ is
+# the mean of these vectors. We split the entropy of $p_w$ exactly as in Equation (16.1), with an
+# average over $\mu$ in place of the average over $w$:
 #
 # $$
 # \begin{aligned}
@@ -750,9 +757,9 @@ plt.show()
 # $$
 #
 # Here $H(\mu)$ is the entropy of one sampled probability vector. The term $I_w$ is the mutual
-# information between the label and $\mu$, for the network with weights $w$. It measures how much
-# the sampled vectors contradict each other, so it is large when the dots in Figure 16.6 are widely
-# spread.
+# information between the label and $\mu$, for the network with weights $w$. It says how much
+# knowing $\mu$ would tell us about the label. So it is large when the dots in Figure 16.6 are
+# widely spread.
 #
 # Now we substitute Equation (16.3) into the first term of Equation (16.1):
 #
@@ -812,9 +819,12 @@ plt.show()
 # $$
 #
 # *Step 2.* Differentiate both sides with respect to $a_k$. On the left, the derivative of
-# $\mu_k^{a_k}$ is $\mu_k^{a_k} \log \mu_k$, so the integrand gains a factor $\log \mu_k$. The right
-# side equals $\Gamma(a_k + 1) / \Gamma(A + 1)$ times factors that do not contain $a_k$. Its
-# derivative is therefore the right side itself, multiplied by $\psi(a_k + 1) - \psi(A + 1)$.
+# $\mu_k^{a_k}$ is $\mu_k^{a_k} \log \mu_k$, so the integrand gains a factor $\log \mu_k$. On the
+# right, we use $a_k \Gamma(a_k) = \Gamma(a_k + 1)$ and $A\, \Gamma(A) = \Gamma(A + 1)$. So the
+# right side is $\Gamma(a_k + 1) / \Gamma(A + 1)$, times factors that do not contain $a_k$. Remember
+# that the sum $A$ contains $a_k$. The logarithm of the right side therefore has the derivative
+# $\psi(a_k + 1) - \psi(A + 1)$. The derivative of any positive function is the function times the
+# derivative of its logarithm. So the right side gains the factor $\psi(a_k + 1) - \psi(A + 1)$.
 #
 # *Step 3.* Divide both sides by $Z(a)$, which turns the integral into an expectation:
 #
@@ -940,8 +950,9 @@ plt.show()
 # The white dots are some of the training outliers. The small blue circles mark the clouds, and the
 # dashed circle marks the test outliers.
 #
-# The table gives the AUROC of the distributional term, for the left part and the right part of the
-# dashed circle. It also gives the median precision $A$ that each network predicts.
+# The table gives the AUROC of the distributional term, for two arcs of the dashed circle. The left
+# arc has $x_1 < -3$, and the right arc has $x_1 > 3$. The table also gives the median precision $A$
+# that each network predicts.
 
 # %% tags=["hide-input"]
 detection = pd.DataFrame(columns=names, dtype=float)
@@ -963,9 +974,10 @@ detection.style.format("{:.2f}")
 
 # %% [markdown]
 # The network that was trained without outliers has AUROCs far below 0.5. Its distributional term is
-# *lower* on outliers than on familiar inputs. Figure 16.4 gives the reason. The outputs of a ReLU
-# network grow with the distance from the data. Larger outputs give a higher precision, and a higher
-# precision gives a smaller distributional term.
+# *lower* on outliers than on familiar inputs, although both values are too small to tell apart in
+# Figure 16.8. Figure 16.4 gives the reason. The outputs of a ReLU network grow with the distance
+# from the data. Larger outputs give a higher precision, and a higher precision gives a smaller
+# distributional term.
 #
 # The network that was trained with outliers detects the outliers on the left almost perfectly. It
 # fails on the right. It has learnt to recognise its training outliers in the same way that it would
@@ -1145,7 +1157,8 @@ detection.style.format("{:.2f}")
 # \end{aligned}
 # $$
 #
-# Averaging over the random label replaces $b$ by the average target $\bar b$. So
+# Averaging over the random label replaces $b$ by the average target $\bar b$. The result is the
+# loss for the single target $\bar b$, except for the constant. So, with a new constant,
 #
 # $$
 # \begin{aligned}
