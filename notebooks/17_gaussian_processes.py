@@ -94,7 +94,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from helpers import data, diagrams, gp, metrics, networks, plots, posteriors
-from scipy import linalg, spatial, stats
+from scipy import stats
 
 plots.use_book_style()
 pd.set_option("display.float_format", "{:.2f}".format)
@@ -251,6 +251,9 @@ plt.show()
 
 
 # %%
+from scipy import linalg, spatial
+
+
 def kernel(a, b, lengthscale):
     """Return the RBF kernel (n, m) between inputs a (n, D) and b (m, D)."""
     squared = spatial.distance.cdist(a, b, "sqeuclidean")
@@ -318,8 +321,9 @@ plt.show()
 # %% [markdown]
 # **Figure 17.4.** Observing $f_1$ tells us much about $f_2$ only if the two inputs are close. The
 # blue contours show the joint Gaussian distribution. The black line marks the observation
-# $f_1 = 1.5$. The orange curve is the density along that line, which is the distribution of $f_2$
-# given $f_1$.
+# $f_1 = 1.5$. The orange curve is the density of $f_2$ along that line, which is the distribution
+# of $f_2$ given $f_1$. We draw it sideways, so it reaches farthest to the right where the density
+# is highest.
 #
 # In the left panel, the inputs are half a lengthscale apart. The contours are thin ellipses,
 # because $f_2$ is usually close to $f_1$. Given $f_1 = 1.5$, the value $f_2$ very probably lies in
@@ -441,7 +445,10 @@ plt.show()
 #
 # Now we repeat the argument that we used for one observation.
 #
-# *Step 1: define the residual.* The multiplier $c$ becomes the row vector $k_x^\top K_y^{-1}$:
+# *Step 1: define the residual.* With one observation, the multiplier was
+# $\text{Cov}(f_2, f_1) / \text{Var}(f_1)$. It equalled $c$ because the variance was 1. Now the
+# covariances form the vector $k_x$, and the variance becomes the matrix $K_y$. To divide by a
+# matrix, we multiply by its inverse. So the multiplier is $k_x^\top K_y^{-1}$, and the residual is
 #
 # $$
 # r = f(x) - k_x^\top K_y^{-1} y .
@@ -459,12 +466,14 @@ plt.show()
 # \end{aligned}
 # $$
 #
-# *Step 3: find the variance of the residual.* As before, the variance of a difference has three
-# terms. In the last term, $K_y^{-1} K_y$ cancels:
+# *Step 3: find the variance of the residual.* For any fixed vector $b$, the weighted sum $b^\top y$
+# has the variance $b^\top K_y b$. Its covariance with $f(x)$ is $b^\top k_x$. Our residual is
+# $f(x) - b^\top y$, with $b = K_y^{-1} k_x$. So
 #
 # $$
 # \begin{aligned}
-# \text{Var}(r) &= \sigma^2 - 2\, k_x^\top K_y^{-1} k_x \\
+# \text{Var}(r) &= \sigma^2 - 2\, b^\top k_x + b^\top K_y b \\
+# &= \sigma^2 - 2\, k_x^\top K_y^{-1} k_x \\
 # &\quad + k_x^\top K_y^{-1} K_y K_y^{-1} k_x \\
 # &= \sigma^2 - k_x^\top K_y^{-1} k_x .
 # \end{aligned}
@@ -487,8 +496,9 @@ plt.show()
 # $K_y = 1$ and $k_x = c$, and Equation (17.3) becomes Equation (17.2).
 #
 # To sample whole functions, we also need the posterior covariance between the values at two new
-# inputs $x$ and $x'$. It is the covariance of their two residuals, and the calculation of Step 3
-# gives
+# inputs $x$ and $x'$. Each input has its own residual. We expand the covariance of the two
+# residuals, as in Step 3. Apart from $k(x, x')$, we get the term $k_x^\top K_y^{-1} k_{x'}$ twice
+# with a minus sign, and once with a plus sign. So the covariance is
 #
 # $$
 # \Sigma(x, x') = k(x, x') - k_x^\top K_y^{-1} k_{x'} .
@@ -615,7 +625,7 @@ for ax, (length, title) in zip(axes, titles.items(), strict=True):
     its_mean, its_covariance = posterior(x, y, grid, length, v_y)
     draw_band(ax, its_mean, np.diag(its_covariance))
     ax.set_title(f"{title}: lengthscale {length}")
-    ax.set(xlim=(-4.5, 4.5), ylim=(-2.3, 2.3))
+    ax.set(xlim=(-4.5, 4.5), ylim=(-2.8, 2.8))
 plt.show()
 
 # %% [markdown]
@@ -637,41 +647,51 @@ plt.show()
 # $$
 # \begin{aligned}
 # \log p(y) = {} & \underbrace{-\tfrac12\, y^\top K_y^{-1} y}_{\text{data fit}} \\
-# & \underbrace{{} - \tfrac12 \log \det K_y}_{\text{simplicity}} - \tfrac N2 \log 2\pi .
+# & - \underbrace{\tfrac12 \log \det K_y}_{\text{complexity penalty}} - \tfrac N2 \log 2\pi .
 # \end{aligned}
 # \tag{17.5}
 # $$
 #
-# The last term is a constant. The other two terms usually prefer different lengthscales.
+# The last term is a constant. So a good lengthscale needs a high data fit and a low complexity
+# penalty.
 #
 # The **data fit** term is very negative when the targets vary in a way that the prior considers
 # unlikely.
 #
-# The **simplicity** term does not contain $y$. The determinant of a covariance matrix measures the
-# volume inside the Gaussian's contours. Look again at Figure 17.4. The thin ellipses enclose a
-# small area, so the density inside them is high. The circles enclose a large area, so the density
-# is lower. A longer lengthscale gives thinner ellipses, and so it gives a higher simplicity term.
-# (This term is often called the *complexity penalty*, because it is low for a complex prior.)
+# The **complexity penalty** does not contain $y$. We call a prior *complex* if it allows many
+# different data sets. Such a prior must spread its probability thinly, so it gives each data set a
+# low density.
+#
+# The determinant of a covariance matrix measures this spread. Look again at Figure 17.4. The
+# circles enclose a large area, so they have a large determinant and a high penalty. The thin
+# ellipses enclose a small area, so they have a lower penalty. A longer lengthscale gives thinner
+# ellipses, and so it lowers the penalty.
 #
 # We can compute both terms by hand for two observations with no noise. The matrix $K_y$ has 1 on
-# its diagonal and $c$ elsewhere, so its determinant is $1 - c^2$. The data fit term is
-# $-1 / (1 + c)$ for the targets $y = (1, 1)$, and it is $-1 / (1 - c)$ for the targets
-# $y = (1, -1)$.
+# its diagonal and $c$ elsewhere. Its determinant is $1 - c^2$, and its inverse is
 #
-# | Targets | Lengthscale | Data fit | Simplicity | Sum |
+# $$
+# K_y^{-1} = \frac{1}{1 - c^2} \begin{pmatrix} 1 & -c \\ -c & 1 \end{pmatrix} .
+# $$
+#
+# For the targets $y = (1, 1)$, the data fit is therefore $-(1 - c) / (1 - c^2) = -1 / (1 + c)$. For
+# the targets $y = (1, -1)$, the same calculation gives $-1 / (1 - c)$. The penalty is
+# $\tfrac12 \log(1 - c^2)$, which can be negative.
+#
+# | Targets | Lengthscale | Data fit | Penalty | Data fit minus penalty |
 # |---|---|---|---|---|
 # | (1, 1) | short, $c = 0$ | −1 | 0 | −1 |
-# | (1, 1) | long, $c = 0.9$ | −0.53 | 0.83 | **0.30** |
+# | (1, 1) | long, $c = 0.9$ | −0.53 | −0.83 | **0.30** |
 # | (1, −1) | short, $c = 0$ | −1 | 0 | **−1** |
-# | (1, −1) | long, $c = 0.9$ | −10 | 0.83 | −9.17 |
+# | (1, −1) | long, $c = 0.9$ | −10 | −0.83 | −9.17 |
 #
-# When the two targets are equal, the long lengthscale has the higher sum. When the two targets
-# differ, the long lengthscale fits very badly, and the short lengthscale has the higher sum. So the
-# marginal likelihood prefers the simplest prior that can still fit the data.
+# When the two targets are equal, the last column favours the long lengthscale. When the two targets
+# differ, the long lengthscale fits very badly, and the last column favours the short lengthscale.
+# So the marginal likelihood prefers the simplest prior that can still fit the data.
 #
 # The Cholesky factor gives both terms. The data fit term is $-\tfrac12 \lVert L^{-1} y \rVert^2$.
 # The determinant of a triangular matrix is the product of its diagonal entries, and
-# $\det K_y = (\det L)^2$. So the simplicity term is $-\sum_i \log L_{ii}$.
+# $\det K_y = (\det L)^2$. So the complexity penalty is $\sum_i \log L_{ii}$.
 
 
 # %%
@@ -681,9 +701,9 @@ def likelihood_terms(x, y, lengthscale, v_y):
     L = np.linalg.cholesky(K_y)
     solved_y = linalg.solve_triangular(L, y, lower=True)
     data_fit = -np.sum(solved_y**2) / 2
-    simplicity = -np.sum(np.log(np.diag(L)))
+    penalty = np.sum(np.log(np.diag(L)))
     constant = -len(x) * np.log(2 * np.pi) / 2
-    return data_fit, simplicity, constant
+    return data_fit, -penalty, constant
 
 
 lengthscales = np.arange(1, 41) / 10
@@ -695,11 +715,11 @@ print(f"Its log marginal likelihood: {log_marginal.max():.2f}")
 # %% [markdown]
 # Figure 17.8 plots the two terms, and the log marginal likelihood, against the lengthscale.
 
-# %% label="marginal-likelihood" tags=["hide-input"] mystnb={"image": {"alt": "Two panels against the lengthscale. On the left, the simplicity term rises steadily, while the data fit term falls slowly and then steeply. On the right, the log marginal likelihood rises to a peak at lengthscale 0.8 and then falls."}}
+# %% label="marginal-likelihood" tags=["hide-input"] mystnb={"image": {"alt": "Two panels against the lengthscale. On the left, minus the complexity penalty rises steadily, while the data fit term falls slowly and then steeply. On the right, the log marginal likelihood rises to a peak at lengthscale 0.8 and then falls."}}
 figure, axes = plt.subplots(1, 2, figsize=(7.2, 3.2))
 axes[0].plot(lengthscales, terms[:, 1], color=diagrams.GREEN)
 axes[0].plot(lengthscales, terms[:, 0], color=diagrams.ORANGE)
-axes[0].text(0.6, 32, "simplicity", color=diagrams.GREEN)
+axes[0].text(0.4, 15, "minus the\ncomplexity penalty", color=diagrams.GREEN)
 axes[0].text(0.3, -48, "data fit", color=diagrams.ORANGE)
 axes[0].set_ylabel("Value of the term")
 axes[1].plot(lengthscales, log_marginal, color="black")
@@ -712,9 +732,9 @@ for ax in axes:
 plt.show()
 
 # %% [markdown]
-# **Figure 17.8.** The marginal likelihood balances simplicity against data fit. A longer
-# lengthscale is always simpler, but above about 1 it fits the data much worse. The dot marks the
-# best lengthscale for the sine wave of Figure 17.6.
+# **Figure 17.8.** The marginal likelihood balances the data fit against the complexity penalty. A
+# longer lengthscale has a lower penalty, so the green curve rises. But a lengthscale above about 1
+# fits the data much worse. The dot marks the best lengthscale for the sine wave of Figure 17.6.
 #
 # We chose the lengthscale from the training data alone, with no validation set. We can choose
 # $\sigma^2$ and $v_y$ in the same way. These settings of the prior and the noise are called
@@ -736,7 +756,9 @@ plt.show()
 # Second, a covariance matrix such as $K_{ff}$ has no negative eigenvalues. So every eigenvalue of
 # $K_y = K_{ff} + v_y I$ is at least $v_y$, and every eigenvalue of $K_y^{-1}$ is at most $1 / v_y$.
 #
-# We apply the second fact, and then the first fact:
+# For a symmetric matrix $A$ and a vector $b$, the number $b^\top A b$ is at most
+# $\lVert b \rVert^2$ times the largest eigenvalue of $A$. So the second fact gives the first line
+# below. The first fact then bounds each of the $N$ squares in $\lVert k_x \rVert^2$:
 #
 # $$
 # \begin{aligned}
@@ -791,12 +813,12 @@ plt.show()
 # %% [markdown]
 # **Figure 17.9.** Away from the data, the GP's band contains the true function, and the ensemble's
 # band often does not. The dotted line is the true sine wave. Both bands reach two standard
-# deviations. The thin orange lines are the five networks.
+# deviations. The thin orange lines are the five networks, and the thick line is their mean.
 #
 # Neither model can know what the function does where there are no data. The GP reports this with a
 # wide band. The ensemble's band is wide on the left, where the five networks happen to continue
-# with different slopes. But in the gap and on the right, the networks agree with each other, and
-# they are all wrong.
+# with different slopes. But on the right, and in part of the gap, the networks make similar errors.
+# Their band then misses the true function.
 #
 # ## Classification with a GP
 #
@@ -805,8 +827,10 @@ plt.show()
 # class, and we treat its output as the logit of that class. We must therefore turn each label into
 # a target for every logit, with a noise variance for every target.
 #
-# The obvious targets would be the logarithms of the probabilities $(1, 0, 0)$, but the logarithm of
-# zero is minus infinity. So we treat the label as uncertain information about the class
+# Suppose that there are three classes, and that the label is class 0. As a probability vector, this
+# label is $(1, 0, 0)$. The logarithms of probabilities can serve as logits, because the softmax
+# turns them back into the same probabilities. But the logarithm of zero is minus infinity, which
+# cannot be a regression target. So we treat the label as uncertain information about the class
 # probabilities. There are three steps.
 #
 # *Step 1: turn the label into a Dirichlet distribution.* Recall from Chapter 16 that a Dirichlet
@@ -817,16 +841,18 @@ plt.show()
 # $1.01 / 1.03 = 0.98$.
 #
 # *Step 2: turn the Dirichlet distribution into a distribution of logits.* There is a standard way
-# to sample from a Dirichlet distribution. For each class, draw an independent positive number $g_j$
-# from the **Gamma distribution** with shape $a_j$ and scale 1. Then divide these numbers by their
-# sum. The probability of class $j$ is
+# to sample from a Dirichlet distribution. It uses the **Gamma distribution**, a distribution of
+# positive numbers with one parameter $a_j$. We need only one fact about it: its mean and its
+# variance both equal $a_j$.
+#
+# For each class $j$, draw an independent number $g_j$ from this distribution. Then divide these
+# numbers by their sum. The probability of class $j$ is
 #
 # $$
 # \frac{g_j}{\sum_i g_i} = \frac{e^{\log g_j}}{\sum_i e^{\log g_i}} .
 # $$
 #
-# The right side is a softmax, so $\log g_j$ is a logit for class $j$. We need only one fact about
-# this Gamma distribution: its mean and its variance both equal $a_j$.
+# The right side is a softmax, so $\log g_j$ is a logit for class $j$.
 #
 # *Step 3: approximate the distribution of each logit by a Gaussian.* Suppose that $\log g_j$ were
 # Gaussian, with mean $\tilde y_j$ and variance $\tilde v_j$. Then $g_j$ would have a **log-normal
@@ -874,12 +900,14 @@ print("Their noise variances:         ", noise[0].round(2))
 #
 # Each class now has an ordinary GP regression, with two small changes. First, each example has its
 # own noise variance, so the diagonal of $K_y$ receives these variances in place of $v_y$. Second,
-# the prior mean is zero and all our targets are negative, so we subtract the average target.
-# Subtracting one constant from all the logits does not change their softmax.
+# we subtract the average target from all the targets. Our targets are all negative, but the prior
+# expects values around zero, so this change helps the prior to fit. Subtracting one constant from
+# all the logits does not change their softmax.
 #
 # The package's class `gp.ExactGP` implements Equations (17.3) and (17.5), with one column of
-# targets for each class. Its method `log_evidence` returns the log marginal likelihood. We use this
-# method to choose $\sigma^2$ and $\ell$ from a short list of candidates.
+# targets for each class. Its method `log_evidence` returns the log marginal likelihood, summed over
+# the classes. ("Evidence" is another name for the marginal likelihood.) We use this method to
+# choose $\sigma^2$ and $\ell$ from a short list of candidates.
 
 
 # %%
@@ -966,9 +994,9 @@ for ax, (title, values, colours, least) in zip(axes, maps, strict=True):
 plt.show()
 
 # %% [markdown]
-# **Figure 17.10.** The GP classifier is confident only near its training data. The small circles
-# mark the three clouds, from which we drew 120 training points. The dashed circle marks the
-# outliers.
+# **Figure 17.10.** Far from its training data, the GP classifier has low confidence and high
+# variance. The small circles mark the three clouds, from which we drew 120 training points. The
+# dashed circle marks the outliers.
 #
 # The relative variance is high on the whole dashed circle. Recall that the AUROC is the probability
 # that an outlier scores higher than a familiar input. Here the AUROC is 1, although the GP saw no
@@ -1052,13 +1080,14 @@ plt.show()
 
 # %% [markdown]
 # **Figure 17.11.** The GP's variance separates noise and inverted digits from familiar digits, but
-# it does not separate the unseen digits 7 to 9. The GP was trained on 1,000 MNIST images of the
+# it separates the unseen digits 7 to 9 only poorly. The GP was trained on 1,000 MNIST images of the
 # digits 0 to 6. The histograms show test images.
 #
 # The table compares the GP's relative variance with the ensemble's mutual information, which
 # measures how much the five networks disagree. For each score, it gives the AUROC against the
-# familiar test digits. The last column is a 95% interval for the difference between the two AUROCs.
-# It comes from resampling the test images, with the same resamples for both models.
+# familiar test digits. The last column is a 95% interval for the GP's AUROC minus the ensemble's
+# AUROC. To get this interval, we repeatedly draw test images with replacement, and score both
+# models on each draw.
 
 
 # %% tags=["hide-input"]
@@ -1098,9 +1127,12 @@ table
 
 # %% [markdown]
 # Noise and inverted digits are far from every training image, and the GP detects them perfectly. On
-# these images the ensemble does as well, or almost as well. The difference is that the GP's
-# variance must rise with distance. The ensemble's mutual information happens to rise here, but it
-# did not rise on the three clouds.
+# these images the ensemble does as well, or almost as well. The GP's variance is high here because
+# these images have small kernel values with the training images. We have no such explanation for
+# the ensemble, which failed on the three clouds.
+#
+# Note that Equation (17.6) does not prove this success. The bound is useful only at several
+# lengthscales from the data. With $\ell = 10$, no two images are even three lengthscales apart.
 #
 # On the digits 7 to 9, the GP is clearly *worse* than the ensemble. For example, a 9 often looks
 # much like a 4 when we compare them pixel by pixel, so the kernel considers it close to the
@@ -1109,9 +1141,10 @@ table
 #
 # ## What an exact GP cannot do
 #
-# **It cannot learn which differences between inputs matter.** The RBF kernel uses a fixed distance.
-# To see how badly this distance suits images, we move every test digit two pixels to the right. A
-# person would hardly notice the change.
+# **It cannot learn features.** The RBF kernel compares two images pixel by pixel. A separate
+# lengthscale for each pixel could make some pixels count less (Exercise 3), but the comparison
+# would still be pixel by pixel. To see how badly this distance suits images, we move every test
+# digit two pixels to the right. A person would hardly notice the change.
 
 # %%
 original = flatten(test.images)
@@ -1153,7 +1186,8 @@ print(f"Accuracy on the moved digits: {moved_accuracy:.1%}")
 #   minus the part that the data explain.
 # - A few lengthscales from the data, the variance must be close to the prior variance. A GP needs
 #   no training outliers to be distance-aware.
-# - The marginal likelihood chooses hyperparameters by balancing data fit against simplicity.
+# - The marginal likelihood chooses hyperparameters by balancing the data fit against the complexity
+#   penalty.
 # - A GP can classify if we turn each label into regression targets for the logits.
 # - An exact GP needs on the order of $N^3$ operations, and it detects only outliers that are
 #   distant according to its kernel.
@@ -1204,25 +1238,25 @@ print(f"Accuracy on the moved digits: {moved_accuracy:.1%}")
 #
 # </details>
 #
-# **Q3.** You choose the lengthscale for the sine wave by maximising only the simplicity term of the
-# log marginal likelihood. What do you get?
+# **Q3.** You choose the lengthscale for the sine wave by minimising the complexity penalty, and you
+# ignore the data fit. What do you get?
 #
 # <details><summary>A. A very short lengthscale, and a mean that follows the noise</summary>
 #
 # **No.** A short lengthscale allows many different data sets. The determinant is then large, and
-# the simplicity term is low.
+# the penalty is high.
 #
 # </details>
 # <details><summary>B. A very long lengthscale, and a mean that misses the data</summary>
 #
-# **Right.** The simplicity term does not contain the targets, and it keeps rising with the
-# lengthscale. Only the data fit term opposes it.
+# **Right.** The penalty does not contain the targets, and it keeps falling as the lengthscale
+# grows. Only the data fit term opposes it.
 #
 # </details>
 # <details><summary>C. The same lengthscale as with both terms</summary>
 #
-# **No.** The best lengthscale is a balance between the two terms. The simplicity term alone has no
-# peak there.
+# **No.** The best lengthscale is a balance between the two terms. The penalty alone has no minimum
+# there.
 #
 # </details>
 #

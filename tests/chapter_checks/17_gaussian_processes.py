@@ -76,6 +76,7 @@ assert np.allclose([law.mean(), law.var()], [1.01, 0.01, 0.01])
 
 # %% after="def both_aurocs("
 assert (model.variance, model.lengthscale) == (10, 10)  # Chapter 18 uses these too
+assert np.sqrt(784) < 3 * model.lengthscale  # the largest distance between two images
 assert min(gp_accuracy, ensemble_accuracy) > 0.9
 for name in "Noise", "Inverted digits":
     assert aurocs[name][0] > 0.999
