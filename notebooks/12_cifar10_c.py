@@ -18,8 +18,9 @@
 #
 # **How do we test a claim about coverage under shift, and how do we compare two methods fairly?**
 # We answer with the main experiment of Scemama and Kapusta (2024), whose work we call "the paper".
-# On the way we build two tools that you can use in any such experiment. The first is a control
-# whose sets are equally large. The second is an interval for the difference between two coverages.
+# On the way we build two tools that you can use in any such experiment. The first is a way to
+# compare two methods whose sets have different sizes. The second is an interval for the difference
+# between two coverages.
 #
 # *You will be able to*
 #
@@ -142,8 +143,8 @@ plt.show()
 # blue boxes are clean images. We never test on a calibration image, or on a corrupted copy of one.
 #
 # The images come from CIFAR-10 (Krizhevsky, 2009), which has ten classes of small photograph. We
-# train on 47,500 of its training images. Of its 10,000 test images, we choose 1,000 at random for
-# calibration.
+# train on 47,500 of its training images, and keep the other 2,500 for validation. Of its 10,000
+# test images, we choose 1,000 at random for calibration.
 #
 # The shifts come from the benchmark CIFAR-10-C (Hendrycks and Dietterich, 2019). It defines 19
 # **corruptions**, which are programs that make an image worse and leave its label unchanged. Each
@@ -178,18 +179,19 @@ plt.show()
 # probabilities. The conformal sets, *thr* and *aps*, use a threshold from the calibration images
 # (Chapter 3).
 #
-# Three things in this experiment are random, and each of them could change a result. So we repeat
-# all three.
+# Three things in this experiment are random, and each of them could change a result. So we average
+# over each of them.
 #
-# | What is random | How we repeat it |
+# | What is random | What we average over |
 # |---|---|
 # | The training | We train each method five times, with different random **seeds**. ENS is a single ensemble, made of the five SGD networks. |
 # | The calibration images | We average over 100 random splits of the test images. |
-# | The test images | We test on 9,000 clean images. We also apply every corruption, at every severity, to 500 test images. |
+# | The test images | Each split leaves 9,000 clean images for testing. We also apply every corruption, at every severity, to a fixed group of 500 test images. |
 #
 # Our run uses a narrower network and less training than the paper, so that two CPU cores can finish
-# it overnight. The captions call this size *overnight scale*. The replication report gives our
-# settings, shows how they affect the results, and puts our numbers beside the paper's numbers.
+# it overnight. The captions refer to these settings as the *overnight scale*. The replication
+# report gives our settings, shows how they affect the results, and puts our numbers beside the
+# paper's numbers.
 #
 # ## Testing the rule
 #
@@ -200,8 +202,9 @@ plt.show()
 # percentage points, or "points" for short.
 #
 # The function `results.summary_table` averages our results over the seeds, the random splits and
-# the 19 corruptions. It also gives a 95% interval for each average. These intervals include the
-# variation from all three random sources.
+# the 19 corruptions. It also gives a 95% interval for each average. Each interval includes the
+# variation from the three sources in the table above: the training, the calibration images and the
+# test images.
 
 # %%
 run = results.shipped("cifar10")
@@ -284,12 +287,18 @@ for ax, kind in zip(axes, ("thr", "aps"), strict=True):
             x = 100 * (covers - (1 - alpha))
             ax.vlines(x, low, high, color=plots.COLOURS[method])
             ax.plot(x, effect, shape, color=plots.COLOURS[method], ms=6)
+            if x * effect > 0:
+                ax.text(x, high + 0.7, method.upper(), ha="center", size=10)
     ax.axhline(0, color="black", linewidth=0.7)
     ax.axvline(0, color="black", linewidth=0.7)
-    ax.text(-0.5, 12, "under-covers,\nand is helped", ha="right", size=10)
+    ax.text(-0.1, 12, "under-covers,\nand is helped", ha="right", size=10)
     ax.set(title=kind, xlabel="Excess coverage (points)")
-    ax.set(xlim=(-12, 6), ylim=(-17, 25), xticks=[-10, -5, 0, 5])
-axes[1].text(0.3, -15.5, "over-covers,\nand is hurt", size=10)
+    ax.set_xscale("symlog", linthresh=1, linscale=0.8)
+    ax.set_xticks(
+        [-10, -3, -1, 0, 1, 3], ["−10", "−3", "−1", "0", "1", "3"]
+    )
+    ax.set(xlim=(-12, 6), ylim=(-17, 25))
+axes[1].text(0.1, -15.5, "over-covers,\nand is hurt", size=10)
 for method in METHODS:
     axes[0].plot([], "s", color=plots.COLOURS[method], label=method.upper())
 for alpha, shape in shapes.items():
@@ -302,12 +311,15 @@ plt.show()
 # %% [markdown]
 # **Figure 12.4.** The effect under shift nearly always has the opposite sign to the excess
 # coverage. Each marker is one method at one $\alpha$, and its vertical line is a 95% interval for
-# the effect. The data are those of Figure 12.3.
+# the effect. The horizontal axis is stretched near zero, to separate the markers there. The data
+# are those of Figure 12.3.
 #
 # In this experiment, the rule is right for every marker whose excess coverage is more than 1 point
-# from zero. Closer to zero, the rule can fail. The only failure is the orange circle just to the
-# right of zero in the aps panel, which is ENS at $\alpha = 0.05$. ENS over-covers slightly, but aps
-# *raises* its coverage under shift. This is the exception for aps that Chapter 11 explained.
+# from zero. Closer to zero, the rule can fail. The only marker outside the shaded quadrants is the
+# labelled circle in the aps panel, which is ENS at $\alpha = 0.05$. ENS over-covers slightly, but
+# aps *raises* its coverage under shift. This is the exception for aps that Chapter 11 explained.
+# The limit of 1 point is not a general law: on the digits of Chapter 11, aps broke the rule at an
+# excess coverage of more than 1 point.
 #
 # A small excess coverage does not always mean a small effect. Find the green triangle in the left
 # panel, which is SGHMC at $\alpha = 0.01$. Its excess coverage is less than 1 point, and thr loses
@@ -368,8 +380,9 @@ shown.style.format("{:.0%}").format("{:.1f}", "Mean set size")
 
 # %% [markdown]
 # SGHMC has the highest coverage, although it has the lowest accuracy. It is tempting to conclude
-# that SGHMC notices the shift. But SGHMC also has the largest sets, and any model covers more if
-# its sets are larger. A set of all ten labels would cover every image.
+# that the posterior of SGHMC helps it to choose the right labels. But SGHMC also has the largest
+# sets, and any model covers more if its sets are larger. A set of all ten labels would cover every
+# image.
 #
 # So we need a **control**: a simple model whose sets are equally large, but which has no posterior.
 # If the control covers as much as SGHMC does, then the size of the sets is enough to explain the
@@ -381,9 +394,10 @@ shown.style.format("{:.0%}").format("{:.1f}", "Mean set size")
 # probabilities flatter, so its credible sets become larger. The order of its labels does not
 # change. The network has learnt nothing new, and it simply lists more labels.
 #
-# The **temperature control** of a method is the SGD network at the temperature that makes its
-# credible sets as large as the method's credible sets, on average. We use one temperature for all
-# the images. Figure 12.6 shows the idea on a single image.
+# To test a method, we first measure the mean size of its credible sets. We then raise the
+# temperature of the SGD network until its credible sets have that same mean size. We call the
+# resulting model the method's **temperature control**. We use one temperature for all the images.
+# Figure 12.6 shows the idea on a single image.
 
 # %% label="control" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the temperature control, as three bar charts of probabilities over six labels. The SGD network has sharp probabilities and a credible set of two labels. Raising its temperature flattens the bars, keeps their order, and gives a set of four labels. The method under test also has a set of four labels, so it can be compared fairly with this control."}}
 sketch_logits = np.array([4.0, 2.0, 0.5, -0.5, -2.0, -3.0])
@@ -438,13 +452,19 @@ plt.show()
 # \end{aligned} \tag{12.1}
 # $$
 #
-# We match the sizes on the same images on which we measure the coverage. This is fair to both
-# sides, because finding the size of a set needs no true label.
+# We match the sizes on the same shifted images on which we measure the coverage. The matching uses
+# no true labels, so it cannot tell the control which labels are right. But it does need the shifted
+# images, which we would not have in advance in real use. So a control is a tool for comparing
+# methods, and not a way to build sets.
+#
+# The gain deliberately leaves out one useful ability. A method's sets may grow by themselves when
+# the data shift, as we hoped in Chapter 11. We give the control the same growth, so the method gets
+# no credit for it. Exercise 2 makes a comparison that includes this growth.
 #
 # Let us build the controls. The package includes the probabilities from the first training of each
 # method, for all the clean test images and for 2,000 corrupted images. Each of those 2,000 images
-# has one corruption, at severity 5. The last table averaged five trainings on different images, so
-# the coverages here will differ a little from that table.
+# has one corruption, at severity 5. The table of accuracies above used other corrupted images, and
+# it averaged five trainings. So the coverages here can differ from that table by a few points.
 #
 # The mean set size grows with $T$. So we can find the temperature that we need with a root finder,
 # which searches for the $T$ at which the difference in size is zero.
@@ -702,11 +722,11 @@ for method in own_sets:
 # models as fixed, so it says nothing about another *training*. To make a claim about a method, and
 # not about one trained model, we must repeat the training.
 #
-# The summary of our run does this. Its column `lead` holds the gain at equal size, averaged over
-# the five seeds and the 19 corruptions. Its margins include the variation between trainings. (We
-# have only one ensemble. To estimate its variation, we leave out each of its five networks in turn,
-# and see how much the result changes.) The next table gives these gains in points, on clean images
-# and at three severities.
+# The summary of our run does this. It averages the gain at equal size over the five seeds and the
+# 19 corruptions, and its margins include the variation between trainings. (We have only one
+# ensemble. So we leave out each of its five networks in turn. If the result hardly depends on which
+# network is missing, then new networks would hardly change it either.) The next table gives these
+# gains in points, on clean images and at three severities.
 
 # %% tags=["hide-input"]
 gains = 100 * summary.loc[0.05, "cred"].filter(like="lead").dropna()
@@ -722,9 +742,9 @@ shown.rename(index=str.upper).rename_axis(None)
 # Read each row from left to right.
 #
 # - **ENS** covers more than its control at every severity. But it is already about 4 points ahead
-#   on clean images, and it is only about 5 points ahead at severity 5. So most of its gain does not
-#   come from noticing the shift. ENS is the most accurate model, on clean images as well as on
-#   shifted images. It also needs five times as much training as SGD.
+#   on clean images, and it is only about 5 points ahead at severity 5. So most of its gain is
+#   present without any shift. ENS is the most accurate model, on clean images as well as on shifted
+#   images. It also needs five times as much training as SGD.
 # - **MFV** is about 2 points ahead on clean images. It loses this gain as the severity grows. At
 #   severity 5, the five trainings do not confirm the small gain that we saw for the first training.
 # - **SGHMC** is slightly ahead on clean images. At severity 5, it is more than 3 points *behind*
@@ -733,8 +753,9 @@ shown.rename(index=str.upper).rename_axis(None)
 #   with a temperature.
 #
 # So the high coverage of SGHMC under shift came from the size of its sets. A single network with
-# equally large sets covers more. Izmailov et al. (2021) found that even a much more exact sampler
-# is less accurate than SGD under strong corruptions. Chapter 13 explains how that can happen.
+# equally large sets covers more. A likely reason is that SGHMC is less accurate than SGD on these
+# images. Izmailov et al. (2021) also found that sampled networks are less accurate than SGD under
+# strong corruptions, although they ran very long chains. Chapter 13 explains how that can happen.
 #
 # ## Is aps better than thr under shift?
 #
@@ -742,9 +763,8 @@ shown.rename(index=str.upper).rename_axis(None)
 # methods. But its sets are also larger for all five methods, so again we need a control.
 #
 # A thr set keeps the labels whose probability is high enough. We can therefore lower the required
-# probability until thr keeps as many labels in total as aps does. This control uses the
-# probabilities of the shifted images, so it is only a tool for comparison. It is not a way to
-# calibrate.
+# probability until thr keeps as many labels in total as aps does. Like the temperature control,
+# this control needs the shifted images, so it is only a tool for comparison.
 
 
 # %%
@@ -800,9 +820,10 @@ scores_table = {
 pd.DataFrame(scores_table).T
 
 # %% [markdown]
-# At equal size, the advantage of aps disappears for every method. So aps covered more because its
-# sets were larger, and not because it chose better labels. There can be other reasons to prefer
-# aps, and Chapter 14 examines them.
+# At equal size, the advantage of aps disappears for every method. For ENS and MFV, thr is even
+# slightly better, because the whole interval is below zero. So aps covered more because its sets
+# were larger, and not because it chose better labels. There can be other reasons to prefer aps, and
+# Chapter 14 examines them.
 #
 # ## What this experiment cannot show
 #
@@ -860,8 +881,8 @@ if RUN_FOLDER:
 #
 # - In a test under shift, the shifted images take no part in training or calibration. Repeat the
 #   training, the calibration split and the shift, and report every case.
-# - On corrupted CIFAR-10, the paper's rule gives the right sign whenever the excess coverage is
-#   more than 1 point from zero.
+# - On corrupted CIFAR-10, the paper's rule gave the right sign in all but one case. That case was
+#   aps, for a model that over-covers slightly.
 # - Larger sets cover more, so compare methods at equal set size. The temperature control is a
 #   single network whose sets are as large as the method's sets.
 # - When two kinds of set are tested on the same images, take the difference for each image. The
@@ -895,9 +916,10 @@ if RUN_FOLDER:
 #
 # </details>
 #
-# **Q2.** You test two models on the same 2,000 images. Only the first model covers 100 of the
-# images, and only the second model covers another 100. What is the margin of the paired interval
-# for their difference in coverage?
+# **Q2.** You test two models on the same 2,000 images. There are 100 images that the first model
+# covers and the second model misses. There are another 100 images that the second model covers and
+# the first model misses. What is the margin of the paired interval for their difference in
+# coverage?
 #
 # <details><summary>A. About 1.4 points</summary>
 #
@@ -921,7 +943,7 @@ if RUN_FOLDER:
 # **Q3.** A method's gain at equal size is 4 points on clean images, and 4 points on shifted images.
 # Both margins are small. What does this show?
 #
-# <details><summary>A. The method notices the shift better than its control does</summary>
+# <details><summary>A. The method's advantage comes from how it responds to the shift</summary>
 #
 # **No.** The whole gain was there before the shift, so we do not need the shift to explain it.
 #
@@ -1012,8 +1034,9 @@ if RUN_FOLDER:
 #
 # SGD now covers about 3 points more than LAPLACE, but its shifted sets are larger. The two models
 # start with the same size on clean images, and the sets of SGD grow more under shift. So this
-# comparison mixes two things: how much the sets grow, and how well their labels are chosen. The
-# gain at equal size measures only the second.
+# comparison includes how much the sets grow under shift. The gain at equal size leaves out that
+# growth. It measures only how well a method chooses its labels, and how well it chooses the images
+# that get large sets.
 #
 # </details>
 #

@@ -115,6 +115,10 @@ for sets in three_sets.values():
     assert abs(size["aps"] - size["thr of equal size"]) < 0.001
     assert covers["thr"] < covers["aps"] <= covers["thr of equal size"]
 
+for name in "ens", "mfv":
+    kinds = "aps", "thr of equal size"
+    assert sum(paired_interval(*(covered(three_sets[name][k], labels) for k in kinds))) < 0
+
 # Exercise 2.
 wanted = metrics.set_size(conformal.credible_sets(saved["laplace", 0].probs[cal], 0.05))
 rival = sets_at_temperature(sgd_probs, temperature_control(saved["sgd", 0].probs[cal], wanted)[1])
