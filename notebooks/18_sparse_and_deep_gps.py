@@ -226,9 +226,10 @@ plt.show()
 #
 # As before, the residual $h(x)$ has mean zero and is independent of $u$.
 #
-# *Step 2: change to independent variables.* Neighbouring inducing values are strongly correlated,
-# which makes them hard to optimise. Let $L$ be the Cholesky factor of $K_{uu}$, which is the
-# triangular matrix with $L L^\top = K_{uu}$. We write
+# *Step 2: change to independent variables.* Under the prior, neighbouring inducing values are
+# strongly correlated. Our formulas will be simpler if we write them in terms of independent
+# variables. Let $L$ be the Cholesky factor of $K_{uu}$, which is the triangular matrix with
+# $L L^\top = K_{uu}$. We write
 #
 # $$
 # u = L w, \qquad w \sim \mathcal N(0, I) .
@@ -355,7 +356,7 @@ plt.show()
 
 # %%
 def kernel(a, b, lengthscale):
-    """Return the RBF kernel (n, m) between inputs a (n, D) and b (m, D)."""
+    """Return the RBF kernel (n, M) between inputs a (n, D) and b (M, D)."""
     squared = spatial.distance.cdist(a, b, "sqeuclidean")
     return np.exp(-squared / (2 * lengthscale**2))
 
@@ -388,8 +389,9 @@ def predict(Phi, m, R):
 # marginal likelihood $\log p(y)$.
 #
 # The ELBO is the expected log likelihood of the data, minus the Kullback-Leibler (KL) divergence
-# from $q$ to the prior. Our unknowns are $w$ and $h$. We kept the prior distribution for $h$, so
-# $h$ adds nothing to the KL divergence. Therefore
+# from $q$ to the prior. Our unknowns are $w$ and $h$. They are independent, so the KL divergence is
+# the sum of one term for $w$ and one term for $h$. The term for $h$ is zero, because we kept the
+# prior distribution of $h$. Therefore
 #
 # $$
 # \begin{aligned}
@@ -422,9 +424,9 @@ def predict(Phi, m, R):
 # \tag{18.6}
 # $$
 #
-# Notice the last term. The ELBO is lower when the distributional variance is high at the training
-# inputs. So if we also optimise the positions of the inducing points, the ELBO moves them towards
-# the data.
+# The squared error enters the log likelihood with a minus sign. So a high distributional variance
+# at the training inputs reduces the ELBO. If we also optimise the positions of the inducing points,
+# the ELBO moves them towards the data.
 #
 # The KL divergence between two Gaussians has a standard formula. In our case it is
 #
@@ -488,10 +490,13 @@ def elbo(Phi, y, m, R, v_y):
 #
 # </details>
 #
-# The matrix that we invert is only $M \times M$, and none of its eigenvalues is below 1, so it is
-# safe to invert directly. The most expensive step is the product $\Phi^\top \Phi$, which takes
-# about $N M^2$ operations. So the cost now grows in proportion to $N$, and not in proportion to
-# $N^3$.
+# Chapter 17 avoided inverting a matrix, because tiny eigenvalues magnify rounding errors. Here we
+# can invert safely. The matrix $\Phi^\top \Phi$ has no negative eigenvalues, so adding $I$ makes
+# every eigenvalue at least 1.
+#
+# The inverse is also cheap, because the matrix is only $M \times M$. The most expensive step is the
+# product $\Phi^\top \Phi$, which takes about $N M^2$ operations. So the cost now grows in
+# proportion to $N$, and not in proportion to $N^3$.
 
 
 # %%
@@ -598,7 +603,7 @@ plt.show()
 # Each of the three kinds of uncertainty in Chapter 16 now has its own variance. The table
 # summarises their behaviour, when the kernel and the inducing points are fixed.
 #
-# | Kind of uncertainty | Variance | With more data | Far from the data |
+# | Kind of uncertainty | Variance | With more data | Far from the inducing points |
 # |---|---|---|---|
 # | Aleatoric | $v_y$ | does not change | does not change |
 # | Within-data | $v_\text{within}$ | shrinks | falls to 0 |
@@ -622,9 +627,9 @@ plt.show()
 # train on 1,000 MNIST images (LeCun et al., 1998) of the digits 0 to 6, with the kernel that we
 # chose there.
 #
-# The inducing points are now images. We use $M$ of the training images, taken at random. In the
-# package, `gp.dirichlet_gp` builds the exact classifier, and its method `sparse` applies
-# Equation (18.8) to each class.
+# The inducing points are now images. We use $M$ of the training images, taken at random. We fit one
+# sparse GP for each class by Equation (18.8), with each example's own noise variance in place of
+# $v_y$.
 #
 # We test each model on two kinds of outlier: the unseen digits 7 to 9, and images of random noise.
 # The table gives the AUROC of each variance. Recall that the AUROC is the probability that an
@@ -677,7 +682,8 @@ detection
 
 # %% [markdown]
 # The first row shows that accuracy improves with the number of inducing points. For comparison,
-# here is the accuracy of the exact GP on the same test digits.
+# here is the accuracy of the exact GP on the same test digits. We also print how much accuracy the
+# sparse GP with $M = 300$ loses, with a 95% interval for this difference.
 
 # %% tags=["hide-input"]
 exact_correct = is_correct(exact.predict(images[: borders[0]]))
@@ -804,11 +810,17 @@ plt.show()
 # 4. Compute the expected log likelihood of the target, with the help of Equation (18.6).
 #
 # We add the results over the examples, and we subtract the KL divergence of each layer. This gives
-# an unbiased estimate of the deep GP's ELBO, which we maximise by gradient ascent. To predict, we
-# repeat steps 1 to 3 many times, and we average the resulting Gaussian densities.
+# an unbiased estimate of the deep GP's ELBO, which we maximise by gradient ascent. To predict at a
+# new input, we draw many values of $t$. Each value gives one Gaussian for the output. The
+# predictive distribution is the mixture of these Gaussians, with equal weights.
 #
 # We test the method on noisy observations of a step function, which jumps from $-1$ to $1$ at
-# $x = 0$. The package provides the layers, and `gp.maximise` runs the Adam optimiser.
+# $x = 0$. In the code, `gp.DeepGPLayer(1, inducing=10)` is a sparse GP with one output and ten
+# inducing points. Both layers have a prior mean of zero. (The argument `identity_mean` offers
+# another prior mean, which we explain in the next section.)
+#
+# The function `gp.maximise` runs the Adam optimiser. For each layer, it learns $m$, $R$, the
+# inducing points, the lengthscale and the prior variance $\sigma^2$.
 
 # %%
 rng = np.random.default_rng(0)
@@ -873,12 +885,12 @@ plt.show()
 #
 # The jump needs a very short lengthscale, and the flat parts need a long lengthscale. The one-layer
 # GP must compromise. It rises too slowly, so it misses the two observations beside the jump, and
-# then it overshoots. The two-layer GP makes a sharp jump, because its first layer moves the inputs
-# on the two sides of the jump far apart.
+# then it overshoots more than the two-layer GP does. The two-layer GP makes a sharp jump, because
+# its first layer moves the inputs on the two sides of the jump far apart.
 #
-# The printed numbers agree with the picture. The ELBO of the two-layer GP is higher than the log
-# marginal likelihood of the one-layer GP. The ELBO is a lower bound on the log marginal likelihood.
-# So the two-layer GP also has the higher marginal likelihood.
+# The printed numbers agree with the picture. The log marginal likelihood of the two-layer GP is at
+# least as high as its own ELBO. That ELBO is already higher than the log marginal likelihood of the
+# one-layer GP. So the two-layer GP has the higher marginal likelihood.
 #
 # Depth has given us a better fit. We now ask what depth does to distance awareness. A deep GP can
 # miss an outlier in two ways.
@@ -978,14 +990,26 @@ plt.show()
 # \tag{18.10}
 # $$
 #
-# The number $\rho$ is the largest factor by which one layer can multiply an expected squared
-# distance. If $\rho = 0.5$, then eight layers multiply it by at most $0.5^8 = 1/256$. Whenever
-# $\rho < 1$, a deep enough stack of layers maps all inputs to almost the same point.
+# So, on average, one layer multiplies a squared distance by at most $\rho$. A second layer receives
+# the squared distance $d_\text{out}^2$, and the same bound applies again. After two layers, the
+# expected squared distance is therefore at most $\rho^2 d^2$. After eight layers with $\rho = 0.5$,
+# it is at most $0.5^8 d^2 = d^2 / 256$. Whenever $\rho < 1$, a deep enough stack of layers maps all
+# inputs to almost the same point.
 #
 # The usual fix is to give each hidden layer an **identity mean**. The layer then computes
-# $x + f(x)$, like a residual block in a neural network. The difference between the two outputs
-# becomes $(x - x') + (f(x) - f(x'))$. The second part has mean zero, so the expected squared
-# distance is $d^2$ plus the right side of Equation (18.9). This sum is never less than $d^2$.
+# $x + f(x)$, like a residual block in a neural network. Write $\delta = f(x) - f(x')$. The
+# difference between the two outputs is now $(x - x') + \delta$, so
+#
+# $$
+# \begin{aligned}
+# \mathbb E\, d_\text{out}^2 &= d^2 + 2\, (x - x')^\top \mathbb E\, \delta \\
+# &\quad + \mathbb E \lVert \delta \rVert^2 \\
+# &= d^2 + \mathbb E \lVert \delta \rVert^2 .
+# \end{aligned}
+# $$
+#
+# The first line expands the square, and the second line uses $\mathbb E\, \delta = 0$. The result
+# is never less than $d^2$.
 #
 # Let us watch these effects. The function below passes points through a stack of layers, each of
 # which is drawn at random from the prior.
@@ -1038,13 +1062,14 @@ for ax, (name, results) in zip(axes.flat, stacks.items(), strict=True):
 plt.show()
 
 # %% [markdown]
-# **Figure 18.8.** Layers with a zero mean mix the outliers with the familiar points, and an
-# identity mean keeps most of them apart. Blue dots are familiar points, and orange crosses are
-# outliers. The first panel shows the inputs. Each other panel shows the output of one random stack
-# of eight layers.
+# **Figure 18.8.** Layers with a zero mean squeeze all the points into a tiny region, and an
+# identity mean keeps most outliers apart from the familiar points. Blue dots are familiar points,
+# and orange crosses are outliers. The first panel shows the inputs. Each other panel shows the
+# output of one random stack of eight layers.
 #
-# One random stack could be unusual, so the table averages over 40 stacks of each kind. We count an
-# outlier as *collapsed* if it ends within a distance of 0.5 from some familiar point.
+# One random stack could be unusual, so the table averages over 40 stacks of each kind. The mean
+# squared distance is an average over all pairs of points. We count an outlier as *collapsed* if it
+# ends within a distance of 0.5 from some familiar point.
 
 
 # %% tags=["hide-input"]
@@ -1063,15 +1088,15 @@ collapse
 
 # %% [markdown]
 # With a zero mean and $\rho = 0.5$, all distances shrink almost to zero, as Equation (18.10)
-# predicts. With $\rho = 2$, the points stay somewhat spread out. But the large distances have been
-# lost, so more than 90% of the outliers still collapse. The identity mean helps greatly, although
-# some outliers collapse even then.
+# predicts. With $\rho = 2$, the distances become small, but they do not vanish. The large distances
+# have been lost, so more than 90% of the outliers still collapse. The identity mean helps greatly,
+# although some outliers collapse even then.
 #
 # Unfortunately, an identity mean needs as many outputs as inputs. An image classifier must at some
-# stage reduce 784 pixels to a few features, say 10. It can replace the identity by a linear map
-# from 784 numbers to 10. But there are then 774 independent directions in which the image can
-# change with no effect on the 10 numbers. Each of them is like the vertical direction in
-# Figure 18.7.
+# stage reduce 784 pixels to a few features, say 10. The mean of such a layer can be a linear map
+# from 784 numbers to 10. But a linear map with 10 outputs measures the image along at most 10
+# directions. The image can change along the other $784 - 10 = 774$ directions with no effect on the
+# mean. Each of these directions is like the vertical direction in Figure 18.7.
 #
 # ## The second problem: sampling discards the variance
 #
@@ -1147,11 +1172,13 @@ plt.show()
 # first layer gives a narrow Gaussian for a familiar input, and a wide Gaussian for an outlier. The
 # last layer can receive the same number from both. (The two curves have different vertical scales.)
 #
-# This is not a rare accident. The hidden features of the training data have roughly the scale of
-# the prior, and the inducing points of the last layer are placed among them. Suppose that these
-# inducing points cover the interval from $-1.5$ to $1.5$, and that $\sigma^2 = 1$. A draw from the
-# outlier's Gaussian $\mathcal N(0, 1)$ falls in this interval 87% of the time. The last layer then
-# reports a low distributional variance.
+# This is not a rare accident. The first layer's learnt $\sigma^2$ tends to match the spread of that
+# layer's outputs on the training data. Training also places the last layer's inducing points among
+# those outputs. So the outlier's Gaussian and these inducing points cover about the same range.
+#
+# For example, suppose that the inducing points cover the interval from $-1.5$ to $1.5$, and that
+# $\sigma^2 = 1$. A draw from the outlier's Gaussian $\mathcal N(0, 1)$ falls in this interval 87%
+# of the time. The last layer then reports a low distributional variance.
 #
 # We can see this happen in the deep GP that we trained on the step function. Figure 18.10 looks
 # inside that model, at inputs far beyond its training data.
@@ -1180,15 +1207,20 @@ below.set(xlabel="$x$", ylabel="Relative\ndistributional variance")
 plt.show()
 
 # %% [markdown]
-# **Figure 18.10.** The first layer recognises distant inputs, but the last layer does not. Above is
-# the first layer's mean, with a band of two standard deviations. The last layer's inducing points
-# lie between the two dashed lines. Below is $v_\text{dist} / \sigma^2$ for each layer, averaged
-# over 2,000 draws. The model is the two-layer GP of Figure 18.6.
+# **Figure 18.10.** The first layer recognises distant inputs, but the last layer does not. The
+# upper panel shows the first layer's mean, with a band of two standard deviations. The last layer's
+# inducing points lie between the two dashed lines. The lower panel shows $v_\text{dist} / \sigma^2$
+# for each layer, averaged over 2,000 draws. The grey region holds the training data. The model is
+# the two-layer GP of Figure 18.6.
 #
 # At $x = 6$, the relative distributional variance of the first layer is near 1. The first layer
-# returns a wide Gaussian, as the upper panel shows. Most draws from this Gaussian fall among the
-# inducing points of the last layer. So the relative distributional variance of the last layer stays
-# low.
+# returns its prior, which is the wide band in the upper panel. (The learnt $\sigma^2$ is smaller
+# than in our example above.) Most draws from this Gaussian fall among the inducing points of the
+# last layer. So the relative distributional variance of the last layer stays low.
+#
+# The final prediction at $x = 6$ can still be uncertain, because different draws give different
+# outputs. But a difficult familiar input can also have an uncertain prediction (Chapter 16). So the
+# variance of the prediction alone does not tell us that an input is an outlier.
 #
 # In this small example, we could simply use the first layer's variance as our outlier score. That
 # does not work for images. The first layer of a convolutional model sees only small patches of the
@@ -1212,12 +1244,13 @@ plt.show()
 # - A sparse GP summarises the data by the function's values at $M$ inducing points. We fit it by
 #   maximising the ELBO, in about $N M^2$ operations.
 # - The variance of a sparse GP has two parts. The within-data variance shrinks with more data, and
-#   it falls to zero far from the data.
+#   it falls to zero far from the inducing points.
 # - The distributional variance depends only on the kernel and the inducing points. It rises to the
 #   prior variance far from the inducing points.
 # - A deep GP passes the output of one GP to the next, so it can learn hidden features.
 # - Feature collapse gives an outlier the same hidden features as a familiar input.
-# - Sampling between layers discards the variance with which an earlier layer warns of an outlier.
+# - An early layer may give an outlier a large variance. The next layer receives only one sample, so
+#   it does not see that variance.
 #
 # ## Check yourself
 #
