@@ -16,10 +16,10 @@
 # meets the scans of another group. The new images may look normal, and we may never learn what has
 # changed.
 #
-# **What does conformalising do under a shift that nobody designed, and how can we find out where
-# the coverage went?** We study a network that names the organs in medical scans. The study raises
-# three problems that the photographs of Chapter 12 did not have. Many prediction sets are empty,
-# the proportions of the classes change, and the images are not independent.
+# **What does conformalising do under a shift that nobody designed?** If it lowers the coverage, we
+# also want to find the cause. We study a network that names the organs in medical scans. The study
+# raises three problems that the photographs of Chapter 12 did not have. Many prediction sets are
+# empty, the proportions of the classes change, and the images are not independent.
 #
 # *You will be able to*
 #
@@ -152,10 +152,12 @@ plt.show()
 # | Validation | 16 | 6,491 | These are our **clean** images. We calibrate on 500 of them, and test on the rest. |
 # | Test | 70 | 17,778 | These are our shifted images. We call them the **other scans**. |
 #
-# The makers took the scans from an earlier benchmark. The first two parts both come from the
-# training set of that benchmark, so we treat them as one distribution. The other scans come from
-# its test set. We changed none of the images. Figure 13.2 shows some clean images, and some images
-# from the other scans.
+# The makers took the scans from an earlier benchmark, which had two separate collections of scans.
+# The first two parts both come from one collection, so we treat them as one distribution. The third
+# part comes from the other collection. It can therefore differ from the first two parts, and we
+# will see that it does. (In CIFAR-10, by contrast, the training and test images were drawn at
+# random from one collection.) We changed none of the images. Figure 13.2 shows some clean images,
+# and some images from the other scans.
 
 # %% label="organs" tags=["hide-input"] mystnb={"image": {"alt": "Small grey CT pictures of 11 organs, three of each from the clean images and three from the other scans. The two groups look much alike."}}
 ORGANS = ["bladder", "left femur", "right femur", "heart", "left kidney"]
@@ -186,9 +188,9 @@ plt.show()
 #
 # We train a small residual network by the five methods of Chapter 12. SGD is one network, and ENS
 # is an ensemble of five networks. MFV (mean-field variational inference), SGHMC (a sampler) and
-# LAPLACE approximate the posterior. We train SGD five times. We train MFV, SGHMC and LAPLACE three
-# times each. The captions call the size of this run *laptop scale*, and the replication report
-# gives its settings.
+# LAPLACE approximate the posterior. We repeat the training with five seeds for SGD, and with three
+# seeds for MFV, SGHMC and LAPLACE. The captions refer to our settings as the *laptop scale*, and
+# the replication report lists them.
 #
 # ## Predict, and then measure
 #
@@ -287,8 +289,9 @@ pd.DataFrame(effects).set_axis(NAMES)
 
 # %% [markdown]
 # All ten intervals lie below zero. The loss with thr is 9 to 14 points, which is much more than the
-# loss with aps. The credible sets of LAPLACE cover the most, but they hold about half of the 11
-# labels.
+# loss with aps. The reason is that aps gives more labels to an image when the model is unsure,
+# whereas here thr gives that image fewer labels. The credible sets of LAPLACE cover the most, but
+# they hold about half of the 11 labels.
 #
 # The thr sets hold less than one label on average, because many of them are empty. So we begin our
 # search for the lost coverage with the empty sets.
@@ -307,7 +310,7 @@ pd.DataFrame(effects).set_axis(NAMES)
 # nothing.
 #
 # An obvious remedy is to **fill** each empty set with the top label. Does that remove the loss?
-# Figure 13.4 shows the four kinds of image that we need to consider.
+# Figure 13.4 shows four kinds of image that help us to answer.
 
 # %% label="four_images" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of four kinds of image, each as three bars of probability with a dashed line at 0.9. A is confident and right: cred, thr and the filled thr set all cover it. B is unsure and right: the thr set is empty, and filling it covers the image. C is unsure and wrong: only the credible set covers it, because the true label is second. D is confident and wrong: no set covers it."}}
 kinds_of_image = {
@@ -340,7 +343,7 @@ for (left, base), (title, (heights, truth)) in zip(
     outcomes = {
         "cred": conformal.credible_sets([heights], 0.05)[0, truth],
         "thr": heights[truth] >= 0.9,
-        "filled": truth == 0,
+        "filled thr": truth == 0,
     }
     for y, (kind, hit) in zip(
         (0.7, 0.42, 0.14), outcomes.items(), strict=True
@@ -349,13 +352,13 @@ for (left, base), (title, (heights, truth)) in zip(
         if kind == "thr" and heights[0] < 0.9:
             verdict = "is empty"
         colour = diagrams.BLUE if hit else diagrams.ORANGE
-        ax.text(left + 1.05, base + y, f"{kind} {verdict}", color=colour)
+        ax.text(left + 1.0, base + y, f"{kind} {verdict}", color=colour)
 plt.show()
 
 # %% [markdown]
 # **Figure 13.4.** Filling an empty set recovers an image of kind B, but not an image of kind C. The
 # bars are the probabilities of three labels. The thr set keeps a label only if its bar reaches the
-# dashed line. The word "filled" means the thr set after filling.
+# dashed line. The third line for each image says what the thr set does after filling.
 #
 # The images of kinds B and C both get empty thr sets, and the credible sets cover both kinds. For
 # kind B, the top label is right, so filling the set recovers the image. For kind C, the true label
@@ -388,8 +391,11 @@ plt.show()
 # \end{aligned} \tag{13.1}
 # $$
 #
-# The first part is the images of kind B. The second part is the images of kind C, whose true label
-# was in the credible set but was not the top label.
+# The first part is the images of kind B. The second part is all the images whose true label is in
+# the credible set but is not the top label. It includes kind C. It also includes a kind that
+# Figure 13.4 does not show: thr keeps a wrong top label, and the credible set is large enough to
+# hold the true label. Such an image is lost although its thr set is not empty. This is why LAPLACE,
+# whose credible sets are large, loses 14 points with only 8% of its thr sets empty.
 #
 # Let us check this on real predictions. The package includes the probabilities from the first
 # training of SGD, for all the clean images and for 4,000 images of the other scans. The option
@@ -448,9 +454,10 @@ plt.show()
 # that thr loses. Each bar shows the two parts of Equation (13.1), on the other scans. The data are
 # those of Figure 13.3.
 #
-# So filling does not cure the loss. The filled sets cover about 90% of the other scans, which is
-# still far below the target. To reach 95%, many sets would need a second label, and the clean
-# images gave calibration no reason to keep one.
+# So filling does not cure the loss. The filled sets cover about 90% of the images from the other
+# scans, which is still far below the target. To reach 95%, many sets would need a second label. But
+# one label was enough on the clean images, so the calibrated threshold almost never lets a second
+# label into a set.
 #
 # Filling also hides a warning. An empty set tells us that the model is unsure, so we can send the
 # image to a person. We can count the empty sets without any labels, and a rise in their number is a
@@ -556,7 +563,7 @@ splits = {
     "Split by scan": np.repeat([[0], [0], [1], [1]], 6, axis=1),
 }
 lessons = ["Tests new slices of\nthe same patients", "Tests new\npatients"]
-roles = [("cal", diagrams.BLUE), ("test", diagrams.ORANGE)]
+roles = [("cal", diagrams.BLUE), ("test", diagrams.GREY)]
 for left, (title, is_test), lesson in zip(
     (0.15, 2.75), splits.items(), lessons, strict=True
 ):
@@ -589,9 +596,12 @@ plt.show()
 # The files of OrganAMNIST do not say which scan an image came from. So we had to split the clean
 # images by slice, as on the left. The calibration slices and the test slices are then exchangeable,
 # and the conformal guarantee holds. But it is a guarantee for further slices of *the same 16
-# scans*. A slice from a new patient is not exchangeable with our calibration slices.
+# scans*. It does not extend to a new patient, even from the same hospital. Each calibration slice
+# has close relatives among the other calibration slices, because they come from the same scan. A
+# slice from a new patient has no such relatives. So it is not exchangeable with the calibration
+# slices.
 #
-# This gives another possible reason why the other scans are harder. Our 16 clean scans may simply
+# The small number of scans may also explain part of the shift itself. Our 16 clean scans may simply
 # be easier than most scans, by chance. When you know the groups in your own data, split by group,
 # as on the right, and use as many groups as you can. Your test then shows how the sets behave for
 # new patients.
@@ -608,8 +618,8 @@ plt.show()
 # $\rho$ be the correlation between $a_i$ and $a_j$ for two images of the same group, so that their
 # covariance is $\rho v$.
 #
-# The variance of a sum is the sum of the variances, plus the covariance of every ordered pair. One
-# group has $r$ images and $r(r - 1)$ ordered pairs, so
+# The variance of a sum is the sum of the variances, plus twice the covariance of every pair. One
+# group has $r$ images and $r(r - 1)/2$ pairs, so
 #
 # $$
 # \operatorname{Var}(\text{one group's sum}) = r v + r (r - 1) \rho v.
@@ -646,9 +656,10 @@ for rho in [0, 0.005, 0.02, 0.1]:
 # margin three times as large.
 #
 # We cannot measure $\rho$ here, because we do not know the groups. So all the intervals in this
-# chapter treat the images as independent. They describe these particular scans, and they are too
-# narrow to describe new patients. The loss with thr is large compared with its margin, but the
-# differences of one or two points in the next section need more caution.
+# chapter treat the images as independent. They leave out the variation from one patient to another.
+# So a study with new patients could differ from ours by much more than our margins. The loss with
+# thr is large compared with its margin, but the differences of one or two points in the next
+# section need more caution.
 #
 # ## Does a posterior do better than a temperature?
 #
@@ -686,18 +697,20 @@ figure.supxlabel("Gain at equal size (points)", fontsize=11)
 plt.show()
 
 # %% [markdown]
-# **Figure 13.8.** Only ENS covers clearly more than its temperature control under both kinds of
-# shift. The horizontal lines are 95% intervals, which include the variation between trainings. The
-# data are OrganAMNIST at laptop scale, with $\alpha = 0.05$.
+# **Figure 13.8.** Only ENS covers more than its temperature control under both kinds of shift. The
+# horizontal lines are 95% intervals. They include the variation between trainings, but they treat
+# the images as independent, so they are probably too narrow. The data are OrganAMNIST at laptop
+# scale, with $\alpha = 0.05$.
 #
 # On the other scans, SGHMC gains a little more than 1 point. So most of its 4-point advantage over
 # SGD came from larger sets. ENS gains a little less than 2 points. Both methods are more accurate
-# than SGD on these scans, and both had several times as much training. MFV and LAPLACE have no
-# clear gain in any panel.
+# than SGD on these scans, which may explain their gains. Both also use several times as many epochs
+# as one SGD network. MFV and LAPLACE have no clear gain in any panel.
 #
 # Now compare the last two panels. SGHMC is ahead of its control under the natural shift, but it is
 # behind its control under the corruptions. It was also behind on the corrupted photographs of
-# Chapter 12. So a result on a synthetic shift need not hold on a natural shift.
+# Chapter 12. The differences on the organs are small, but they warn us that a result on a synthetic
+# shift need not hold on a natural shift.
 #
 # ### Why a sampler can be worse under corruption
 #
@@ -709,9 +722,10 @@ plt.show()
 # zero, so the training data say nothing about $w$. The posterior of $w$ is therefore the same as
 # its prior, which is a Gaussian centred on zero.
 #
-# SGD, with the prior as its weight decay, looks for the peak of the posterior. So it moves $w$
-# towards zero. A sampler visits the whole posterior, so each of its networks has a different random
-# value of $w$. Figure 13.9 shows what happens when a corruption changes the pixel.
+# SGD with weight decay looks for the peak of the posterior (Chapter 4). For this weight the peak is
+# at zero, so SGD moves $w$ towards zero. A sampler visits the whole posterior, so each of its
+# networks has a different random value of $w$. Figure 13.9 shows what happens when a corruption
+# changes the pixel.
 
 # %% label="unused_pixel" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the product of a weight and a pixel, against the pixel's value. The line for SGD stays at zero. The lines for twelve sampled weights fan out from the origin. They all agree at zero, where the training images are, and they differ widely at the value that the pixel has in a corrupted image."}}
 sampled_weights = stats.norm.ppf((np.arange(12) + 0.5) / 12)
@@ -726,7 +740,7 @@ ax.text(1.03, 0, "SGD:\nw = 0", color=red, va="center", weight="bold")
 ax.text(
     -0.03,
     1.15,
-    "Samples of w\nfrom the posterior",
+    "Typical values of w\nunder the posterior",
     color=green,
     weight="bold",
 )
@@ -739,8 +753,8 @@ plt.show()
 
 # %% [markdown]
 # **Figure 13.9.** A weight that has no effect on the training images can have a large effect on a
-# corrupted image. Each green line is one value of the weight. The twelve values are evenly spaced
-# quantiles of a standard normal prior.
+# corrupted image. Each green line is one of twelve typical values of the weight under its
+# posterior, which here equals the standard normal prior.
 #
 # On clean images, the pixel is zero, and all the networks agree. On a corrupted image, the SGD
 # network still ignores the pixel. But every sampled network now receives a random input $w x$,
@@ -748,10 +762,12 @@ plt.show()
 # disturbances, because a network is not a linear function.
 #
 # Real images have few pixels that are exactly constant. But they have many *combinations* of pixels
-# that are nearly constant, such as the difference between two neighbouring pixels in a smooth
-# region. Noise changes such combinations a lot. Real scans of other patients may change them much
-# less. This explanation agrees with Figure 13.8, although our experiment does not prove that it is
-# the cause.
+# that are nearly constant. Suppose that two neighbouring pixels, $x_1$ and $x_2$, are equal in
+# every training image. If we add $w$ to the weight of $x_1$ and subtract $w$ from the weight of
+# $x_2$, the unit's input changes by $w\,(x_1 - x_2) = 0$. So again the training data say nothing
+# about $w$. Noise makes neighbouring pixels differ a lot. Real scans of other patients may change
+# such differences much less. This explanation agrees with Figure 13.8, although our experiment does
+# not prove that it is the cause.
 #
 # ## What this experiment cannot show
 #
@@ -765,8 +781,8 @@ plt.show()
 #
 # ## What to remember
 #
-# - Under a natural shift, we do not know what has changed. The paper's rule still applies, because
-#   it needs only clean data. On the other scans, it correctly predicted a loss for all five
+# - Under a natural shift, we do not know what has changed. We can still use the paper's rule,
+#   because it needs only clean data. On the other scans, it correctly predicted a loss for all five
 #   methods.
 # - If the accuracy is above $1 - \alpha$, thr must leave some sets empty. Filling them raises the
 #   coverage only to about the accuracy. On the other scans, this recovered a quarter to about a
@@ -776,7 +792,7 @@ plt.show()
 # - Images from one patient are not independent. A split by image gives no guarantee for a new
 #   patient, and it gives intervals that are too narrow.
 # - At equal set size, no method gained more than 2 points over a single network with a temperature.
-#   Only the ensemble gained under both the natural shift and the corruptions.
+#   Differences this small are uncertain, because the images come from few patients.
 #
 # ## Check yourself
 #
@@ -791,7 +807,8 @@ plt.show()
 # <details><summary>B. Between 3% and 5%</summary>
 #
 # **Right.** The sets miss 5% of the images, and every empty set is a miss. A set that is not empty
-# holds the top label, so such sets can account for at most 2 of those 5 points.
+# holds the top label, so it can miss only when the top label is wrong. That happens for
+# $100 - 98 = 2\%$ of the images. So at least $5 - 2 = 3\%$ of the sets are empty.
 #
 # </details>
 # <details><summary>C. More than 5%</summary>
@@ -837,8 +854,8 @@ plt.show()
 # </details>
 # <details><summary>C. No, it is too large, because similar slices vary less</summary>
 #
-# **No.** The slices of one patient vary less, so each further slice tells you less about the next
-# patient. That makes the true margin larger.
+# **No.** Similar slices repeat the same information. So 500 of them tell you less than 500
+# independent images would, and the true margin is larger.
 #
 # </details>
 #
@@ -872,7 +889,7 @@ plt.show()
 # <details><summary>Hint</summary>
 #
 # `summary` also has rows for $\alpha = 0.01$. Its column `difference` is the effect of
-# conformalising.
+# conformalising. Leave out the method `"tempered"`, which is a temperature control.
 #
 # </details>
 # <details><summary>Solution</summary>
@@ -914,10 +931,11 @@ plt.show()
 #     print(f"{name}: {1 - is_answered.mean():.0%} sent, {coverage:.0%} covered")
 # ```
 #
-# The doctor sees about 3% of the clean images, and about 12% of the other scans. Among the
-# remaining images, the coverage falls from about 98% to about 95%. So the empty sets catch many of
-# the hard images. But nothing guarantees the figure of 95%, and a stronger shift could make the
-# model confidently wrong more often.
+# The doctor sees about 3% of the clean images, and about 12% of the images from the other scans.
+# (These numbers are for one training and one split, so they differ from the averages in the
+# chapter's table.) Among the remaining images, the coverage falls from about 98% to about 95%. So
+# the empty sets catch many of the hard images. But nothing guarantees the figure of 95%, and a
+# stronger shift could make the model confidently wrong more often.
 #
 # </details>
 #

@@ -25,6 +25,11 @@ assert (100 * by_thr["difference"]).round().agg(["min", "max"]).tolist() == [-14
 assert (by_thr["difference"] < 2 * by_aps["difference"]).all()
 assert (by_thr["difference"] < 3 * (by_thr["difference_low"] - by_thr["difference"])).all()
 assert (by_thr["size"] < 1).all()
+assert (by_aps["size"] > by_thr["size"]).all()
+assert by_thr.loc["laplace", ["difference", "empty_rate"]].astype(float).round(2).tolist() == [
+    -0.14,
+    0.08,
+]
 other = at("other_scans", "cred")
 assert other["coverage"].idxmax() == "laplace"
 assert round(other["size"]["laplace"] / 11, 1) == 0.5
