@@ -175,9 +175,9 @@ plt.show()
 # from the training data.
 #
 # In the DistGP network, the input of layer 2 is a Gaussian. So the inducing points of layer 2 must
-# be Gaussians too, and we call them **inducing Gaussians**. Familiar inputs usually leave layer 1
-# as narrow Gaussians, so we expect the inducing Gaussians to be narrow. A wide Gaussian is then
-# different from all of them, even if its mean is ordinary.
+# be Gaussians too, and we call them **inducing Gaussians**. The hope is that familiar inputs leave
+# layer 1 as narrow Gaussians, so that the inducing Gaussians are narrow too. A wide Gaussian is
+# then different from all of them, even if its mean is ordinary.
 #
 # To turn this picture into a layer, we need a number that says how different two Gaussians are.
 # (In this chapter, "the paper" means the paper of Popescu et al.)
@@ -185,14 +185,16 @@ plt.show()
 # ## A distance between Gaussians
 #
 # Think of two distributions $P$ and $Q$ as two heaps of sand. We move the grains of the first heap
-# until it has the shape of the second heap. There are many plans for doing this, and we choose the
-# plan in which the mean squared distance that a grain travels is smallest. The square root of that
-# mean is the **Wasserstein-2 distance**, $W_2(P, Q)$.
+# until it has the shape of the second heap. There are many plans for doing this. The cost of a plan
+# is the squared distance that a grain travels, averaged over the grains. The **Wasserstein-2
+# distance**, $W_2(P, Q)$, is the square root of the smallest possible cost.
 #
-# On a line, the best plan keeps the grains in order. (If two grains changed their order, we could
-# exchange their destinations, and the sum of their squared distances would fall.) So a grain that
-# has 10% of the first heap to its left goes to the place that has 10% of the second heap to its
-# left. In other words, each quantile of $P$ goes to the same quantile of $Q$.
+# On a line, the best plan keeps the grains in order. For example, let two grains at 0 and 1 move to
+# the places 2 and 3. If they keep their order, the squared distances add up to $2^2 + 2^2 = 8$. If
+# they cross, the sum is $3^2 + 1^2 = 10$.
+#
+# So a grain that has 10% of the first heap to its left goes to the place that has 10% of the second
+# heap to its left. In other words, each quantile of $P$ goes to the same quantile of $Q$.
 #
 # For Gaussians this plan is simple, because every Gaussian is the same curve, moved and stretched.
 # The grain that is one standard deviation above the mean of $P$ goes to one standard deviation
@@ -230,8 +232,9 @@ plt.show()
 # $$
 # \begin{aligned}
 # W_2^2 &= \mathbb E \big[(\Delta\mu + \Delta s \, \xi)^2\big] \\
-# &= \Delta\mu^2 + 2\, \Delta\mu \, \Delta s \, \mathbb E[\xi] + \Delta s^2 \, \mathbb E[\xi^2] \\
-# &= \Delta\mu^2 + \Delta s^2 .
+# &= (\Delta\mu)^2 + 2\, \Delta\mu \, \Delta s \, \mathbb E[\xi] \\
+# &\quad + (\Delta s)^2 \, \mathbb E[\xi^2] \\
+# &= (\Delta\mu)^2 + (\Delta s)^2 .
 # \end{aligned} \tag{19.1}
 # $$
 #
@@ -282,8 +285,8 @@ plt.show()
 # $$
 #
 # As before, $\sigma^2$ is the prior variance and $\ell$ is the lengthscale. By Equation (19.2),
-# this is exactly the RBF kernel on the points $(\mu, s)$, which have $2D$ coordinates. So it is a
-# valid kernel, and every formula of the sparse GP still holds.
+# this is exactly the RBF kernel on the points $(\mu, s)$, which have $2D$ coordinates. So we can
+# use every formula of the sparse GP, with these points as its inputs.
 
 # %%
 from scipy.spatial import distance
@@ -450,6 +453,10 @@ plt.show()
 # map. A DistGP layer also has the vertical direction. When the previous layer is uncertain, the
 # input moves up the map, and the outlier score rises.
 #
+# How far can the input move? For a completely unfamiliar input, the previous layer returns its
+# prior standard deviation. The score comes near 1 only if that standard deviation is large compared
+# with this layer's lengthscale.
+#
 # ## Linear layers, and the Lipschitz bound
 #
 # An ordinary network alternates linear layers with an activation function, such as the ReLU. In a
@@ -477,7 +484,8 @@ plt.show()
 # Large weights would cause a problem. They could turn a small difference between two familiar
 # inputs into a distance much greater than $\ell$. The next layer would then give a high outlier
 # score to a familiar input. So Popescu et al. limit how much a linear layer can stretch distances.
-# A limit of this kind is called a **Lipschitz bound**. The form that we give here is our own.
+# A limit of this kind is called a **Lipschitz bound**. The bound below and its proof are our own,
+# and are not taken from the paper.
 #
 # The **spectral norm** $\lVert B \rVert_2$ is the largest factor by which $B$ can lengthen a
 # vector. It equals the largest singular value of $B$. If the linear layer turns $P$ into $\tilde P$
@@ -503,9 +511,9 @@ plt.show()
 #
 # $$
 # \begin{aligned}
-# \Delta\tilde s_j^2 &= \big(\lVert g \rVert - \lVert g' \rVert\big)^2 \\
+# (\Delta\tilde s_j)^2 &= \big(\lVert g \rVert - \lVert g' \rVert\big)^2 \\
 # &\le \lVert g - g' \rVert^2 \\
-# &= \sum_i B_{ji}^2 \, \Delta s_i^2 .
+# &= \sum_i B_{ji}^2 \, (\Delta s_i)^2 .
 # \end{aligned}
 # $$
 #
@@ -513,13 +521,14 @@ plt.show()
 #
 # $$
 # \begin{aligned}
-# \lVert \Delta\tilde s \rVert^2 &\le \sum_i \Big(\sum_j B_{ji}^2\Big) \Delta s_i^2 \\
+# \lVert \Delta\tilde s \rVert^2 &\le \sum_i \Big(\sum_j B_{ji}^2\Big) (\Delta s_i)^2 \\
 # &\le \lVert B \rVert_2^2 \, \lVert \Delta s \rVert^2 .
 # \end{aligned}
 # $$
 #
-# The sum in brackets is the squared length of column $i$ of $B$. A column is $B$ times a vector of
-# length 1, so no column is longer than $\lVert B \rVert_2$. That gives the second line.
+# The sum in brackets is the squared length of column $i$ of $B$. Let $e_i$ be the vector with 1 in
+# place $i$ and 0 elsewhere. Column $i$ equals $B e_i$, and $\lVert e_i \rVert = 1$. So the length
+# of the column is at most $\lVert B \rVert_2$, which gives the second line.
 #
 # Add the bound for the means to the bound for the standard deviations, and take the square root.
 # The result is Equation (19.9). ∎
@@ -538,14 +547,15 @@ plt.show()
 #
 # The first layer must read pixels, which are plain numbers. So it is an ordinary sparse GP, applied
 # to patches of 5 × 5 pixels. The patches start two pixels apart, so an image has 12 × 12 of them.
-# For each patch, the layer returns one outlier score and eight channels of Gaussians.
+# For each patch, the layer returns one outlier score and eight Gaussians, one for each of its eight
+# channels.
 #
 # The second layer does **pooling**: it replaces each block of 2 × 2 neighbouring Gaussians by one
 # Gaussian. We think of the four Gaussians as points $(\mu, s)$, and take the average of these
 # points. This average is called their **barycentre**. It averages the standard deviations, and not
 # the variances.
 
-# %% label="network" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a DistGP classifier. An image passes through a sparse GP on patches, pooling, a linear layer and a DistGP layer, and then a softmax. Gaussians pass between the layers. The first layer gives an outlier score for each patch, and the last layer gives one for the image."}}
+# %% label="network" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a DistGP classifier. An image passes through a sparse GP on patches, pooling, a linear layer and a DistGP layer, and ends as class probabilities. Gaussians pass between the layers. The first layer gives an outlier score for each patch, and the last layer gives one for the image."}}
 ax = diagrams.canvas(height=4.3)
 stages = [
     ("Image", diagrams.GREY, "28 × 28 pixels"),
@@ -574,11 +584,11 @@ plt.show()
 # text beside each vertical arrow says what is passed on. Each of the two GP layers also reports an
 # outlier score.
 #
-# In the code, the layers stack like any other Haiku layers. The argument `diagonal=True` makes each
-# $R$ diagonal, as in our own layer. The argument `hidden=False` gives the last layer a prior mean
-# of zero, also as in our own layer. (A DistGP layer in the middle of a network adds the average of
-# its $D$ input means to $\mu_\text{out}$. Some signal then passes through it even when $\phi$ is
-# zero.)
+# In the code, the layers stack like any other Haiku layers. Two arguments make the last layer match
+# our function `distgp_layer`. The argument `diagonal=True` makes each $R$ diagonal. The argument
+# `hidden=False` says that this is the output layer, whose prior mean is zero. A hidden layer would
+# instead use the average of its input means as its prior mean, much like the identity mean of
+# Chapter 18.
 
 # %%
 import haiku as hk
@@ -602,8 +612,8 @@ network = hk.without_apply_rng(hk.transform(forward))
 # from these Gaussians, and average their softmaxes. This is the only place where the network draws
 # samples.
 #
-# Training maximises an objective with the same form as the **evidence lower bound** (ELBO) of
-# Chapter 18, and we keep that name for it:
+# Training maximises the expected log likelihood minus a KL divergence for each GP layer, as in
+# Chapter 18:
 #
 # $$
 # \begin{aligned}
@@ -616,29 +626,34 @@ network = hk.without_apply_rng(hk.transform(forward))
 # images. In the second sum, $q = \mathcal N(m, R R^\top)$ is the approximate posterior of one GP
 # layer's weights. The Kullback-Leibler (KL) divergence keeps $q$ close to the prior.
 #
+# We call this objective the **ELBO** (evidence lower bound), as in Chapter 18. But the derivation
+# there assumed that each layer receives a sample. We have not shown that Equation (19.10) is a
+# lower bound on a marginal likelihood.
+#
 # ### Our addition: spliced images
 #
-# The layers and the objective above are the method of Popescu et al., as the first author's public
-# code defines it. We do not try to reproduce the results of their paper. The design of the
-# classifier, the experiments, and the following addition are our own.
+# The DistGP layer, the pooling and the objective are the method of Popescu et al., as the first
+# author's public code defines it. Equation (19.9), the division by the spectral norm, the design of
+# the classifier and the experiments are our own. So is the following addition.
 #
 # Equation (19.10) contains only training images. So nothing in it stops the linear layer from
 # moving an unfamiliar image close to the last layer's inducing Gaussians. We therefore make some
 # unfamiliar images from the training set. A **spliced image** joins one half of a training image to
 # the other half of a different training image, as in Figure 19.6. For real images $x$ and spliced
-# images $x'$, we add this loss on the last layer's outlier score:
+# images $x'$, we define a loss on the last layer's outlier score:
 #
 # $$
 # -\log\big(1 - a(x)\big) - \log a(x').
 # $$
 #
 # The loss is small when real images have a score near 0, and spliced images have a score near 1.
-# The setting `contrast` is the weight of this loss, and `contrast=0` gives the paper's method.
+# We subtract this loss from the objective. In the code, the argument `contrast` sets the weight of
+# the loss. With `contrast=0`, we train with the ELBO alone, as the paper does.
 
 # %% label="splices" tags=["hide-input"] mystnb={"image": {"alt": "Two training digits, and two spliced images made from them. One has the top half of the first digit and the bottom half of the second. The other has the left half of the first and the right half of the second."}}
 pool = data.load_digits().train
 one = pool.images[pool.labels == 0][0, ..., 0]
-other = pool.images[pool.labels == 4][0, ..., 0]
+other = pool.images[pool.labels == 1][0, ..., 0]
 pictures = {
     "A real image": one,
     "Another one": other,
@@ -655,8 +670,9 @@ axes[3].axvline(13.5, color=diagrams.ORANGE, ls="--")
 plt.show()
 
 # %% [markdown]
-# **Figure 19.6.** A spliced image is made of familiar strokes, but it is usually not a digit. The
-# dashed lines mark the joins. The digits come from the MNIST data set (LeCun et al., 1998).
+# **Figure 19.6.** A spliced image is made of familiar strokes, but it is usually not a digit. (By
+# chance, some spliced images do resemble a digit, even a 7, 8 or 9.) The dashed lines mark the
+# joins. The digits come from the MNIST data set (LeCun et al., 1998).
 #
 # ### Training, and testing on outliers
 #
@@ -709,7 +725,7 @@ figure, axes = plt.subplots(3, 3, figsize=(7, 5.6))
 for (top, middle, low), name in zip(axes.T, kinds, strict=True):
     top.imshow(kinds[name][0], cmap="gray")
     top.set(title=name, xticks=[], yticks=[])
-    shown = middle.imshow(maps[name][0], cmap="cividis", vmin=0, vmax=1)
+    shown = middle.imshow(maps[name][0], cmap="viridis", vmin=0, vmax=1)
     middle.set(xticks=[], yticks=[])
     low.hist(scores[name]["Last layer"], bins, color=COLOUR)
     low.hist(familiar["Last layer"], bins, histtype="step", color="black")
@@ -721,13 +737,15 @@ figure.colorbar(shown, ax=axes[1], label="Outlier score")
 plt.show()
 
 # %% [markdown]
-# **Figure 19.7.** The first layer notices only unfamiliar patches, while the last layer can notice
-# an unfamiliar digit. The middle row shows the first layer's score for each patch of the image
-# above it. The bottom row shows the last layer's scores for 500 images of each kind. The black
-# outline repeats the histogram of the familiar digits.
+# **Figure 19.7.** The first layer scores familiar and unfamiliar digits alike, while the last layer
+# tends to score unfamiliar digits higher. The middle row shows the first layer's score for each
+# patch of the image above it. The bottom row shows the last layer's scores for 500 images of each
+# kind. The black outline repeats the histogram of the familiar digits.
 #
-# The first layer's maps of the two digits look alike, because all digits are made of similar
-# strokes. Its map of the random pixels is different: no patch has a score near zero.
+# The first layer's maps of the two digits look alike. Only the blank patches have a score near
+# zero. Patches that contain a stroke score much higher, even in the familiar digit. So this layer
+# mainly separates blank patches from all other patches. The image of random pixels has no blank
+# patch, and its score is raised everywhere.
 #
 # We measure each score by its **AUROC** (Chapter 16). This is the probability that a random outlier
 # has a higher score than a random familiar image. A perfect score has an AUROC of 1, and guessing
@@ -748,19 +766,20 @@ auroc.rename_axis(columns="AUROC")
 # guessing. (An AUROC below 0.5 means that the outliers tend to score *lower* than the familiar
 # images.) The last layer sees the whole image, and it does clearly better.
 #
-# However, the entropy detects the digits 7 to 9 better than either layer. A likely reason is that a
-# 9 is not far from the training data. It lies *between* familiar classes, such as 4 and 5, and that
-# is where the entropy is high.
+# However, the entropy detects the digits 7 to 9 better than either layer. A likely reason is that
+# these digits look like familiar ones. For example, a handwritten 9 can look partly like a 4 and
+# partly like a 5. It is then fairly close to the training images, so its outlier score rises only a
+# little. But the network divides its probability between two classes, so the entropy is high.
 #
-# ## When does distance help?
+# ## When does DistGP beat an ensemble?
 #
-# Our network is small, and we trained it once. For a fairer comparison we use two longer runs that
-# come with the package. One run uses all ten digits. The other run uses the pictures of clothes in
-# Fashion-MNIST (Xiao et al., 2017). Their DistGP network, `gp.classifier`, is wider than ours, and
-# it has three GP layers.
+# Our network is small, and we trained it once. For a fairer comparison we use the saved results of
+# two larger experiments. One experiment uses all ten digits. The other uses the pictures of clothes
+# in Fashion-MNIST (Xiao et al., 2017). Their DistGP network, `gp.classifier`, is wider than ours,
+# and it has three GP layers.
 #
-# Each run trains the DistGP network in two ways: with the ELBO alone, which is the paper's method,
-# and with our spliced images. Each run also trains a deep ensemble (ENS) of five ordinary
+# Each experiment trains the DistGP network in two ways: with the ELBO alone, which is the paper's
+# method, and with our spliced images. It also trains a deep ensemble (ENS) of five ordinary
 # convolutional networks. The ensemble offers two outlier scores. One is its entropy. The other is
 # its mutual information, which measures how much its members differ (Chapter 4).
 #
@@ -802,8 +821,8 @@ plt.show()
 # %% [markdown]
 # **Figure 19.8.** The distributional variance beats the ensemble only on clothes, and only after
 # training with spliced images. DistGP is scored by its last layer, and its curves are means over
-# two training seeds. ENS is one ensemble. The data are MNIST and Fashion-MNIST, in runs that are
-# short enough for a laptop.
+# two training seeds. ENS is one ensemble. The data are MNIST and Fashion-MNIST, and the networks
+# are small enough to train on a laptop.
 #
 # We can draw three conclusions from the figure.
 #
@@ -811,18 +830,20 @@ plt.show()
 #    curve at every angle. Spliced images improve it greatly, although no spliced image is rotated.
 # 2. **On digits, the ensemble is the better detector.** Its entropy is above both DistGP curves at
 #    every angle.
-# 3. **On clothes, distance helps at the smallest and the largest angles.** Look at the largest
-#    angles. After 45° the ensemble's curves fall, which means that the ensemble becomes more
+# 3. **On clothes, DistGP with spliced images beats the ensemble at the smallest and the largest
+#    angles.** After 45° the ensemble's curves fall, which means that the ensemble becomes more
 #    confident again. The DistGP network with spliced images still gives these images a high score.
 #
 # The strongly rotated clothes show the purpose of a distance-aware model. An input can be far from
-# the training data and still receive a confident prediction. The entropy cannot detect such an
-# input, but a distance can.
+# the training data and still receive a confident prediction. The entropy then becomes a weaker
+# warning, but the distributional variance can stay high. In our experiment, it stayed high only
+# when we trained with spliced images.
 #
 # Be careful with these comparisons. Two seeds are too few to measure how much the curves vary. The
 # ensemble was not trained with spliced images, and they might help it too. We also designed the
-# spliced images after seeing a network fail on rotated digits, so the left panel is not an
-# independent test. The replication report gives the details, and the results of the other methods.
+# spliced images after seeing a network fail on rotated digits. A method that was designed for one
+# test tends to do too well on that test, so the left panel may overstate their benefit. The
+# replication report gives the details, and the results of the other methods.
 #
 # ## Flag, then abstain
 #
@@ -873,21 +894,22 @@ plt.show()
 # This rule has three properties.
 #
 # **It keeps the coverage guarantee.** The new set always contains $C(x)$. So on familiar data it
-# covers at least $1 - \alpha$. This argument holds however the flags are chosen, so the same images
-# can calibrate both $C(x)$ and the p-value.
+# covers at least $1 - \alpha$. This argument does not depend on how we choose the flags. So we need
+# no second calibration set for the p-value, and we can reuse the images that calibrated $C(x)$.
 #
-# **It costs little on familiar data.** At most a share $\beta$ of familiar inputs is flagged, and a
-# flag adds at most $K$ labels. So the mean size of the sets grows by at most $\beta K$.
+# **It costs little on familiar data.** On average, at most a share $\beta$ of familiar inputs is
+# flagged, and a flag adds at most $K$ labels. So the mean size of the sets grows by at most
+# $\beta K$.
 #
-# **Under shift, it helps only with the inputs that it flags.** Suppose that a share $\rho$ of the
+# **Under shift, it helps only with the inputs that it flags.** Suppose that a share $F$ of the
 # shifted inputs is flagged. These inputs are always covered. Suppose that $C(x)$ covers a share $c$
 # of the remaining inputs. Then
 #
 # $$
-# \text{coverage} = \rho + (1 - \rho)\, c . \tag{19.12}
+# \text{coverage} = F + (1 - F)\, c . \tag{19.12}
 # $$
 #
-# Nothing guarantees that $\rho$ or $c$ is large, so we must measure them.
+# Nothing guarantees that $F$ or $c$ is large, so we must measure them.
 #
 # We try the rule on our small network, with $\alpha = \beta = 0.05$. For $C(x)$ we use thr sets,
 # which keep every label whose probability reaches a calibrated level (Chapter 2).
@@ -912,8 +934,8 @@ def flag_then_abstain(new_images, beta=0.05):
 # Our shift is **impulse noise**, a corruption that turns random pixels black or white. Its severity
 # runs from 1 to 5, and severity 0 means the clean images.
 #
-# Returning every label raises the coverage even if the flags mean nothing. So Figure 19.10 includes
-# a control, which flags the same share of the inputs at random.
+# Returning every label raises the coverage even if the flags mean nothing. So Figure 19.10 also
+# shows what happens if we flag the same share of the inputs at random.
 
 # %% label="abstain_coverage" tags=["hide-input"] mystnb={"image": {"alt": "Left: the share of inputs that are flagged rises with the severity of the noise. Right: the coverage of thr sets falls with the severity. With abstention the coverage is higher, and it is also above that of a control with random flags."}}
 rows, gains = {}, {}
@@ -946,7 +968,7 @@ right.plot(
 )
 right.plot(live["control"], "k:", label="thr and random flags")
 right.plot(live["thr"], "s-", color="0.55", label="thr alone")
-right.set(ylabel="Coverage")
+right.set(ylabel="Coverage", yticks=[0.85, 0.9, 0.95])
 right.legend(loc="lower left", fontsize=10)
 for ax in left, right:
     ax.set(xlabel="Severity of the noise", xticks=range(6))
@@ -957,14 +979,18 @@ plt.show()
 # digits are not flagged. The horizontal lines mark $\beta$ on the left, and $1 - \alpha$ on the
 # right. The data are 901 MNIST test digits from 0 to 6, with impulse noise.
 #
-# On clean digits, about 5% of the inputs are flagged, as the p-value promises. As the noise grows,
-# more inputs are flagged, and the coverage of thr falls. Here are the terms of Equation (19.12) at
-# severity 5. The last line gives our gain over the control, with a 95% paired interval.
+# On clean digits, about 5% of the inputs are flagged, as the p-value promises. The coverage of thr
+# on these digits is slightly below 95%. This is sampling noise: the guarantee holds on average, and
+# we have one calibration set and one test set.
+#
+# With strong noise, more inputs are flagged, and the coverage of thr falls. Here are the terms of
+# Equation (19.12) at severity 5. The last line is the coverage with our flags minus the coverage
+# with random flags. It is in percentage points, with a 95% paired interval.
 
 # %% tags=["hide-input"]
 worst = live.loc[5]
 gain, margin = 100 * gains[5].mean(), 196 * stats.sem(gains[5])
-print(f"Share flagged, ρ:         {worst['flagged']:.2f}")
+print(f"Share flagged, F:         {worst['flagged']:.2f}")
 print(f"Coverage of the rest, c:  {worst['rest']:.2f}")
 print(f"Coverage with flags:      {worst['abstain']:.2f}")
 print(f"Gain over random flags:   {gain:.1f} ± {margin:.1f} points")
@@ -990,8 +1016,8 @@ print(f"Gain over random flags:   {gain:.1f} ± {margin:.1f} points")
 # **They do not guarantee coverage under shift.** The conformal p-value controls false alarms on
 # familiar inputs. It promises nothing about how many shifted inputs are flagged.
 #
-# **They can cost accuracy.** In the longer runs, DistGP is about as accurate as one ordinary
-# network on digits, but it is about three percentage points less accurate on clothes.
+# **They can cost accuracy.** In the two larger experiments, DistGP is about as accurate as one
+# ordinary network on digits, but it is about three percentage points less accurate on clothes.
 #
 # ## What to remember
 #
@@ -1001,8 +1027,10 @@ print(f"Gain over random flags:   {gain:.1f} ± {margin:.1f} points")
 #   points $(\mu, s)$. A DistGP layer is a sparse GP on these points.
 # - A linear layer stretches this distance by at most its spectral norm. It can still shrink the
 #   distance, so you must test whether a trained network notices outliers.
-# - The entropy detects inputs that lie between the classes. A distance can also detect unfamiliar
-#   inputs that receive a confident prediction.
+# - The entropy detects inputs that lie between the classes. The distributional variance can also
+#   detect unfamiliar inputs that receive a confident prediction.
+# - Trained with the ELBO alone, DistGP detected rotated images less well than an ensemble. With
+#   spliced images it beat the ensemble on strongly rotated clothes, but not on digits.
 # - A conformal p-value turns any outlier score into a flag with a known rate of false alarms.
 #   Returning all the labels for flagged inputs keeps the coverage guarantee on familiar data.
 #
@@ -1085,8 +1113,9 @@ print(f"Gain over random flags:   {gain:.1f} ± {margin:.1f} points")
 # sum of its squared distances is $2 + 2 = 4$.
 #
 # Averaging the variances gives $\mathcal N(1, 5)$. The sum rises to
-# $2 + (\sqrt 5 - 1)^2 + (3 - \sqrt 5)^2 \approx 4.11$. In fact, the barycentre has the smallest sum
-# of all Gaussians, just as the average of some points has the smallest sum of squared distances.
+# $2 + (\sqrt 5 - 1)^2 + (3 - \sqrt 5)^2 \approx 4.11$. In fact, no Gaussian gives a smaller sum
+# than the barycentre. The reason is that the average of some points minimises the sum of squared
+# distances to those points.
 #
 # </details>
 #
@@ -1135,7 +1164,7 @@ print(f"Gain over random flags:   {gain:.1f} ± {margin:.1f} points")
 # $0.5 \times 7 + 0.5 \times 1 = 4$.
 #
 # A p-value is never below $1 / 501$, which is about 0.002. So with $\beta = 0.001$, no input is
-# ever flagged, however high its score is. That level needs at least 999 calibration images.
+# ever flagged, even if its score is very high. That level needs at least 999 calibration images.
 #
 # </details>
 #

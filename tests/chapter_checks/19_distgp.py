@@ -67,6 +67,11 @@ assert all(len(x) == 500 for x in kinds.values())
 assert maps["Random pixels"][0].min() > 0.15 > maps["Digits 7 to 9"][0].min()
 assert (auroc.loc["Random pixels", ["First layer", "Last layer"]] > 0.99).all()
 first, last, entropy = auroc.loc["Digits 7 to 9"]
+# Blank patches score near zero, and the strokes of familiar digits score much higher.
+windows = np.lib.stride_tricks.sliding_window_view(images[:500, ..., 0], (5, 5), axis=(1, 2))
+ink = windows[:, ::2, ::2].mean(axis=(3, 4))
+assert maps["Digits 0 to 6"][ink == 0].mean() < 0.1
+assert maps["Digits 0 to 6"][ink > 64].mean() > 0.25
 assert first < 0.5
 assert 0.6 < last < entropy
 assert last > first + 0.1
@@ -98,6 +103,7 @@ assert 0.02 < behind["Clothes"] < 0.04
 assert conformal.p_values(np.arange(99), [94.5]) == 0.05
 assert np.allclose(live["abstain"], live.eval("flagged + (1 - flagged) * rest"))
 assert len(test) == 901
+assert 0 < 0.95 - live["thr"][0] < 2 * np.sqrt(0.95 * 0.05 * (1 / 500 + 1 / 901))
 assert 0.02 < live["flagged"][0] < 0.09
 assert live["flagged"][0] + 0.03 < worst["flagged"] < 0.25
 assert worst["thr"] < worst["control"] < worst["abstain"] < live["thr"][0] - 0.02
