@@ -107,7 +107,9 @@ def draw_gap(ax, title, names, fractions, coverages):
     area = widths @ np.abs(heights - overall)
     ax.set_title(f"{title}\nGap: {area:.1f} points")
     ax.set_xticks(centres, names)
-    ax.set(xlim=(-0.01, 1.01), ylim=(0, 103), yticks=[10, 30, 50, 70, 90])
+    ax.set(
+        xlim=(-0.01, 1.01), ylim=(0, 103), yticks=[0, 30, 50, 70, 90, 100]
+    )
 
 
 # %% [markdown]
@@ -187,8 +189,8 @@ plt.show()
 #
 # You have met both methods in Chapter 3. Method A gives the **thr** sets, which keep every label
 # whose probability is high enough. Method B gives the **aps** sets, which keep labels in order of
-# probability until their total is high enough. Method B needs larger sets for its even coverage.
-# Its sets contain 1.09 labels on average, and those of Method A contain one label.
+# probability until their total is high enough. Method B needs larger sets to give every input the
+# same coverage. Its sets contain 1.09 labels on average, and those of Method A contain one label.
 #
 # ## When does every input get the same coverage?
 #
@@ -209,9 +211,10 @@ plt.show()
 # \end{aligned}
 # $$
 #
-# The function clip replaces a number below 0 by 0, and a number above 1 by 1. The set covers when
-# the true label is $y$ and the set keeps $y$. We add the probability of that event over all the
-# labels:
+# The function clip replaces a number below 0 by 0, and a number above 1 by 1. The true label is $y$
+# with probability $\theta_y$. The random number $U$ is independent of the true label. So
+# $\theta_y \, q_y$ is the probability that the true label is $y$ *and* that the set keeps $y$. To
+# get the coverage, we add this probability over all the labels:
 #
 # $$
 # c(x) = \sum_y \theta_y \, q_y. \tag{14.2}
@@ -224,8 +227,10 @@ plt.show()
 # %%
 def conditional_coverage(p, theta, tau):
     """Return c(x) for aps sets, (n,). Both p and theta are (n, K)."""
-    is_above = p[:, None, :] > p[:, :, None]
-    m = np.sum(is_above * p[:, None, :], axis=2)
+    order = np.argsort(-p, axis=1)  # the most probable label comes first
+    p = np.take_along_axis(p, order, axis=1)
+    theta = np.take_along_axis(theta, order, axis=1)
+    m = np.cumsum(p, axis=1) - p
     q = np.clip((tau - m) / p, 0, 1)
     return np.sum(theta * q, axis=1)
 
@@ -235,9 +240,35 @@ print(conditional_coverage(easy_and_hard, easy_and_hard, tau=0.9))
 
 # %% [markdown]
 # Both inputs get a coverage equal to $\tau$. To see why, lay the labels along the line from 0 to 1,
-# in order of probability. Label $y$ occupies the interval from $m_y$ to $m_y + p_y$. The product
-# $p_y q_y$ is the length of the part of this interval that lies below $\tau$. These parts together
-# fill the line from 0 to $\tau$, so
+# in order of probability, as in Figure 14.2.
+
+# %% label="labels-on-a-line" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of four labels laid along the line from 0 to 1, with lengths 0.5, 0.3, 0.15 and 0.05. The line is blue up to the threshold 0.9. Labels A and B are wholly blue, two thirds of label C is blue, and label D is not blue."}}
+lengths = np.array([0.5, 0.3, 0.15, 0.05])
+starts = np.cumsum(lengths) - lengths
+ax = diagrams.canvas(height=1.7)
+ax.barh(0.85, 4.4 * 0.9, 0.5, left=0.3, color="#9CC7E0")
+ax.barh(0.85, 4.4 * lengths, 0.5, left=0.3 + 4.4 * starts, fill=False)
+for start, length, letter, kept in zip(
+    starts, lengths, "ABCD", ["q = 1", "q = 1", "2/3", "0"], strict=True
+):
+    middle = 0.3 + 4.4 * (start + length / 2)
+    ax.text(middle, 0.85, letter, ha="center", va="center", weight="bold")
+    ax.text(middle - 0.05 * (letter == "C"), 1.18, kept, ha="center")
+for mark in 0, 0.5, 0.8, 1:
+    ax.text(0.3 + 4.4 * mark, 0.4, mark, ha="center")
+ax.vlines(0.3 + 4.4 * 0.9, 0.3, 1.1, color=diagrams.ORANGE, linewidth=2)
+ax.text(4.26, 0.1, "τ = 0.9", ha="center", color=diagrams.ORANGE)
+ax.text(0.3, 1.47, "Probability q that the set keeps the label:")
+plt.show()
+
+# %% [markdown]
+# **Figure 14.2.** The parts of the labels that lie below the threshold have a total length of
+# $\tau$. The model's probabilities are 0.5, 0.3, 0.15 and 0.05, and $\tau = 0.9$.
+#
+# Label $y$ occupies the interval from $m_y$ to $m_y + p_y$, and $q_y$ is the fraction of this
+# interval that lies below $\tau$. So $p_y q_y$ is the length of the interval's blue part. For label
+# C, this length is $0.15 \times 2/3 = 0.1$. The blue parts together fill the line from 0 to $\tau$,
+# so
 #
 # $$
 # \sum_y p_y \, q_y = \tau. \tag{14.3}
@@ -248,10 +279,12 @@ print(conditional_coverage(easy_and_hard, easy_and_hard, tau=0.9))
 #
 # ### Why a posterior may help
 #
-# We never know the true probabilities. A Bayesian model treats them as unknown quantities, and has
-# a posterior over them, given the training data $\mathcal D$. It predicts with the posterior
-# predictive distribution, which is the posterior mean $p_y = \mathbb E[\theta_y \mid \mathcal D]$.
-# Let us average the conditional coverage over this posterior:
+# We never know the true probabilities. A Bayesian network has a posterior over its weights, given
+# the training data $\mathcal D$. Each setting of the weights gives one possible value of the true
+# probabilities $\theta_y$. So we also have a posterior over $\theta_y$. The network predicts with
+# the posterior predictive distribution, which is the posterior mean
+# $p_y = \mathbb E[\theta_y \mid \mathcal D]$. Let us average the conditional coverage over this
+# posterior:
 #
 # $$
 # \begin{aligned}
@@ -265,14 +298,18 @@ print(conditional_coverage(easy_and_hard, easy_and_hard, tau=0.9))
 # $\theta_y$ is averaged. The second line uses the definition of $p_y$, and the third line is
 # Equation (14.3).
 #
-# So the *expected* coverage is the same for every input, whether the model saw much data about that
-# input or little. This result has two conditions. The prior and the likelihood must describe how
-# the data were really made, and the posterior must be exact.
+# We call the left side the **expected coverage** of the input. It is the conditional coverage,
+# averaged over all the true probabilities that the posterior finds possible. Equation (14.4) says
+# that the expected coverage is the same for every input, whether the model saw much data about that
+# input or little.
+#
+# This result has two conditions. The prior and the likelihood must describe how the data were
+# really made, and the posterior must be exact.
 #
 # We can meet both conditions in a simulation. There are 2,000 different inputs and $K = 5$ labels.
 # We draw the true probabilities of each input from a **Dirichlet distribution**, which is a
-# distribution over vectors of probabilities. It has one parameter, $a$. We use $a = 0.3$, which
-# usually gives most of the probability to one or two labels.
+# distribution over vectors of probabilities. We use its symmetric form, which has one parameter,
+# $a$. We choose $a = 0.3$, which usually gives most of the probability to one or two labels.
 #
 # The training data contain some inputs only once, and others up to 100 times. Suppose that an input
 # was seen $N$ times, and had the label $y$ on $N_y$ of those occasions. With the Dirichlet prior,
@@ -288,11 +325,12 @@ print(conditional_coverage(easy_and_hard, easy_and_hard, tau=0.9))
 # (We add 0.01 to every count, so that no probability is zero.) After one observation, the point
 # estimate gives the observed label the probability 0.96.
 #
-# We calibrate aps for each model at $\alpha = 0.1$, on new examples in which all the inputs are
-# equally common. Figure 14.2 shows the conditional coverage of every input, computed by
-# Equation (14.2).
+# We calibrate aps for each model at $\alpha = 0.1$. To make each calibration example, we choose one
+# of the 2,000 inputs at random, and draw a new label from its true probabilities. When two labels
+# have equal counts, we rank them in a random order. Figure 14.3 shows the conditional coverage of
+# every input, computed by Equation (14.2).
 
-# %% label="simulation" tags=["hide-input"] mystnb={"image": {"alt": "Conditional coverage against the number of times that an input was seen in training. For the point estimate, the mean rises from about 0.8 for rare inputs to nearly 1 for familiar ones. For the posterior, the mean stays near 0.9, with a wide scatter for rare inputs."}}
+# %% label="simulation" tags=["hide-input"] mystnb={"image": {"alt": "Conditional coverage against the number of times that an input was seen in training. For the point estimate, the mean is about 0.8 for rare inputs and nearly 1 for familiar ones. For the posterior, the mean stays near 0.9, with a wide scatter for rare inputs."}}
 alpha = 0.1
 SEEN = [1, 3, 10, 30, 100]
 rng = np.random.default_rng(0)
@@ -330,9 +368,10 @@ axes[0].set_ylabel("Conditional coverage $c(x)$")
 plt.show()
 
 # %% [markdown]
-# **Figure 14.2.** The posterior covers rare inputs about as often as familiar inputs, and the point
-# estimate does not. Each small dot is one input. The large black dots are the means of groups of
-# 400 inputs, and the thin line is the target. Simulated data, aps sets, $\alpha = 0.1$.
+# **Figure 14.3.** The posterior covers rare inputs about as often as familiar inputs, and the point
+# estimate does not. Each small dot is one input, moved sideways at random so that the dots do not
+# hide each other. The large black dots are the means of groups of 400 inputs, and the thin line is
+# the target. Simulated data, aps sets, $\alpha = 0.1$.
 #
 # Both models have a marginal coverage of 90%. The point estimate trusts its few observations too
 # much, so it covers the rare inputs only about 80% of the time. For the posterior, the mean
@@ -340,8 +379,8 @@ plt.show()
 #
 # Now look at the small dots in the right panel. Some rare inputs are covered less than half of the
 # time, because their few training labels happened to be untypical. Equation (14.4) does not prevent
-# this. It says only that we cannot use the training data to predict which inputs will be covered
-# too seldom.
+# this. It says only that the *mean* coverage of such inputs is right. The coverage of a single rare
+# input can be far below the mean, or above it.
 #
 # ## Measuring adaptivity
 #
@@ -358,9 +397,11 @@ plt.show()
 # $$
 #
 # We give it in percentage points, which we call points for short. Ding et al. (2023) use a similar
-# measure, with the classes as the groups. We subtract $\bar c$, and not the target $1 - \alpha$,
-# because a threshold that is slightly too high raises the coverage of every group. That is an error
-# in the marginal coverage, and we do not want to count it as unevenness.
+# measure, with the classes as the groups.
+#
+# Why do we subtract $\bar c$, and not the target $1 - \alpha$? The calibration examples are random,
+# so the threshold can be slightly too high or too low by chance. That moves the coverage of all the
+# groups together. We want to measure only how the groups differ from each other.
 #
 # Let us group the inputs of Figure 14.1 into easy and hard. The coverage gap of Method A is
 #
@@ -392,7 +433,7 @@ print(f"Method A: {coverage_gap(covered_by_a, difficulty):.1f} points")
 # ### 1. Differences cancel inside a group
 #
 # Suppose that we group the inputs by the time at which they arrived, morning or evening. Each of
-# these groups contains the same mixture of easy and hard inputs. Figure 14.3 shows what happens to
+# these groups contains the same mixture of easy and hard inputs. Figure 14.4 shows what happens to
 # the coverage gap of Method A.
 
 # %% label="cancelling" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of Method A's coverage in two groupings. Grouped into easy and hard, the bars are at 95% and 70%, and the shaded area between the bars and the 90% line is a gap of 8 points. Grouped into morning and evening, both bars are at 90%, and the gap is zero."}}
@@ -405,7 +446,7 @@ axes[0].set_ylabel("Coverage of Method A (%)")
 plt.show()
 
 # %% [markdown]
-# **Figure 14.3.** The same sets have a large coverage gap with one grouping, and no gap with
+# **Figure 14.4.** The same sets have a large coverage gap with one grouping, and no gap with
 # another. The width of a bar is the group's fraction of the inputs. The coverage gap is the orange
 # area between the tops of the bars and the overall coverage (the black line).
 #
@@ -444,7 +485,7 @@ toy_gaps
 
 # %% [markdown]
 # With five groups, the posterior looks almost perfect. With a group for every input, its coverage
-# gap is more than 5 points. The difference is the scatter of the small dots in Figure 14.2. **A
+# gap is more than 5 points. The difference is the scatter of the small dots in Figure 14.3. **A
 # large coverage gap can show that a method is not adaptive. A small gap cannot show that it is
 # adaptive.**
 #
@@ -495,7 +536,7 @@ for n in 500, 8000:
 # | 1 | $0.825$ | 93% |
 # | 2 | $0.2 \times 2/3 = 0.133$ | 100% |
 #
-# An empty set always misses, and a set with both labels always covers. Figure 14.4 shows the
+# An empty set always misses, and a set with both labels always covers. Figure 14.5 shows the
 # coverage gap that results.
 
 # %% label="by-size" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of coverage grouped by set size. Method A has one bar, at 90%, and no gap. Method B has a narrow group of empty sets at 0%, a wide bar of single labels at 93%, and a bar of pairs at 100%, which give a gap of 7.6 points."}}
@@ -511,14 +552,18 @@ axes[1].set(xlabel="Set size")
 plt.show()
 
 # %% [markdown]
-# **Figure 14.4.** Grouped by set size, the perfectly adaptive Method B looks worse than Method A.
-# As before, the orange area is the coverage gap. Half of Method B's gap comes from its few empty
-# sets.
+# **Figure 14.5.** Grouped by set size, the perfectly adaptive Method B looks worse than Method A.
+# As before, the orange area is the coverage gap. The empty sets have a coverage of 0%, so their
+# orange area reaches from the black line down to zero. Half of Method B's gap comes from its few
+# empty sets.
 #
-# The ranking is now the wrong way around. Equation (14.7) does not apply here, because the size of
-# an aps set depends on the random number $U$ as well as on $x$. Size-stratified coverage tells you
-# whether small sets cover as often as large sets. That can be useful to know, but **it does not
-# measure conditional coverage**.
+# The ranking is now the wrong way around. The reason is that the size of an aps set depends on the
+# random number $U$. Grouping by size puts the unlucky draws of $U$ in one group, and the lucky
+# draws in another group. These groups have different coverages, although every *input* has the same
+# coverage. (Equation (14.7) does not apply, because it needs groups that depend only on $x$.)
+#
+# Size-stratified coverage tells you whether small sets cover as often as large sets. That can be
+# useful to know, but **it does not measure conditional coverage**.
 #
 # ### 4. Useless sets can be perfectly adaptive
 #
@@ -540,20 +585,21 @@ plt.show()
 #
 # The SGD network is very overconfident, so anything that flattens its probabilities may make it
 # more adaptive. We therefore need a control that flattens the probabilities without a posterior.
-# Our control, **SGD+T**, is the SGD network with temperature scaling (Chapter 1). We choose its
-# temperature to minimise the negative log likelihood of 1,000 images, and we do not use those
-# images again.
+# Our control, **SGD+T**, is the SGD network with temperature scaling (Chapter 1). We set aside
+# 1,000 of the 10,000 images, and choose the temperature that minimises their negative log
+# likelihood. (This differs from the temperature control of Chapter 12, whose temperature matched a
+# set size.)
 #
-# We also need groups. Equation (14.4) suggests that a posterior helps most where the training data
-# leave the model uncertain. The **mutual information** of Chapter 4 measures this uncertainty: it
-# is large when the samples from a posterior disagree about an image. We sort the images by the
+# We also need groups. In Figure 14.3, the point estimate failed on the rare inputs, about which the
+# training data said little. The **mutual information** of Chapter 4 helps us to find such images:
+# it is large when the samples from a posterior disagree about an image. We sort the images by the
 # mutual information of ENS, and cut them into five equal groups. Every model is measured on these
 # same groups.
 #
-# We calibrate on 1,000 images, test on the other 8,000, and average over 30 random splits.
-# Figure 14.5 shows the coverage of each group.
+# Of the remaining 9,000 images, we calibrate on 1,000 and test on 8,000. We average over 30 random
+# splits. Figure 14.6 shows the coverage of each group.
 
-# %% label="groups" tags=["hide-input"] mystnb={"image": {"alt": "Coverage in five groups of images, from low to high mutual information, for six models. With thr, every model falls from nearly 1 to below 0.8. With aps, SGD and LAPLACE still fall steeply, while SGD+T, ENS, MFV and SGHMC stay nearer to 0.9."}}
+# %% label="groups" tags=["hide-input"] mystnb={"image": {"alt": "Coverage in five groups of images, from low to high mutual information, for six models. With thr, every model falls from nearly 100% to below 80%. With aps, SGD and LAPLACE still fall steeply, while SGD+T, ENS, MFV and SGHMC stay nearer to 90%."}}
 saved = {}
 for each in results.shipped("cifar10").predictions():
     if each.variant == "default" and each.severity == 0:
@@ -610,19 +656,18 @@ for ax, score in zip(axes, ["thr", "aps"], strict=True):
         rows, hits, _ = np.hstack(outcomes[score, name])
         group = groups_by["ENS"][rows]
         curves[score, name] = np.bincount(group, hits) / np.bincount(group)
-        ax.plot(range(1, 6), curves[score, name], ms=5, **looks[name])
-    ax.axhline(1 - alpha, color="black", linewidth=0.7)
+        ax.plot(range(1, 6), 100 * curves[score, name], ms=5, **looks[name])
+    ax.axhline(100 * (1 - alpha), color="black", linewidth=0.7)
     ax.set(title=f"{score} sets", xticks=range(1, 6))
     ax.set_xlabel("Group (5: highest mutual information)")
-axes[0].set_ylabel("Coverage of the group")
+axes[0].set_ylabel("Coverage of the group (%)")
 figure.legend(handles=ax.lines[:6], loc="outside lower center", ncols=3)
 plt.show()
 
 # %% [markdown]
-# **Figure 14.5.** Better probabilities make the coverage more even, but only with the aps score. A
-# perfectly adaptive method would follow the thin line. Clean CIFAR-10, $\alpha = 0.1$, one training
-# run of each method, at the overnight scale (a narrower network and less training than in the paper
-# that Chapter 12 repeats).
+# **Figure 14.6.** Better probabilities make the coverage more even, but only with the aps score. A
+# perfectly adaptive method would follow the thin line. The data are clean CIFAR-10 images, with
+# $\alpha = 0.1$. Each model was trained once, at the overnight scale of Chapter 12.
 #
 # With thr, all six models behave like Method A. They cover almost every image in group 1, and fewer
 # than 80% of the images in group 5. With aps, the models differ. The next table gives their
@@ -656,10 +701,14 @@ summary
 # Without the control, we would give the posteriors all the credit for this improvement. But
 # temperature scaling alone removes about half of the gap of SGD.
 #
-# The second column shows the reversal of Figure 14.4 on real data. By set size, SGD looks like the
-# *best* model. The reason is in the third column. SGD is so overconfident that calibration must
-# choose a threshold very close to 1. With such a threshold, aps almost never returns an empty set.
-# Empty sets caused half of Method B's gap by set size, so SGD avoids much of that gap.
+# The second column shows the reversal of Figure 14.5 on real data. By set size, SGD looks like the
+# *best* model. The reason is in the third column. SGD is overconfident, so it often gives a wrong
+# label nearly all the probability. The true label then has an aps score near 1. To cover enough of
+# these images, calibration must choose a threshold $\tau$ very close to 1.
+#
+# An aps set is empty only when $U p_y > \tau$ for the top label $y$. With $\tau$ so close to 1,
+# this almost never happens. Empty sets caused half of Method B's gap by set size, so SGD avoids
+# much of that gap.
 #
 # The last column shows a disadvantage of temperature scaling. SGD+T has the largest sets of all,
 # while ENS and MFV reach a smaller coverage gap with smaller sets.
@@ -670,10 +719,12 @@ summary
 # information of ENS, of MFV and of SGHMC. For each grouping, we subtract the coverage gap of SGD+T
 # from the coverage gap of each posterior.
 #
-# To get an interval for each difference, we use the **bootstrap**. We resample the test images of
-# each split with replacement, and compute the difference again. Both models get the same resampled
-# images, so the comparison is paired. The intervals in Figure 14.6 extend two standard deviations
-# of these differences to each side.
+# To get an interval for each difference, we use the **bootstrap**. The bootstrap imitates a new
+# test set by drawing images at random, with replacement, from the test set that we have. We do this
+# once for each of the 30 splits, and compute the difference in coverage gap each time. Both models
+# get the same images, so the comparison is paired. The standard deviation of these 30 differences
+# estimates the random error. The intervals in Figure 14.7 extend two such standard deviations to
+# each side.
 
 
 # %% label="against-control" tags=["hide-input"] mystnb={"image": {"alt": "Three panels, one for each grouping, show each posterior's coverage gap minus that of SGD+T, with intervals. MFV is below zero in all three. ENS and SGHMC are clearly below zero only with the groups of ENS. LAPLACE is above zero in all three."}}
@@ -711,13 +762,17 @@ axes[1].set_xlabel("Coverage gap minus the coverage gap of SGD+T (points)")
 plt.show()
 
 # %% [markdown]
-# **Figure 14.6.** Only MFV is more adaptive than the temperature-scaled network in all three
-# groupings. A marker to the left of the line means that the posterior has the smaller coverage gap.
-# The sets are aps sets, and the data are those of Figure 14.5.
+# **Figure 14.7.** Only MFV is clearly more adaptive than the temperature-scaled network in all
+# three groupings. If a whole interval is to the left of the line, then the posterior clearly has
+# the smaller coverage gap. The sets are aps sets, and the data are those of Figure 14.6.
 #
 # MFV beats the control by one or two points. ENS and SGHMC clearly beat the control only with the
-# groups from ENS. LAPLACE is less adaptive than the control in every grouping. So a posterior can
-# make the sets more adaptive, but on these data a single temperature gives most of the improvement.
+# groups from ENS. LAPLACE is less adaptive than the control in every grouping. A grouping may
+# favour the model that made it, which is one reason to try several groupings.
+#
+# So a posterior can make the sets more adaptive, but the control already goes more than half of the
+# way. In the table above, a temperature reduces the gap of SGD from about 8 points to about 4
+# points. The best posterior reduces it to about 1 point.
 #
 # These intervals describe the choice of test images and calibration images. They do not describe
 # what would change if we trained the models again.
@@ -726,9 +781,12 @@ plt.show()
 #
 # We have measured adaptivity, but we have not guaranteed it. Could some method guarantee
 # $c(x) \ge 1 - \alpha$ for every input, whatever the distribution of the data? With continuous
-# inputs, such a method must return sets that are about as uninformative as those of the method that
-# ignores its input (Vovk, 2012; Barber et al., 2021). The reason is that we never see the same
-# input twice. Without assumptions, the other inputs tell us nothing about its label.
+# inputs, no useful method can (Vovk, 2012; Barber et al., 2021). Its sets would have to be about as
+# large as sets that keep each label at random, with probability $1 - \alpha$.
+#
+# The reason is that we never see the same input twice. To learn about the label of a new input, we
+# must assume that similar inputs have similar labels. A guarantee for every distribution cannot use
+# that assumption.
 #
 # We can have a guarantee for a few groups that we name in advance. We calibrate a separate
 # threshold for each group, and the theorem of Chapter 2 then applies inside each group. Exercise 3
@@ -749,13 +807,13 @@ plt.show()
 # - Size-stratified coverage does not measure conditional coverage. It can rank the least adaptive
 #   method first.
 # - On clean CIFAR-10, three of our four posteriors were much more adaptive than one network.
-#   Temperature scaling gave most of the same improvement.
+#   Temperature scaling alone gave more than half of that improvement.
 #
 # ## Check yourself
 #
-# **Q1.** Three quarters of some images were taken by day, and the sets cover 94% of them. The other
-# images were taken at night, and the sets cover 78% of them. What is the coverage gap for these two
-# groups?
+# **Q1.** In a test set, 75% of the images were taken by day, and 25% were taken at night. The
+# coverage is 94% for the day images, and 78% for the night images. What is the coverage gap for
+# these two groups?
 #
 # <details><summary>A. 0 points</summary>
 #
@@ -826,7 +884,9 @@ plt.show()
 #
 # <details><summary>Hint</summary>
 #
-# `simulated_coverage(a)` returns $c(x)$ for every input, and `times_seen` holds $N$ for every input. By Equation (14.5), a large $a$ makes the probabilities too flat. Is its effect the same for every $N$?
+# The folded cell of the simulation defines two names that you need. `simulated_coverage(a)` returns
+# $c(x)$ for every input, and `times_seen` holds $N$ for every input. By Equation (14.5), a large
+# $a$ makes the probabilities too flat. Is its effect the same for every $N$?
 #
 # </details>
 # <details><summary>Solution</summary>
@@ -850,8 +910,9 @@ plt.show()
 #
 # <details><summary>Hint</summary>
 #
-# Which images have long sets? `trials("MFV", "raps", penalty=0.1)` makes the sets of the 30 splits,
-# and `summarise` turns them into a row of the chapter's table.
+# Which images have long sets? The folded cells define two functions that you need. `trials("MFV",
+# "raps", penalty=0.1)` makes the sets of the 30 splits, and `summarise` turns them into a row of
+# the chapter's table.
 #
 # </details>
 # <details><summary>Solution</summary>
@@ -897,10 +958,11 @@ plt.show()
 # print(f"A threshold for each class: {np.mean(separate):.1f} points")
 # ```
 #
-# No, the coverage gap becomes larger. Every class has the right coverage on average over
-# calibration sets. But with any one calibration set, the coverage of each class has a random error
-# of about 3 points. These errors are larger than the differences between the classes that we wanted
-# to remove. For this reason, Ding et al. (2023) let similar classes share a threshold.
+# No, the coverage gap becomes larger. The threshold of each class now depends on only about 100
+# calibration images. So the coverage of each class has a random error of about
+# $\sqrt{0.9 \times 0.1 / 100}$, which is 3 points. These errors are larger than the differences
+# between the classes that we wanted to remove. For this reason, Ding et al. (2023) let similar
+# classes share a threshold.
 #
 # </details>
 #

@@ -9,6 +9,13 @@ for row, kept in zip(easy_and_hard, ([18 / 19, 0], [1, 2 / 3]), strict=True):
     assert np.allclose(aps.predict(np.tile(row, (50_000, 1)), 0).mean(axis=0), kept, atol=0.01)
 assert round(0.8 * 18 / 19 + 0.2 * 5 / 3, 2) == 1.09
 
+# Equation (14.3) holds with tied labels too.
+tied = np.array([[0.52, 0.12, 0.12, 0.12, 0.12]])
+assert np.allclose(conditional_coverage(tied, tied, 0.9), 0.9)
+
+# %% after="starts = np.cumsum("
+assert np.allclose(np.clip((0.9 - starts) / lengths, 0, 1), [1, 1, 2 / 3, 0])
+
 # %% after="def simulated_coverage("
 # Equation (14.2) agrees with the package's sets, and Equation (14.3) holds.
 generator = np.random.default_rng(1)
@@ -98,6 +105,7 @@ assert gap.nlargest(2).index.tolist() == ["SGD", "LAPLACE"]
 assert (gap[["ENS", "MFV", "SGHMC"]] < gap["SGD"] / 2).all()
 assert 0.4 < gap["SGD+T"] / gap["SGD"] < 0.55
 assert gap["SGD"] - gap["SGD+T"] > 0.6 * (gap["SGD"] - gap.min())
+assert [round(x) for x in (gap["SGD"], gap["SGD+T"], gap.min())] == [8, 4, 1]
 assert by_size.idxmin() == empties.idxmin() == "SGD"
 assert size.idxmax() == "SGD+T"
 assert (gap[["ENS", "MFV"]] < gap["SGD+T"]).all()
