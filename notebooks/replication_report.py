@@ -123,23 +123,31 @@ def as_table(rows):
 #
 # The paper's main claim is about *conformalising*, which means replacing a model's credible sets by
 # conformal sets. The claim is that, under shift, conformalising raises the coverage of some models
-# and lowers the coverage of others, and that clean data tell us which will happen. The numbers in
-# this list are for the conformal sets called thr, with a target coverage of 95%.
+# and lowers the coverage of others, and that clean data tell us which will happen. We test it on
+# five methods: an ordinary network (SGD), a deep ensemble (ENS), mean-field variational inference
+# (MFV), a sampler (SGHMC) and a Laplace approximation (LAPLACE). The numbers in this list are for
+# the conformal sets called thr, with a target coverage of 95%.
 #
 # 1. **The main claim reproduced.** On severely corrupted CIFAR-10, conformalising raised the
-#    coverage of an ordinary network by 19 percentage points. It lowered the coverage of a sampled
-#    posterior by 13 points. On CT images from other scans, it lowered the coverage of all five
-#    methods, by 9 to 14 points. Clean data predicted each of these directions.
+#    coverage of SGD by 19 percentage points. It lowered the coverage of SGHMC by 13 points. On the
+#    CT images of OrganAMNIST, we calibrated on one collection of scans and tested on another
+#    collection, which we call the *other scans*. There conformalising lowered the coverage of all
+#    five methods, by 9 to 14 points. Clean data predicted each of these directions.
 # 2. **The paper's descriptions of the methods reproduced only in part.** The paper reports that
-#    the credible sets of its Laplace approximation cover far more than the target. Ours are close
-#    to the target, and one setting, the prior precision, moves them to either side of it.
-# 3. **Our losses of coverage are smaller than the paper's** for mean-field inference and for the
-#    sampler. On the CT images our shift is milder. On CIFAR-10 we do not know the reason.
+#    the credible sets of LAPLACE cover far more than the target on CIFAR-10. On that data set, ours
+#    are close to the target, and one setting, the prior precision, moves them to either side of it.
+# 3. **Our losses of coverage are smaller than the paper's** for MFV and for SGHMC. On the CT images
+#    our shift is milder. On CIFAR-10 we do not know the reason.
 # 4. **The paper's advice to prefer a posterior under shift is mostly advice to use larger sets.**
-#    We added a control that has equally large sets and no posterior. Only the deep ensemble beat
-#    that control under every shift of CIFAR-10 and the CT images.
-# 5. **This is a small replication.** Our networks are narrower than the paper's, and are trained
-#    for less time. We have not run the paper's own shift of the CT images.
+#    We added a control that has equally large sets and no posterior. Only ENS beat that control
+#    under every shift of CIFAR-10 and the CT images.
+# 5. **Set sizes forecast the direction slightly better than clean coverage does.** The forecast
+#    from sizes is that the coverage will rise if the conformal sets are larger than the credible
+#    sets on clean data.
+# 6. **This is a small replication.** Our networks are narrower than the paper's, and are trained
+#    for less time. We made the corruptions with our own code, and did not use the official
+#    CIFAR-10-C files. We have not run the paper's own shift of the CT images. Our copy of the paper
+#    has its text, tables and captions but no plots, so we compare only with its printed numbers.
 #
 # ## Terms, and the paper's words for them
 #
@@ -186,9 +194,9 @@ def as_table(rows):
 #
 # ### The shipped runs
 #
-# A *shipped run* is a run whose results come with the package. Each row of this table is what its
-# command writes, given `--out FOLDER` and the library versions in `constraints.txt`. A *scale* is a
-# named table of settings.
+# A *shipped run* is a run whose results come with the package. To repeat a run, install the library
+# versions in `constraints.txt`. Then type `bayes-conformal run`, the arguments in the third column
+# of this table, and `--out FOLDER`. The option `--scale` chooses a named group of settings.
 #
 # | Data | Shift | `bayes-conformal run` | CPU minutes |
 # |---|---|---|--:|
@@ -287,8 +295,8 @@ as_table(fit_rows)
 # | SGHMC's step size | Falls and restarts, in cycles of 75 epochs | One cycle of 30 epochs on CIFAR-10, and five short cycles on the other data |
 # | SGHMC's preconditioner | Starts at zero, in its library | Starts at the prior precision. From zero, a weight with no gradient jumps far on the first step. |
 # | Batch normalisation | Samples use running statistics, in its library | Each sample estimates its own statistics |
-# | ResNet18 | All 11 million weights | A quarter of the channels, without the weights that only ever multiply padding |
-# | Medical images | Trains on OrganCMNIST and tests on OrganSMNIST. Its counts match version 2.2.3 of MedMNIST. | OrganAMNIST and RetinaMNIST, from version 2.2.4 |
+# | ResNet18 | All 11 million weights | A quarter of the channels. On the smallest feature maps, some weights of a filter only ever multiply the zeros of the padding. We drop those weights, which cannot affect the output. |
+# | Medical images | Trains on OrganCMNIST and tests on OrganSMNIST. Its numbers of images match version 2.2.3 of MedMNIST, and later versions have slightly different numbers. | OrganAMNIST and RetinaMNIST, from version 2.2.4 |
 # | LAPLACE | On CIFAR-10 only, in PyTorch | On every data set, in JAX |
 # | Conformal threshold | Midway between two neighbouring calibration scores, in its library | The calibration score at the exact rank (Chapter 2) |
 #
@@ -335,8 +343,9 @@ as_table(fit_rows)
 # same product for the burn-in. Our burn-in is 100 times shorter than the paper's, so our step size
 # is 100 times larger.
 #
-# SGD's loss is a sum over the training images. So we multiply the paper's step size by the ratio of
-# its training set's size to ours. CIFAR-10 is the exception. There we tried three settings on the
+# SGD has a different rule. Its loss is a sum over the training images, so its gradient grows with
+# the number of images. If the paper has $N$ training images and we have $N'$, then we multiply the
+# paper's step size by $N / N'$. CIFAR-10 is the exception. There we tried three settings on the
 # first seed: 8e-7 for 20 epochs, 1.13e-6 for 14 epochs, and 1.6e-6 for 14 epochs. We kept the
 # setting with the best validation accuracy. With that setting, the five seeds reach validation
 # accuracies of 73.7% to 74.8%. No coverage was used in any of these choices.
@@ -345,17 +354,19 @@ as_table(fit_rows)
 # start from its settings for CIFAR-10. We did not tune the five methods on any of those four data
 # sets.
 #
-# The medical runs have one more adjustment. How far MFV's standard deviations grow depends on the
-# number of training steps, and so on the size of the training set. We therefore scale their step
-# size in the same way as SGD's. On OrganAMNIST, the mean standard deviation then reaches 0.021. The
-# paper's settings allow it to reach about 0.022.
+# The medical runs have one more adjustment. MFV learns a mean and a standard deviation for each
+# weight. How far the standard deviations grow depends on the number of training steps, and so on
+# the size of the training set. We therefore give the standard deviations their own step size, which
+# we also multiply by $N / N'$. On OrganAMNIST, the mean standard deviation then reaches 0.021. For
+# comparison, we calculate from the sum of the paper's step sizes that its standard deviations could
+# reach about 0.022.
 #
 # The package has three more scales, whose results we do not compare with the paper's.
 #
 # | Scale | Step sizes | MFV starts from | SGHMC starts from |
 # |---|---|---|---|
-# | `quick` | The lowest validation loss on a short grid, leaving out the largest step size that trained: `python -m studies.choose_steps cifar10 quick`. For `medmnist`, 13,000 Fashion-MNIST images took the place of the organs. | SGD | SGD |
-# | `colab` | The paper's for SGD and MFV, and for SGHMC the paper's product of step size and burn-in. They have not been checked on validation images. | Random weights | SGD |
+# | `quick` | Chosen from a short grid by validation loss, with `python -m studies.choose_steps cifar10 quick`. We exclude the largest step size that did not diverge, because it might diverge with another seed. The step sizes for the medical images were chosen on 13,000 Fashion-MNIST images. | SGD | SGD |
+# | `colab` | SGD and MFV use the paper's step sizes. SGHMC keeps the paper's product of step size and burn-in length. These step sizes have not been checked on validation images. | Random weights | SGD |
 # | `paper` | Those in the paper's Tables 1 to 4 | Random weights | Random weights |
 #
 # The `quick` scale only shows that the code works. Its three epochs on CIFAR-10 are too few to
@@ -424,8 +435,9 @@ plt.show()
 # We made two choices: the size of the network, and whether to train it with *spliced images*. A
 # spliced image joins halves of two training images, and an extra loss raises the distributional
 # variance on it. Each candidate learnt the first seven classes of a data set. Validation images of
-# the other three classes served as outliers. Among the candidates within a point of the best
-# accuracy, we chose the highest mean AUROC.
+# the other three classes served as outliers. We compared four networks on Fashion-MNIST, and chose
+# the highest AUROC among those within a point of the best accuracy. We then trained that network
+# with and without spliced images on both data sets, and chose by the mean of the two AUROCs.
 #
 # This table records the output of `python -m studies.choose_distgp network` and
 # `python -m studies.choose_distgp contrast`. It is not recomputed here. Each entry is from one seed,
@@ -435,7 +447,7 @@ plt.show()
 # |---|---|---|---|
 # | 24 and 64 | No | 0.846, 0.845 | |
 # | 64 and 128 | No | 0.848, 0.912 | 0.986, 0.720 |
-# | 64 and 128, with no bound on the linear maps | No | 0.854, 0.900 | |
+# | 64 and 128, without the Lipschitz bound of Chapter 19 | No | 0.854, 0.900 | |
 # | 128 and 256 | No | 0.848, 0.908 | |
 # | **64 and 128** | **Yes** | 0.849, 0.840 | 0.983, 0.911 |
 #
@@ -444,10 +456,11 @@ plt.show()
 # penalising the variance on training images, and fixing a short lengthscale. The shipped runs give
 # the extra loss a weight of 0.5 (`contrast=0.5`), and train with Adam.
 #
-# **The results on rotated digits are not blind.** The decision to add a fix was based on a smaller
-# network's failure on *test* digits, both rotated digits and digits of unseen classes. The test in
-# which Fashion-MNIST and the digits are each other's outliers is blind. No model saw the other data
-# set until every setting was fixed.
+# **Our later results for DistGP on rotated digits may be optimistic, because test images influenced
+# the design.** We decided to add a fix after a smaller network failed on *test* digits, both
+# rotated digits and digits of unseen classes. The test in which Fashion-MNIST and the digits are
+# each other's outliers does not have this problem. No model saw the other data set until every
+# setting was fixed.
 #
 # ### The last layers on pretrained features
 #
@@ -462,7 +475,7 @@ plt.show()
 # | Prior precision | 5, for every method | It is the paper's value for CIFAR-10, and one prior gives one posterior to compare with |
 # | Epochs | 200 for SGD and MFV, and 1,200 for SGHMC | A step on a last layer is cheap |
 # | Seeds | 5 for SGD, which also make ENS, and 1 for each other method | A small run |
-# | NUTS | 4 chains, each with 100 warm-up draws and 300 kept draws | Several chains allow a check of convergence |
+# | NUTS | 4 chains, each with 100 warm-up draws and 300 kept draws. The predictions use 600 of these 1,200 draws. | Several chains allow a check of convergence |
 # | Longest NUTS trajectory | 1,023 steps on CIFAR-10, and 63 on OrganAMNIST | Shorter trajectories save time. They can slow the mixing, but they do not change the distribution that is sampled. |
 #
 # ## Checks on the fitted models
@@ -509,11 +522,13 @@ as_table(precision_rows)
 # cover 99%. One explanation is that the paper used a smaller precision. A second explanation is the
 # paper's larger network.
 #
-# Write $\phi$ for the input to the last layer, and $K$ for the number of classes. In the probit
-# approximation of Chapter 8, every logit has a variance of at least
-# $\lVert\phi\rVert^2 / (K \delta)$. A larger variance flattens the probabilities, and flatter
-# probabilities give larger credible sets. The paper's network is wider than ours and is trained for
-# longer, and either difference could enlarge $\phi$.
+# Write $\phi$ for the input to the last layer, and $K$ for the number of classes. Adding the same
+# vector to the weights of every class leaves the softmax unchanged. So the data do not constrain
+# that direction, and it keeps the prior's variance $1 / \delta$. This direction alone gives every
+# logit a variance of $\lVert\phi\rVert^2 / (K \delta)$, which enters the probit approximation of
+# Chapter 8. A larger variance flattens the probabilities, and flatter probabilities give larger
+# credible sets. The paper's network is wider than ours and is trained for longer, and either
+# difference could enlarge $\phi$.
 #
 # To test that, we trained four networks with one seed each. One network has our settings, and each
 # of the others changes one setting. The table gives the coverage of credible sets on the 10,000
@@ -645,7 +660,8 @@ as_table(nuts_rows)
 # Chapter 21 needs only the average prediction. To measure its error, we split the four chains into
 # two halves, and compared the average predictions of the halves on held-out images. The last row
 # gives their mean *total variation distance*: the share of the probability that must move to turn
-# one prediction into the other. It is about 0.02. So when a method's distance from NUTS is about
+# one prediction into the other. It is about 0.02. The error of the average of all four chains is
+# about half as large, so 0.02 is a cautious estimate. When a method's distance from NUTS is about
 # 0.02 or less, that distance may be only sampling noise.
 #
 # ## Our numbers beside the paper's
@@ -753,7 +769,8 @@ plt.show()
 # circles are our means at $\alpha = 0.05$, with 95% intervals. The crosses are the paper's values,
 # where it prints them, and most are rounded to a whole point. On CIFAR-10 our shift is the
 # corruptions at severity 5. On the organs the two shifts are different: ours is to other scans, and
-# the paper's is to another view of the body.
+# the paper's is to another view of the body. The paper's excess coverages are measured on its
+# calibration images.
 #
 # Wherever our excess coverage is more than a point from zero, the effect of thr has the opposite
 # sign. Closer to zero, the rule can fail. On CIFAR-10, ENS over-covers by less than a point, and
@@ -894,7 +911,8 @@ plt.show()
 #
 # One result goes against the paper's own rule. ENS over-covers on clean images, and yet aps raises
 # its coverage under shift. The rule makes no clear prediction for SGD, which is on target on the
-# clean test images. There aps raises the coverage by 9 points.
+# clean test images. (Figure A.3 shows its coverage of the 500 calibration images, which is 1 point
+# lower.) There aps raises the coverage by 9 points.
 #
 # This command runs the experiment, on the current version of MedMNIST:
 #
@@ -941,8 +959,8 @@ else:
 # %% [markdown]
 # ### The paper's CIFAR-10 figures, redrawn
 #
-# Figures A.6 to A.11 draw our CIFAR-10 run in the layouts of the paper's figures, so that you can
-# set them side by side. On the website they are folded. The last three are drawn at
+# Figures A.6 to A.11 draw our CIFAR-10 run in the layouts that the paper's captions describe, so
+# that you can set them side by side. On the website they are folded. The last three are drawn at
 # $\alpha = 0.05$. For the paper's Figures 13 and 18 to 21, change 0.05 to 0.01 in their code.
 
 # %% label="accuracy-grid" tags=["hide-input", "hide-output"] mystnb={"image": {"alt": "Accuracy against severity for five methods. All fall steadily. ENS is the highest throughout, and SGHMC falls fastest."}}
@@ -1037,10 +1055,14 @@ plt.show()
 # applies.
 #
 # Some claims are about many cases, such as every combination of a model, a score and a value of
-# $\alpha$. Then the number is the share of the cases that go the claimed way. The lower end of its
-# interval counts every undecided case against the claim. The upper end counts every undecided case
-# for the claim. Where a claim is about any model, the cases include a sixth model: a temperature
-# control that matches SGHMC's set size on validation images.
+# $\alpha$. Then the number is the share of the cases whose estimate goes the claimed way. Each case
+# also gets its own verdict, from its own interval. In brackets we give a range for the share, which
+# is not a confidence interval. Its lower end is the share of the cases that agree, and its upper
+# end adds the undecided cases. For example, "100% of 10 (90% to 100%)" means that all ten estimates
+# go the claimed way, but that nine cases agree and one is undecided.
+#
+# Where a claim is about any model, the cases include a sixth model: a temperature control that
+# matches SGHMC's set size on validation images.
 #
 # If an effect is exactly zero, a claim about its sign is still marked "agrees" up to 2.5% of the
 # time. The tables hold dozens of claims, so do not rely on a single verdict whose interval only
@@ -1056,9 +1078,9 @@ plt.show()
 # | On target, or on neither side of it | Within 1 point of $1 - \alpha$ |
 # | Similar | Within 5 points of coverage, or within half a label of size |
 # | Sizes vary widely | By at least one label |
-# | Generally, usually, we expect | In more than half of the cases |
+# | Generally, usually, mostly, tends to, we expect | In more than half of the cases |
 # | A statement with no such word | In every case |
-# | Out of distribution | At the highest severity, averaged over the corruptions. On OrganAMNIST, the mean of that average and the other scans. |
+# | Out of distribution | At the highest severity, averaged over the corruptions. OrganAMNIST has a second shift, the other scans, so there we average the results of the two shifts. |
 # | On the calibration images | On the clean images from which the calibration images are drawn |
 # | Conformal sets meet their target | The mean over the random splits is at most four standard errors below the target |
 #
@@ -1111,7 +1133,10 @@ verdict_table("retinamnist", "3")
 # ### The claims about CIFAR-10
 #
 # From the paper's Section 6.1 we take 48 claims, of three kinds. This table counts the verdicts,
-# and the folded table after it lists every claim.
+# and the folded table after it lists every claim. In that table, the "uncertainty-aware methods"
+# are MFV, SGHMC and LAPLACE. We compare the credible sets of each with twelve other choices, at two
+# values of $\alpha$. The twelve choices are thr and aps for all five methods, and the credible sets
+# of SGD and ENS.
 
 # %% tags=["hide-input"]
 TOPICS = {
@@ -1146,7 +1171,8 @@ verdict_table("cifar10", "6.1")
 #
 # The paper's Section 6.2 is about its shift from coronal to sagittal slices. Our OrganAMNIST run
 # has a different shift, so it cannot judge those claims. The folded table lists them, with the
-# paper's own numbers. It also shows our results and verdicts if the package holds a `medmnist` run.
+# paper's own numbers. The claims about the sign of an effect are what the paper's rule predicts for
+# each method, so the paper's own number can contradict one of them.
 
 # %% tags=["hide-input", "hide-output"]
 organ_claims = verdict_table("medmnist", "6.2")
@@ -1179,8 +1205,9 @@ organ_claims
 #
 # - **The paper says that conformal sets are larger "by definition" for a model that under-covers.**
 #   That would follow if one kind of set always contained the other, but neither need contain the
-#   other. The matching statement for a model that over-covers fails in the paper's own table, for
-#   ENS on the organs.
+#   other. Likewise, the conformal sets of a model that over-covers need not be smaller. In the
+#   paper's own results on the organs, ENS over-covers, and yet its aps sets are larger than its
+#   credible sets.
 # - **Some of its descriptions are within sampling noise.** It says that SGD under-covers on the
 #   organs, because the credible sets cover 94% of 500 calibration images. Those sets cover 94.98%
 #   of the remaining clean images.
@@ -1351,7 +1378,8 @@ plt.show()
 # %% [markdown]
 # **Figure A.14.** Every rule is wrong in only a few per cent of the cases. The cautious rule is
 # almost never wrong, but it is often undecided. Shorter bars are better, and the two panels have
-# different scales. The models of the digits are from the `quick` scale, and the others are from the
+# different scales. The size rule is so seldom undecided that its bars in the right panel are too
+# short to see. The models of the digits are from the `quick` scale, and the others are from the
 # shipped runs.
 #
 # The paper's rule is right in more than 95% of the cases under every shift. But many of those cases
@@ -1386,17 +1414,19 @@ as_table(certainty_rows)
 
 # %% [markdown]
 # Where the direction is not certain, the paper's rule is right in 84% to 95% of the cases. The size
-# rule is right more often under every shift.
+# rule is right more often under every shift. Here an undecided forecast does not count as right, so
+# a rule that is seldom undecided can be both right more often and wrong more often.
 #
 # To test such differences, we give each rule a *success rate* over all the cases. This is the share
 # of its forecasts that are right, with an undecided forecast counted as half right. Cases that
 # share a model are far from independent. So we take one difference in success rates for each of the
 # five methods, and put Student's 95% interval on the mean of those five differences.
 #
-# Our criterion uses OrganAMNIST, which is the only data set with a natural shift. A rule is
-# *better* than the paper's if its interval is above zero for at least one of the two OrganAMNIST
-# shifts, and is not below zero for the other. The table gives each rule's success rate minus that
-# of the paper's rule, in points.
+# Our criterion uses OrganAMNIST, which is the only data set with a natural shift. That data set has
+# two shifts, so each rule gets two intervals. We call a rule *better* than the paper's rule if it
+# meets two conditions. At least one of its intervals must lie wholly above zero, and neither
+# interval may lie wholly below zero. The table gives each rule's success rate minus that of the
+# paper's rule, in points.
 
 # %% tags=["hide-input"]
 by_method = shares(record, ["run", "shift", "method", "rule"])
@@ -1503,6 +1533,10 @@ as_table(auroc_rows)
 # information for ENS, MFV, SGHMC and LAPLACE. We did not train those other methods with spliced
 # images.
 #
+# When we chose the settings, spliced images *lowered* the AUROC on Fashion-MNIST. The outliers
+# there were unseen classes of clothes, and here they are digits. So the benefit of spliced images
+# depends on the kind of outlier.
+#
 # For comparison, van Amersfoort et al. (2020) report an AUROC of 0.955 for DUQ (deterministic
 # uncertainty quantification), another distance-aware network, trained on Fashion-MNIST and shown
 # digits. An [independent replication](https://github.com/dsgiitr/ML-Reproducibility-2020-DUQ)
@@ -1548,7 +1582,8 @@ as_table(rotation_rows)
 # Two seeds are too few to establish either gain.
 #
 # With thr, every model covers less than a third of the rotated images. Flagging usually restores
-# much of the coverage, by returning every label. But no model reaches the target.
+# much of the coverage, by returning every label. But even with flagging, no model's thr sets reach
+# the target.
 #
 # ### Beside a larger study
 #
@@ -1609,10 +1644,11 @@ as_table(scaling_rows)
 # Our result agrees with that of Fillioux et al. (2024). The fitted temperature is above 1, and it
 # adds 0.1 to 0.2 labels to the aps and raps sets. It hardly changes the thr sets.
 #
-# Second, they report that aps kept its coverage in several difficult settings. Under our shifts,
-# aps covers more than thr for every method, and it has larger sets. But on CIFAR-10 at severity 5,
-# aps covers only 83% to 87% when the target is 95%. This need not contradict their study, because
-# the models and the shifts differ. It does show that aps has no guarantee under shift.
+# Second, they report that aps kept its coverage in several difficult settings. For the last layers
+# of Chapter 21 under shift, aps covers more than thr for every method, and it has larger sets. But
+# on CIFAR-10 at severity 5, aps covers only 83% to 87% when the target is 95%. This need not
+# contradict their study, because the models and the shifts differ. It does show that aps has no
+# guarantee under shift.
 #
 # ## References
 #
