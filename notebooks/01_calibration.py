@@ -148,9 +148,10 @@ plt.show()
 # prediction. A tick means that the top label was right, and a cross means that it was wrong.
 #
 # A model is **overconfident** if its mean confidence is above its accuracy. It is
-# **underconfident** if its mean confidence is below its accuracy. A *calibrated* model has the same
-# confidence and accuracy at every level of confidence. We will give the exact definition after we
-# have seen some real models.
+# **underconfident** if its mean confidence is below its accuracy. Small differences can be chance,
+# so we use these words only for clear differences. If a model is *calibrated*, its accuracy equals
+# its confidence at every level of confidence. The full definition asks for more, and we will give
+# it after we have seen some real models.
 #
 # ## Three real models
 #
@@ -165,9 +166,9 @@ plt.show()
 #   stochastic-gradient Hamiltonian Monte Carlo.
 #
 # Chapters 4 to 8 explain how such models are made. Until then, a model is only a table of
-# probabilities. The table has a row for each image, and a column for each label. The networks are
-# small enough to train in one night on two CPU cores, so the captions call their size *overnight
-# scale*.
+# probabilities. The table has a row for each image, and a column for each label. The book trains
+# networks of several sizes, and each caption names the size. *Overnight scale* means small
+# networks, which can be trained in one night on two CPU cores.
 #
 # The book's Python package, `helpers`, comes with these tables. We use three of its modules:
 # `results` loads the saved probabilities, `metrics` measures them, and `conformal` builds sets of
@@ -248,7 +249,13 @@ for members, title in (slice(5), "First bin"), (slice(5, 10), "Second bin"):
 ax.text(0.6, 0.84, "underconfident", ha="center")
 ax.text(0.9, 0.53, "overconfident", ha="center")
 ax.plot([0.5, 1], [0.5, 1], color="black", linewidth=0.8)
-ax.text(0.92, 0.94, "calibrated", ha="right")
+ax.annotate(
+    "calibrated",
+    (0.66, 0.66),
+    (0.68, 0.54),
+    ha="center",
+    arrowprops={"arrowstyle": "-|>", "color": "black"},
+)
 for panel in strip, ax:
     panel.axvspan(0.75, 1, color="0.93", zorder=0)
 strip.set(ylim=(-0.6, 1.2))
@@ -292,15 +299,16 @@ for (top, bottom), (name, p) in zip(axes.T, probs.items(), strict=True):
     bottom.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
     bottom.set_yticks([1, 100, 10_000], ["1", "100", "10,000"])
     bottom.set_xlabel("Confidence")
+figure.get_layout_engine().set(wspace=0.1)
 axes[0, 0].set_ylabel("Accuracy in the bin")
 axes[1, 0].set_ylabel("Images")
 plt.show()
 
 # %% [markdown]
-# **Figure 1.3.** SGD is overconfident, ENS is nearly calibrated, and SGHMC is underconfident. The
-# grey band shows how far a calibrated model could be from the diagonal by chance (two standard
-# errors). The lower row counts the images in each bin, on a logarithmic axis. The data are the
-# CIFAR-10 test images, at overnight scale.
+# **Figure 1.3.** SGD is overconfident, ENS is nearly calibrated, and SGHMC is underconfident. A bin
+# holds a limited number of images, so its accuracy varies by chance. For a calibrated model, about
+# 95% of the points would lie in the grey band. The lower row counts the images in each bin, on a
+# logarithmic axis. The data are the CIFAR-10 test images, at overnight scale.
 #
 # Always look at the counts as well as the curve. The bins on the far left hold very few images, so
 # their points are unreliable. In contrast, the last bin of SGD holds more than half of all the
@@ -413,7 +421,7 @@ plt.show()
 # single wide bin has a mean confidence of 0.75 and an accuracy of 0.75.
 #
 # Joining two bins can hide an error, but it can never increase the ECE. So even with unlimited
-# data, the ECE can be smaller than the model's real calibration error (Kumar et al., 2019).
+# data, the ECE can miss errors that narrower bins would show (Kumar et al., 2019).
 #
 # **3. Small bins show errors that do not exist.** A bin with few images gives a noisy estimate of
 # the accuracy. The noise can be positive or negative, but the absolute value in Equation (1.3)
@@ -442,8 +450,8 @@ def ece_of_perfect_model(images, bins):
 
 
 # %% [markdown]
-# Figure 1.5 shows the result for different numbers of images and bins. The real calibration error
-# is zero everywhere in this figure.
+# Figure 1.5 shows the result for different numbers of images and bins. The model is perfectly
+# calibrated, so every ECE in this figure is only noise.
 
 # %% label="ece-noise" tags=["hide-input"] mystnb={"image": {"alt": "Measured ECE of a perfectly calibrated model against the number of images, on logarithmic axes, for 5, 15 and 50 bins. It falls as the number of images grows, and it is higher with more bins."}}
 sizes = [100, 200, 500, 1000, 2000, 5000, 10_000]
@@ -494,25 +502,27 @@ plt.show()
 # Lower is better. If the model gives the true label a probability of 0.9, the loss for that image
 # is about 0.1. If it gives the true label a probability of 0.01, the loss is about 4.6.
 #
-# The NLL rewards correct probabilities. To see why, take one image whose label is random, with the
-# true probabilities $q_k$. The model gives the probabilities $p_k$. With probability $q_k$ the
-# label is $k$, and the loss is then $-\log p_k$. So the expected loss is
+# The NLL rewards correct probabilities. To see why, take a group of images that look alike to the
+# model. The model gives all of them the same probabilities $p_k$. Let $r_k$ be the real fraction of
+# these images that have the label $k$. Each image with the label $k$ has the loss $-\log p_k$. So
+# the expected loss in the group is
 #
 # $$
 # \begin{aligned}
-# &-\sum_k q_k \log p_k \\
-# &= -\sum_k q_k \log \Big( q_k \cdot \frac{p_k}{q_k} \Big) \\
-# &= -\sum_k q_k \log q_k + \sum_k q_k \log \frac{q_k}{p_k}.
+# &-\sum_k r_k \log p_k \\
+# &= -\sum_k r_k \log \Big( r_k \cdot \frac{p_k}{r_k} \Big) \\
+# &= -\sum_k r_k \log r_k + \sum_k r_k \log \frac{r_k}{p_k}.
 # \end{aligned} \tag{1.5}
 # $$
 #
-# The second line multiplies and divides by $q_k$. The third line writes the logarithm of the
+# The second line multiplies and divides by $r_k$. The third line writes the logarithm of the
 # product as a sum.
 #
 # The first sum in the last line does not depend on the model. The second sum is called the
-# **Kullback–Leibler divergence**, or KL divergence. It is zero when $p = q$, and it is positive for
-# every other $p$. So the true probabilities have the lowest expected loss. A loss with this
-# property is called **proper**. Figure 1.6 shows an example with two labels.
+# **Kullback–Leibler divergence**, or KL divergence. It is zero when $p = r$, and it is positive for
+# every other $p$. So the expected loss is lowest when the model's probabilities equal the real
+# fractions. A loss with this property is called **proper**. Figure 1.6 shows an example with two
+# labels.
 
 # %% label="proper-loss" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the expected loss against the probability that a model gives to cat, when 70% of such images are cats. The curve is lowest at 0.7, and it rises on both sides."}}
 stated = np.linspace(0.15, 0.995, 200)
@@ -591,7 +601,7 @@ for group, (setting, words) in enumerate(settings.items()):
     shade = diagrams.GREY if setting == 1 else diagrams.BLUE
     ax.bar_label(
         ax.bar(places, powers / powers.sum(), color=shade),
-        fmt="%.2f",
+        fmt=lambda v: f"{v:.3f}" if v < 0.01 else f"{v:.2f}",
         fontsize=10,
     )
     ax.text(places[1], 1.1, f"T = {setting}\n{words}", ha="center")
@@ -606,6 +616,10 @@ plt.show()
 # makes them sharper. The order of the labels never changes.
 #
 # Because the top label stays the same, temperature scaling does not change the accuracy.
+#
+# Equation (1.7) also applies to ENS and SGHMC, which average probabilities and have no logits of
+# their own. In code, we use $\log p_k$ as the logits. This gives Equation (1.7), because
+# $e^{(\log p_k) / T} = p_k^{1/T}$.
 #
 # We still have to choose $T$. Following Guo et al. (2017), we choose the temperature with the
 # lowest NLL on **held-out** images, which are labelled images that the network was not trained on.
@@ -682,8 +696,9 @@ plt.show()
 # lowest at $T = 2.8$. Right: with this temperature, the reliability curve lies close to the
 # diagonal. The data are CIFAR-10, at overnight scale.
 #
-# The next table gives the fitted temperature of each model. It also gives the ECE and the NLL on
-# the test images, before and after temperature scaling.
+# The next table gives the fitted temperature of each model. It also gives the ECE and the NLL,
+# before and after temperature scaling. These numbers use only the 9,000 test images, so the ECEs
+# differ slightly from the earlier ECEs.
 
 # %% tags=["hide-input"]
 report = pd.DataFrame({"Temperature": best_T})
@@ -703,9 +718,9 @@ report.rename(index=str.upper).style.format("{:.3f}").format(
 #
 # The result for ENS is surprising. Temperature scaling improves its NLL, but makes its ECE much
 # *worse*. The ECE looks only at the top probability, and the top probability of ENS was already
-# about right. The NLL also depends on the small probabilities, and we will soon see that these are
-# too small. A higher temperature raises the small probabilities, but it must lower the top
-# probability at the same time.
+# about right. The NLL also counts the images whose true label has a small probability, and these
+# images have a very large loss. A higher temperature raises the small probabilities, which improves
+# the NLL. But it also lowers the top probability, which makes the ECE worse.
 #
 # In Figure 1.9 you can choose the temperature of SGD yourself.
 
@@ -737,7 +752,7 @@ report.rename(index=str.upper).style.format("{:.3f}").format(
 #
 # If we trust the model's probabilities, there is a natural way to build a set. We add labels one at
 # a time, starting with the most probable label. We stop as soon as their total probability exceeds
-# $1 - \alpha$. The result is the **credible set**, which our tables and figures call *cred*.
+# $1 - \alpha$. The result is the **credible set**, which later chapters call *cred* for short.
 # Figure 1.10 shows an example with $\alpha = 0.1$.
 
 # %% label="filling" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a credible set being filled in three steps. A bar from 0 to 1 receives cat with 0.50, then dog with 0.30, then deer with 0.15. The total is 0.50, then 0.80, and then 0.95, which passes the target of 0.9."}}
@@ -903,7 +918,7 @@ for name, p in probs.items():
 # fraction of sets that miss, for many values of $\alpha$.
 
 # %% label="miss-rates" tags=["hide-input"] mystnb={"image": {"alt": "The fraction of credible sets that miss, against alpha, on logarithmic axes. SGD lies above the diagonal except at the largest alphas, and SGHMC lies below it. ENS lies above the diagonal at small alpha and below it at large alpha. SGD after temperature scaling lies below it."}}
-alphas = np.geomspace(0.003, 0.3, 15)
+alphas = np.array([0.003, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.3])
 curves = {
     "SGD": (probs["sgd"], "sgd", "o-"),
     "ENS": (probs["ens"], "ens", "s-"),
@@ -944,20 +959,23 @@ ax.text(
 )
 ticks = [0.003, 0.01, 0.05, 0.1, 0.3]
 ax.set_xticks(ticks, map(str, ticks))
-ax.set_yticks([0.001, 0.01, 0.1], ["0.001", "0.01", "0.1"])
+ticks = [0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.3]
+ax.set_yticks(ticks, map(str, ticks))
 ax.set(xlabel="Error tolerance α", ylabel="Fraction of sets that miss")
 figure.legend(loc="outside right upper")
 plt.show()
 
 # %% [markdown]
 # **Figure 1.12.** No model's credible sets follow the target, and one model can under-cover at a
-# small $\alpha$ and over-cover at a large $\alpha$. On the black diagonal, the fraction of misses
-# equals $\alpha$. "Scaled SGD" is SGD after temperature scaling. The data are 9,000 CIFAR-10 test
-# images, at overnight scale.
+# small $\alpha$ and over-cover at a large $\alpha$. Both axes are logarithmic. On the black
+# diagonal, the fraction of misses equals $\alpha$. "Scaled SGD" is SGD after temperature scaling.
+# The data are 9,000 CIFAR-10 test images, at overnight scale.
 #
 # Look at ENS at $\alpha = 0.01$. We allowed its sets to miss 1% of the images, but they miss more
-# than 2%. The small ECE of ENS did not warn us, because the ECE looks only at the top label. ENS
-# gives too little probability to the labels that it ranks low.
+# than 2%. According to ENS, the labels outside each set have a total probability of less than 1%.
+# In fact, one of these labels is the true label for more than 2% of the images. So the small
+# probabilities of ENS are too small. The ECE did not warn us, because it looks only at the top
+# label.
 #
 # Now look at SGD at $\alpha = 0.3$, on the far right. The target is only 70%. The top label alone
 # is right on 74% of the images, and every credible set holds the top label. So at this $\alpha$,
@@ -1007,9 +1025,12 @@ plt.show()
 # \end{aligned} \tag{1.10}
 # $$
 #
-# So a perfectly calibrated model always over-covers. We can test Equation (1.10) on the scaled SGD
-# network. With simulated labels, this network is perfectly calibrated, so its coverage should equal
-# the mean of $M$.
+# So a perfectly calibrated model always over-covers. This result needs the full definition,
+# Equation (1.1). A good reliability diagram is not enough, because it tests only the top label.
+#
+# We can test Equation (1.10) with simulated labels, as in Figure 1.5. We take the probabilities of
+# SGD after temperature scaling, and we draw each image's label from those probabilities. For these
+# labels, the probabilities are perfectly calibrated. So the coverage should equal the mean of $M$.
 
 # %%
 p = scaled["sgd"][test]
@@ -1046,12 +1067,26 @@ plt.show()
 # compare the coverage with the mean of $M$, and not with $1 - \alpha$.
 #
 # - If the coverage is below the mean of $M$, the model gives too much probability to the labels in
-#   its sets. Its probabilities are too sharp.
-# - If the coverage is above the mean of $M$, its probabilities are too flat.
+#   its sets. The model's probabilities are too sharp.
+# - If the coverage is above the mean of $M$, the model gives too little probability to the labels
+#   in its sets. The model's probabilities are too flat.
 #
-# For example, ENS covered 95.7% of the images, which seemed close to the target. But its mean of
-# $M$ is about 99%. So ENS gives too little probability to the labels outside its sets, as
-# Figure 1.12 also showed.
+# The next table makes this comparison for our three models, without temperature scaling.
+
+# %% tags=["hide-input"]
+claimed = pd.DataFrame(columns=["Mean of M", "Coverage"], dtype=float)
+for name, each in probs.items():
+    kept = credible_sets(each, alpha=0.05)
+    claimed.loc[name.upper()] = [
+        (each * kept).sum(axis=1).mean(),
+        metrics.coverage(kept, labels),
+    ]
+claimed.style.format("{:.1%}")
+
+# %% [markdown]
+# The probabilities of SGD are much too sharp, and the probabilities of SGHMC are too flat. The
+# coverage of ENS is close to the target of 95%, but it is below the mean of $M$, which is about
+# 99%. So the probabilities of ENS are also too sharp.
 #
 # We have found two problems with credible sets. They can cover too little when the probabilities
 # are wrong, and they cover too much when the probabilities are right. Chapter 2 solves both
@@ -1181,8 +1216,10 @@ plt.show()
 # For the second kind of image, two labels give 0.90. We need another 0.05, which is half of the
 # last label's probability. So we keep the last label half of the time.
 #
-# For the first kind of image, we keep the top label with probability $0.95 / 0.97$. Otherwise we
-# return an empty set. Chapter 3 develops this idea into a method called *adaptive prediction sets*.
+# For the first kind of image, the top label alone covers 0.97, which is too much. Suppose that we
+# keep this label only a fraction $f$ of the time, and otherwise return an empty set. The coverage
+# is then $0.97 f$, so we choose $f = 0.95 / 0.97$. Chapter 3 develops this idea into a method
+# called *adaptive prediction sets*.
 #
 # </details>
 #

@@ -103,3 +103,9 @@ assert abs(simulated_coverage - M.mean()) < 0.002
 assert M.min() > 0.95
 assert abs(real_coverage - simulated_coverage) < 0.005
 assert round(simulated_coverage, 2) == 0.97
+
+# %% after="claimed = pd.DataFrame("
+above = claimed["Coverage"] - claimed["Mean of M"]
+assert above["SGD"] < -0.1
+assert above["ENS"] < -0.02
+assert above["SGHMC"] > 0.005
