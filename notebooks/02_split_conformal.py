@@ -109,19 +109,19 @@ plots.use_book_style()
 # %% label="three-sets" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of three sets of data, in three columns. The training set is used to fit the weights, which gives a model. The calibration set is scored by that model, which gives a threshold. For the test set, the threshold gives a prediction set for each image."}}
 ax = diagrams.canvas(height=3.1)
 columns = {
-    "1. Train": (
+    "Train": (
         "Training set",
         "Fit the\nweights",
         "Model",
         diagrams.GREY,
     ),
-    "2. Calibrate": (
+    "Calibrate": (
         "Calibration set",
         "Score the\ntrue labels",
         "Threshold",
         diagrams.BLUE,
     ),
-    "3. Test": (
+    "Test": (
         "Test set",
         "Keep labels\nwith low scores",
         "Prediction sets",
@@ -144,8 +144,8 @@ plt.show()
 
 # %% [markdown]
 # **Figure 2.1.** Split conformal prediction uses three separate sets of data. The training set
-# gives a model. The calibration set gives one number, the threshold. The model and the threshold
-# then give a prediction set for each test image.
+# gives a model. The calibration set gives one number, the threshold. The threshold then decides
+# which labels to keep for each test image.
 #
 # The held-out images in the middle column are called the **calibration set**. The word
 # "calibration" has a new meaning here. In Chapter 1, it meant that the probabilities match the
@@ -177,10 +177,12 @@ plt.show()
 # not know that score. The **rank** of the new score is its position when we sort all ten scores.
 # Rank 1 is the smallest score, and rank 10 is the largest.
 #
-# Which rank will the new score have? The new image is not special in any way. It is one of ten
-# images from the same source, and each of the ten is equally likely to have the smallest score. The
-# same is true for every other rank. So the new score has each rank with probability 1/10, as
-# Figure 2.2 shows.
+# Which rank will the new score have? Imagine that we repeat the experiment many times, and that we
+# draw *all ten* images again each time. The table above shows only one of these repetitions.
+#
+# The new image is not special in any way. It is one of ten images from the same source, so each of
+# the ten is equally likely to have the smallest score. The same is true for every other rank. So
+# the new score has each rank in 1/10 of the repetitions. Figure 2.2 shows the ten possible ranks.
 
 # %% label="ranks" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of nine calibration scores on a line from 0 to 1. They divide the line into ten intervals, numbered 1 to 10. A threshold at the eighth score has eight intervals on its left, which are marked covered, and two on its right, which are marked missed."}}
 nine = np.array([0.07, 0.15, 0.23, 0.33, 0.42, 0.52, 0.64, 0.75, 0.88])
@@ -208,7 +210,15 @@ for place in range(10):
 ax.plot(ends[[0, -1]], [1.2, 1.2], color="black", linewidth=1)
 ax.plot(ends[1:-1], np.full(9, 1.2), "o", color="black", markersize=7)
 for spot, value in zip(ends[1:-1], nine, strict=True):
-    ax.text(spot, 1.08, f"{value:.2f}", ha="center", va="top", fontsize=10)
+    nudge = {0.07: -0.05, 0.23: 0.04}.get(value, 0)
+    ax.text(
+        spot + nudge,
+        1.08,
+        f"{value:.2f}",
+        ha="center",
+        va="top",
+        fontsize=10,
+    )
 ax.vlines(ends[8], 1.2, 2.1, color="black", linewidth=2)
 ax.text(ends[4], 1.8, "covered: 8 ranks", color=diagrams.BLUE, ha="center")
 ax.text(ends[8] + 0.1, 1.8, "missed: 2", color=diagrams.ORANGE)
@@ -222,8 +232,7 @@ plt.show()
 # %% [markdown]
 # **Figure 2.2.** Eight of the ten possible ranks put the new score at or below the threshold. The
 # nine scores divide the line into ten intervals, and each interval gives the new score a different
-# rank. The probability 1/10 is an average over many repetitions. The nine scores change in each
-# repetition, so the widths of the intervals in this one picture do not matter.
+# rank. The intervals have different widths in each repetition.
 #
 # Suppose that we want a coverage of 80%. We take the 8th smallest calibration score, 0.75, as a
 # **threshold**. The true label of the new image has a score at or below this threshold if its rank
@@ -301,8 +310,9 @@ plt.show()
 # ## The method
 #
 # We now state the method for $n$ calibration examples, and for any target coverage $1 - \alpha$.
-# The new score has $n + 1$ equally likely ranks. If the threshold is the $k$-th smallest
-# calibration score, then $k$ of those ranks are covered. So we need
+# The new score has $n + 1$ equally likely ranks. Let the threshold be the $k$-th smallest
+# calibration score. The set then holds the true label if the new score has one of the ranks 1 to
+# $k$. This happens with probability $k / (n + 1)$, so we need
 #
 # $$
 # \frac{k}{n + 1} \ge 1 - \alpha.
@@ -469,11 +479,13 @@ plt.show()
 # %% [markdown]
 # **Figure 2.4.** Exchangeability makes the six rows equally likely, and the new example is covered
 # in four of them. In each row, the star is the new score, and the five dots are the calibration
-# scores. The black bar is the threshold, which is the 4th smallest dot.
+# scores. The black bar is the threshold, which is the 4th smallest dot. The pale band holds the
+# scores that are at most the threshold.
 #
 # Say that an example *passes* if its score is at most the $k$-th smallest of the other $n$ scores.
-# In Figure 2.4, the examples with the scores 0.1, 0.2, 0.3 and 0.5 pass. (If $k > n$, the threshold
-# is infinite, and every example passes.)
+# In other words, the example would be covered if it were the new example. In Figure 2.4, the
+# examples with the scores 0.1, 0.2, 0.3 and 0.5 pass. (If $k > n$, the threshold is infinite, and
+# every example passes.)
 #
 # **Step 1. The set covers if and only if the new example passes.** For the new example, the other
 # $n$ scores are the calibration scores. Their $k$-th smallest is the threshold $\tau$. So the new
@@ -501,10 +513,14 @@ plt.show()
 # second line holds because $I_i$ is either 0 or 1. The third line holds because all $n + 1$
 # probabilities equal the coverage.
 #
-# **Step 3. Count the examples that pass.** Sort all $n + 1$ scores, and take any example in the
-# first $k$ positions. At most $k - 1$ other scores are smaller than its score. So the $k$-th
-# smallest of the other scores cannot be smaller than its score, and the example passes. Therefore
-# $L \ge k$, whatever the scores are. Equation (2.6) now gives the lower bound:
+# **Step 3. Count the examples that pass.** Look at the fourth row of Figure 2.4, where the new
+# score is 0.5. Only three of the other scores are smaller than 0.5. So the 4th smallest of the
+# other scores must be at least 0.5. It is 0.8, and the example passes.
+#
+# In general, sort all $n + 1$ scores, and take a score $s_i$ in one of the first $k$ positions. At
+# most $k - 1$ other scores are smaller than $s_i$. So the $k$-th smallest of the other scores is at
+# least $s_i$, and example $i$ passes. Therefore $L \ge k$, whatever the scores are. Equation (2.6)
+# now gives the lower bound:
 #
 # $$
 # \begin{aligned}
@@ -517,7 +533,7 @@ plt.show()
 # The last line is true because we chose $k$ by Equation (2.2).
 #
 # For the upper bound, suppose that there are no ties. Take any example after the first $k$
-# positions. At least $k$ other scores are smaller than its score, so this example does not pass.
+# positions. At least $k$ other examples have a smaller score, so this example does not pass.
 # Therefore $L = k$ exactly. Rounding up adds less than one, so $k < (n + 1)(1 - \alpha) + 1$. This
 # gives
 #
@@ -579,9 +595,10 @@ print(f"Coverage with ties: {tied}")
 # as Exercise 1 shows.
 #
 # **The method can make sets smaller, as well as larger.** The upper bound says that the marginal
-# coverage is hardly more than $1 - \alpha$. Suppose that a model over-covers, which means that its
-# credible sets cover more than the target. Its conformal sets will then cover *less* than its
-# credible sets. Chapter 11 shows why this matters when the data change.
+# coverage is hardly more than $1 - \alpha$. For example, the credible sets of SGHMC in Chapter 1
+# covered about 99% of the images, with 3.8 labels on average. Its conformal sets will cover only
+# about 95%, so they need fewer labels. The next table shows that they have 2.3 labels on average.
+# Chapter 11 shows why smaller sets matter when the data change.
 #
 # **The quality of the model does not appear in the proof.** So the theorem must hold even for a
 # useless model. To test this, we add a "random" model, whose probabilities are random numbers that
@@ -716,8 +733,8 @@ plt.show()
 # threshold $\tau$ is the probability that a new score is at most $\tau$. So the true coverage is
 # $F(\tau)$.
 #
-# **Step 1. Replace the scores by uniform numbers.** Define $U_i = F(s_i)$. This is the fraction of
-# the population whose score is at most $s_i$. For any number $u$ between 0 and 1,
+# **First, we replace the scores by uniform numbers.** Define $U_i = F(s_i)$. This is the fraction
+# of the population whose score is at most $s_i$. For any number $u$ between 0 and 1,
 #
 # $$
 # \begin{aligned}
@@ -736,7 +753,7 @@ plt.show()
 # true coverage is the $k$-th smallest of $n$ independent uniform numbers*. The model has
 # disappeared from the problem.
 #
-# **Step 2. Find the density of the $k$-th smallest number.** Take a tiny interval from $c$ to
+# **Second, we find the density of the $k$-th smallest number.** Take a tiny interval from $c$ to
 # $c + dc$. Figure 2.6 shows what must happen for the $k$-th smallest number to lie in this
 # interval.
 
@@ -778,12 +795,15 @@ plt.show()
 
 # %% [markdown]
 # **Figure 2.6.** The $k$-th smallest number is at $c$ when one number is at $c$, exactly $k - 1$
-# numbers are below $c$, and the other $n - k$ numbers are above $c$. In this picture, $n = 9$ and
-# $k = 7$.
+# numbers are below $c$, and the other $n - k$ numbers are above $c$. The text beside each part
+# gives the probability that one uniform number falls in that part of the line. In this picture,
+# $n = 9$ and $k = 7$.
 #
-# Any of the $n$ numbers can be the one in the tiny interval, which gives the factor $n \, dc$. Each
-# of the other $n - 1$ numbers is below $c$ with probability $c$. The binomial distribution gives
-# the probability that exactly $k - 1$ of them are below $c$. We multiply the two factors:
+# Two things must happen. First, one number must fall in the tiny interval. Each uniform number
+# falls there with probability $dc$, and there are $n$ numbers, so this has probability $n \, dc$.
+# Second, exactly $k - 1$ of the other $n - 1$ numbers must be below $c$. Each number is below $c$
+# with probability $c$, so the binomial distribution gives the probability of this second event. We
+# multiply the two probabilities:
 #
 # $$
 # n \, dc \times \binom{n - 1}{k - 1} \, c^{k-1} (1 - c)^{n-k}.
@@ -797,8 +817,9 @@ plt.show()
 # \text{true coverage} \sim \text{Beta}(k,\; n + 1 - k). \tag{2.7}
 # $$
 #
-# The mean of this distribution is $k / (n + 1)$, which agrees with the theorem. Its standard
-# deviation is approximately
+# A Beta distribution has the mean $\mu = a / (a + b)$, and the variance
+# $\mu (1 - \mu) / (a + b + 1)$. Here $a + b = n + 1$. So the mean is $k / (n + 1)$, which agrees
+# with the theorem. This mean is close to $1 - \alpha$, so the standard deviation is approximately
 #
 # $$
 # \sqrt{\frac{\alpha (1 - \alpha)}{n + 2}}. \tag{2.8}
@@ -838,8 +859,10 @@ for size in [100, 500, 1000, 10_000]:
 # in Equation (2.7).
 #
 # The *measured* coverage varies even more, because the test set is also a finite random sample.
-# Suppose that there are $n'$ test images. The variance from the test set adds to the variance from
-# the calibration set. So the standard deviation of the measured coverage is approximately
+# Suppose that there are $n'$ test images. The number of covered test images is binomial, so the
+# test set contributes a variance of about $\alpha (1 - \alpha) / n'$. By Equation (2.8), the
+# calibration set contributes about $\alpha (1 - \alpha) / n$, because $n + 2$ is close to $n$. The
+# two variances add. So the standard deviation of the measured coverage is approximately
 #
 # $$
 # \sqrt{\alpha (1 - \alpha) \left( \frac1n + \frac1{n'} \right)}. \tag{2.9}
@@ -861,7 +884,8 @@ for size in [100, 500, 1000, 10_000]:
 # its marginal coverage would still be 95%.
 #
 # A patient wants a stronger guarantee: the set should cover 95% of the cases that are *similar to
-# their own case*. The coverage for one kind of input is called the **conditional coverage**.
+# their own case*. The coverage within one group of examples is called the **conditional coverage**.
+# A group can be defined by the input, such as the patient's age, or by the true label.
 #
 # Let us measure the coverage of SGD in some groups of images. To remove the luck of one calibration
 # set, we use the threshold that covers 95% of all 10,000 images. Figure 2.8 groups the images by
@@ -901,25 +925,26 @@ plt.show()
 
 # %% [markdown]
 # **Figure 2.8.** The overall coverage is 95%, but some groups are covered much less often than
-# others. The line marks the target, and the error bars show two standard errors. The model is SGD,
-# on the CIFAR-10 test images, at overnight scale.
+# others. The line marks the target, and the error bars are approximate 95% intervals. The model is
+# SGD, on the CIFAR-10 test images, at overnight scale.
 #
 # In the left panel, the sets cover less than 93% of the birds, and more than 97% of the cars.
 #
-# The right panel shows a larger difference. The top label has the lowest score, so every set that
-# is not empty holds the top label. All the misses therefore belong to images whose top label is
-# wrong. These images are about a quarter of the data, and 5% of all the images are missed. So the
-# fraction of these images that are missed is about $0.05 / 0.25 = 20\%$.
+# The right panel shows a larger difference. With this threshold, every set holds at least the top
+# label. So a set can miss only if the top label is wrong. The images with a wrong top label are
+# about a quarter of the data, and 5% of all the images are missed. So the fraction of these images
+# that are missed is about $0.05 / 0.25 = 20\%$.
 #
-# The same argument applies to a perfectly calibrated model, so this difference is not a fault of
-# SGD. It shows how to read the guarantee. A coverage of 95% does not mean that the sets hold the
-# true label in 95% of the cases where the top label is wrong.
+# This difference is not a fault of SGD. It appears for every model whose sets always hold the top
+# label. Most of the 95% comes from images that the model already classifies correctly. When the
+# model makes a mistake, its set is much less reliable.
 #
 # Could a better method guarantee a coverage of $1 - \alpha$ for every single image $x$? To check
 # the coverage at $x$, we would need many labelled examples of that same $x$. But we never see the
 # same image twice. We could use similar images instead, but only if we assume that similar images
-# have similar label probabilities. Without such an assumption, a method can give this guarantee
-# only by returning sets that are too large to be useful (Vovk, 2012; Barber et al., 2021).
+# have similar label probabilities. Without such an assumption, any method that guarantees the
+# coverage at every $x$ must return sets that are too large to be useful (Vovk, 2012; Barber et al.,
+# 2021).
 #
 # Two weaker goals are possible. First, we can name a few groups in advance, and calibrate a
 # separate threshold for each group. Exercise 3 does this for the classes. Second, we can choose a
@@ -931,13 +956,14 @@ plt.show()
 # The theorem has two conditions. If one of them fails, the code still runs, and it gives no
 # warning.
 #
-# **1. The score function depends on the calibration examples.** Suppose that the network was
+# **The score function can depend on the calibration examples.** Suppose that the network was
 # trained on the calibration images. Their scores are then lower than the scores of new images, so
 # the threshold is too low. You make a smaller mistake of the same kind if you use the calibration
-# images to choose a temperature, or to decide when to stop training. Make such choices on a
-# separate validation set.
+# images to choose a temperature, or to decide when to stop training. In all these cases, the score
+# function favours the calibration examples. The scores are then not exchangeable, and Step 2 of the
+# proof is false. So make such choices on a separate validation set.
 #
-# **2. The new example is not exchangeable with the calibration examples.** This happens when the
+# **The new example may not be exchangeable with the calibration examples.** This happens when the
 # data change after we calibrate. Such a change is called a **distribution shift**.
 #
 # To see its effect, we use test images with a **corruption**, such as noise, blur or fog. The
@@ -1019,8 +1045,8 @@ plt.show()
 # </details>
 # <details><summary>B. The 3rd smallest</summary>
 #
-# **No.** We keep the labels whose scores are *below* the threshold. So 90% of the true labels must
-# have scores below it, and the threshold must be one of the largest scores.
+# **No.** We keep the labels whose scores are *at most* the threshold. This must include 90% of the
+# true labels, so the threshold must be one of the largest scores.
 #
 # </details>
 # <details><summary>C. The 28th smallest</summary>
@@ -1080,8 +1106,9 @@ plt.show()
 #
 # <details><summary>Hint</summary>
 #
-# NumPy sorts the scores, and interpolates at the position $1 + 0.95\,(n - 1)$. If the threshold is
-# the $j$-th smallest score, the marginal coverage is $j / (n + 1)$.
+# Number the sorted scores from 1 to $n$. NumPy computes the position $1 + 0.95\,(n - 1)$. If this
+# position is not a whole number, NumPy returns a value between the two nearest scores. If the
+# threshold is the $j$-th smallest score, the marginal coverage is $j / (n + 1)$.
 #
 # </details>
 # <details><summary>Solution</summary>

@@ -30,6 +30,10 @@ assert passes == [True] * 4 + [False] * 2
 assert np.allclose(averages["Coverage"], 0.95, atol=0.003)
 assert (averages["Mean set size"] > 9).tolist() == [False, False, False, True]
 assert 0 < metrics.set_size(sets) - averages.loc["SGD", "Mean set size"] < 0.3
+assert round(averages.loc["SGHMC", "Mean set size"], 1) == 2.3
+wide = conformal.credible_sets(clean["sghmc"].probs, alpha)
+assert round(metrics.set_size(wide), 1) == 3.8
+assert round(metrics.coverage(wide, labels), 2) == 0.99
 
 # Exercise 3: every class is covered, with about three times the spread of one threshold.
 per_class = []
@@ -77,6 +81,7 @@ assert round(is_covered.mean(), 3) == 0.95
 assert by_class.mean()["bird"] < 0.93 < 0.97 < by_class.mean()["car"]
 assert by_class.mean()["bird"] + 2 * by_class.sem()["bird"] < 0.95
 assert by_outcome.mean()["right"] == 1
+assert (1 - probs.max(axis=1) <= threshold(true_scores, alpha)).all()
 assert 0.8 < by_outcome.mean()["wrong"] < 0.81
 assert abs(is_right.mean() - 0.75) < 0.01
 
