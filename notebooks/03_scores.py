@@ -12,9 +12,9 @@
 # # Scores: thr and aps
 #
 # Chapter 2 showed that conformal prediction reaches its target coverage with *any* score. If we ask
-# for a coverage of 90%, then about 10% of the sets will miss the true label. The score cannot
-# change that fraction. But the score does decide which images are missed, and how large the sets
-# are.
+# for a coverage of 90%, then about 10% of the sets will miss the true label. Unless there are ties,
+# the score cannot change that fraction. But the score does decide which images are missed, and how
+# large the sets are.
 #
 # **Which score should we use?** The answer depends on our goal. We may want the smallest possible
 # sets. Or we may want easy images and hard images to have the same coverage. This chapter presents
@@ -104,8 +104,9 @@ plots.use_book_style()
 #
 # - We can look at each label alone, and keep it if its probability is high enough. This method is
 #   called **thr**, which is short for "threshold" (Sadinle et al., 2019).
-# - We can add up the probabilities, starting with the most probable label, and keep labels until
-#   the total is high enough. This method is called **aps**, which is short for "adaptive prediction
+# - We can add up the probabilities, starting with the most probable label, and keep the labels that
+#   come before the total reaches a limit. A random number decides whether we also keep the label
+#   that crosses the limit. This method is called **aps**, which is short for "adaptive prediction
 #   sets" (Romano et al., 2020).
 #
 # Figure 3.1 applies both methods to three invented images, A, B and C. The model is confident about
@@ -143,6 +144,7 @@ for i, heights in enumerate(sketch):
         markersize=5,
     )
     upper.text(places[1], 1.02, f"Image {'ABC'[i]}", ha="center")
+    lower.text(places[1], 1.06, f"Image {'ABC'[i]}", ha="center")
     for place, animal, height in zip(
         places, ("cat", "dog", "deer"), heights, strict=True
     ):
@@ -164,19 +166,21 @@ for ax, line, title in (
     ax.set_title(title, loc="left", weight="bold")
     ax.set_axis_off()
 upper.set(xlim=(-0.5, 10.5), ylim=(-0.35, 1.17))
-lower.set(xlim=(-0.5, 10.5), ylim=(-0.13, 1.04))
+lower.set(xlim=(-0.5, 10.5), ylim=(-0.13, 1.2))
 plt.show()
 
 # %% [markdown]
 # **Figure 3.1.** The method thr compares each probability with a line, and the method aps compares
 # a running total with a line. The blue labels are kept. Both panels show the same probabilities. In
 # the lower panel, each bar starts at the height where the previous bar ends, and its dot is at a
-# random height inside it.
+# random height inside it. The dots use $U = 0.5$ for images A and B, and $U = 0.1$ for image C.
 #
 # The lower panel resembles the credible sets of Chapter 1, but it has one new feature. For each
 # image, aps chooses a random number $U$, uniformly between 0 and 1. This number sets the position
 # of a dot inside each bar. The dot is at the bottom of the bar if $U = 0$, in the middle if
-# $U = 0.5$, and at the top if $U = 1$. We will see later why this random number is useful.
+# $U = 0.5$, and at the top if $U = 1$. **A label is kept if its dot is at or below the line.** So a
+# bar that is completely below the line is always kept, and the bar that crosses the line is kept
+# only sometimes. We will see later why this randomness is useful.
 #
 # The two methods agree on images A and B, but they disagree on image C. The method aps keeps all
 # three labels of image C. The method thr keeps only one label, because the other two probabilities
@@ -206,10 +210,9 @@ plt.show()
 # The line in the lower panel is at the height $\tau$. Each image gets its own independent $U$, and
 # all the labels of that image share this $U$.
 #
-# You may worry that the theorem of Chapter 2 needs a fixed score function, while Equation (3.2) is
-# random. To remove this worry, treat $U$ as a part of the example, together with the image and the
-# label. The examples $(X, Y, U)$ are still exchangeable, and the score is a fixed function of them.
-# So the theorem applies.
+# The theorem of Chapter 2 still applies to this random score. Think of $U$ as a third part of each
+# example, beside the image and the label. We draw $U$ independently and in the same way for every
+# example, so no example becomes special. The examples are therefore still exchangeable.
 #
 # ## An example by hand
 #
@@ -406,8 +409,11 @@ styled(both)
 # ## thr gives the smallest sets
 #
 # For the moment, suppose that the model's probabilities are *exact*. This means that $p_y(x)$ is
-# the real probability that image $x$ has the label $y$. For $N$ images $x_1, \dots, x_N$, the mean
-# size and the expected coverage of any sets are then
+# the real probability that image $x$ has the label $y$. This assumption is stronger than being
+# calibrated (Chapter 1), which is a statement about groups of images. Take $N$ images
+# $x_1, \dots, x_N$, with the sets $C(x_i)$. To find the size of a set, we count 1 for each of its
+# labels. To find the chance that it covers, we add the probabilities of its labels. Averaging over
+# the images gives
 #
 # $$
 # \begin{aligned}
@@ -438,10 +444,9 @@ styled(both)
 # sets.
 #
 # No other sets reach the same coverage with fewer labels (Sadinle et al., 2019). To see why, remove
-# one label from the thr sets. The coverage falls, so we must add other labels to restore it. But
-# every label outside the thr sets has a lower probability than the label that we removed. So we
-# must add more than one label, and the sets become larger. The same argument applies if we remove
-# several labels.
+# some labels from the thr sets, and add the same number of other labels. Every label that we add
+# has a lower probability than every label that we removed. So the coverage falls. To restore the
+# coverage, we must add more labels than we removed.
 #
 # ### The price of small sets
 #
@@ -527,9 +532,9 @@ plt.show()
 # and thr does not. The thin line marks the target of 90%. The model is MFV, on the CIFAR-10 test
 # images. It is a small network, like those of Chapter 1 (overnight scale).
 #
-# In the left panel, thr covers more than 99% of the easiest images, but less than 83% of the
-# hardest images. This is unfortunate, because the hard images are the ones for which we most need a
-# reliable set.
+# In the left panel, thr covers more than 99% of the easiest images, but only about four in five of
+# the hardest images. This is unfortunate, because the hard images are the ones for which we most
+# need a reliable set.
 #
 # The coverage of aps is close to 90% in every group. The right panel shows the price: aps uses
 # larger sets for the hard images. A method that gives all kinds of image nearly the same coverage
@@ -549,7 +554,9 @@ plt.show()
 #
 # The coverage is lowest in group 3. There, SGD has a mean confidence of 99%, so most of its sets
 # hold only one label. But its accuracy in that group is less than 80%. Both scores depend only on
-# the probabilities, so neither score can know that these images need larger sets.
+# the probabilities, so neither score can know that these images need larger sets. In group 1, the
+# confidence is lower, so both scores give more than three labels on average, and the coverage is
+# higher.
 #
 # So aps needs good probabilities. The next section explains why, and it also explains the random
 # number $U$.
@@ -573,7 +580,7 @@ for title, (level, lengths) in strips.items():
     edge = 0
     for animal, length in lengths.items():
         ax.barh(level, 4.6 * length, 0.5, left=0.2 + 4.6 * edge, fill=False)
-        middle = (edge + min(edge + length, 0.9)) / 2
+        middle = min(edge + length / 2, 0.84)
         if animal:
             ax.text(
                 0.2 + 4.6 * middle,
@@ -584,7 +591,8 @@ for title, (level, lengths) in strips.items():
                 fontsize=10,
             )
         edge += length
-ax.vlines(0.2 + 4.6 * 0.9, 0.55, 2.5, color=diagrams.ORANGE, linewidth=2)
+ax.vlines(0.2 + 4.6 * 0.9, 0.55, 2.5, color=diagrams.ORANGE, linestyle=":")
+ax.text(4.71, 2.15, "others", ha="center", fontsize=10)
 ax.text(4.8, 2.58, "threshold τ = 0.9", ha="right", color=diagrams.ORANGE)
 for spot in 0, 0.9, 1:
     ax.text(0.2 + 4.6 * spot, 0.5, spot, ha="center", va="top")
@@ -592,13 +600,15 @@ ax.text(2.4, 0.15, "aps score of the true label", ha="center")
 plt.show()
 
 # %% [markdown]
-# **Figure 3.4.** If the probabilities are exact, the aps score of the true label is equally likely
-# to be anywhere on the strip. The image is covered if this score lies in the blue part. The blue
-# part has the same length for both images.
+# **Figure 3.4.** The threshold leaves the same length on its left for an easy image and for a hard
+# image. An image is covered if the aps score of its true label lies in the blue part. Black
+# outlines mark the bars. The threshold passes through the bar of "cat" for the easy image, and
+# through the bar of "deer" for the hard image.
 #
-# The score of the true label is the result of two random choices. First, the true label selects one
-# bar. If the probabilities are exact, each bar is selected with a probability equal to its length.
-# Second, $U$ selects a point uniformly inside that bar.
+# We now show that the score of the true label is equally likely to be anywhere between 0 and 1.
+# This score is the result of two random choices. First, the true label selects one bar. If the
+# probabilities are exact, each bar is selected with a probability equal to its length. Second, $U$
+# selects a point uniformly inside that bar.
 #
 # Now take a short interval of length $d$, inside the bar of some label $y$. The probability that
 # the score falls in this interval is
@@ -615,15 +625,16 @@ plt.show()
 # $$
 #
 # The left side of Equation (3.4) is the conditional coverage of the image $x$. The right side does
-# not depend on $x$. So every image has the same coverage, whether it is easy or hard. Calibration
-# finds a threshold close to $1 - \alpha$, and every image is then covered with about that
-# probability.
+# not depend on $x$. So every image has the same coverage, whether it is easy or hard. The
+# calibration scores are uniform too, so a fraction of about $1 - \alpha$ of them are below
+# $1 - \alpha$. The threshold $\tau$ is therefore close to $1 - \alpha$, and so is the coverage of
+# every image.
 #
 # Chapter 2 said that no useful method can guarantee conditional coverage without assumptions. There
-# is no contradiction, because we have made a strong assumption: the probabilities are exact. The
-# probabilities of MFV are good enough, but the probabilities of SGD are not. If the probabilities
-# are wrong, aps loses its conditional coverage, but it still has the marginal guarantee of
-# Chapter 2.
+# is no contradiction, because we have made a strong assumption: the probabilities are exact. No
+# real model has exact probabilities. Figures 3.2 and 3.3 show that MFV is close enough for our five
+# groups, and that SGD is not. If the probabilities are wrong, aps loses its conditional coverage,
+# but it still has the marginal guarantee of Chapter 2.
 #
 # ### What happens without the random number?
 #
@@ -670,15 +681,19 @@ plt.show()
 # %% [markdown]
 # **Figure 3.5.** With a random $U$, easy images and hard images have nearly the same distribution
 # of scores. With $U = 1$, the easiest images have the highest scores. The thin line marks a uniform
-# distribution. The model is MFV, on the CIFAR-10 test images, at overnight scale.
+# distribution. The two rows have different vertical scales. The model is MFV, on the CIFAR-10 test
+# images, at overnight scale.
 #
 # The upper row agrees with Equation (3.4). The lower row shows a problem. Suppose that the model
 # gives the true label a probability of 0.999. This is an excellent prediction, but with $U = 1$ its
 # score is 0.999, which is almost the worst possible score.
 #
 # There are other ways to avoid the random number, and you will meet them in other people's code.
-# The next cell builds the sets for three such variants, and the table compares them with the random
-# $U$.
+# For example, take the probabilities $(0.5, 0.3, 0.2)$, and the threshold 0.6. With $U = 1$, the
+# scores are the tops of the bars: 0.5, 0.8 and 1. So the set holds one label. With $U = 0$, the
+# scores are the bottoms of the bars: 0, 0.5 and 0.8. So the set holds two labels.
+#
+# The next cell builds the sets for three variants, and the table compares them with the random $U$.
 
 # %%
 variants = {
@@ -702,20 +717,20 @@ styled(tried)
 #
 # **A random $U$** is the only variant that covers about 90% of the easiest images.
 #
-# **With $U = 1$**, the high scores of the easy images push the threshold very close to 1. Most sets
-# then need many labels to reach the threshold, so the mean size more than doubles. But on the very
-# easiest images, the probability of the top label is itself above the threshold. Those images get
-# empty sets. So this variant has large sets, and it also misses many of the easiest images.
+# **With $U = 1$**, the high scores of the easy images push the threshold very close to 1. For most
+# images, many bars end below such a high threshold, so the mean size more than doubles. But for the
+# very easiest images, even the first bar ends above the threshold. Those images get empty sets. So
+# this variant has large sets, and it also misses many of the easiest images.
 #
 # **With $U = 0$**, the score is $m(x, y)$. The set is then a credible set in which the calibrated
 # threshold replaces $1 - \alpha$. This is a sensible method, and its sets are never empty. But like
 # thr, it covers almost all the easy images, so it must cover fewer of the harder images.
 #
 # **The mixed variant** calibrates with $U = 1$, and then predicts with $U = 0$. It is easy to write
-# this variant by accident. You calibrate on the running total that includes the true label, and
-# then you build a credible set with the resulting threshold. But calibration and prediction now use
-# different scores, so the upper bound of Chapter 2 does not apply. We asked for 90%, and the
-# coverage is more than 99%.
+# this variant by accident. You score each true label by the top of its bar ($U = 1$). Then you
+# reuse your code for credible sets, which tests the bottom of each bar ($U = 0$). But calibration
+# and prediction now use different scores, so the upper bound of Chapter 2 does not apply. We asked
+# for 90%, and the coverage is more than 99%.
 #
 # The random number has one more use. If many images get the same probabilities, they can have equal
 # scores. The upper bound of Chapter 2 does not hold when there are such ties. The random number
@@ -750,9 +765,9 @@ styled(tried)
 # never empty. For the easy image, the probability of an empty set is $1 - 0.9 / 0.96$, or about 6%.
 #
 # **Empty thr sets.** A thr set is empty if even the top label has a probability below $1 - \tau$.
-# This must happen for some images whenever the target is below the model's accuracy. The reason is
-# that every set that is not empty holds the top label. If no set were empty, the coverage would be
-# at least the accuracy, and so it would be above the target.
+# Suppose that the target is below the model's accuracy. If every set held its top label, the
+# coverage would be at least the accuracy, which is more than we asked for. So some sets must lose
+# their top label, and those sets are empty.
 #
 # The accuracy of MFV is 77%. So to see both kinds of empty set, we ask for a coverage of only 75%.
 # Figure 3.6 shows which images get empty sets.
@@ -812,9 +827,9 @@ filling = summary({"aps": aps_sets, "aps, filled": filled_sets})
 styled(filling)
 
 # %% [markdown]
-# Filling raises the coverage by almost the fraction of sets that were empty. The reason is that
-# only confident images had empty sets, and the top label of a confident image is nearly always
-# right.
+# Before filling, 3.5% of the sets were empty. Filling raises the coverage by 3.4 points, so almost
+# every filled set now covers. The reason is that only confident images had empty sets, and the top
+# label of a confident image is nearly always right.
 #
 # In the package, `predict(probs, allow_empty=False)` fills the empty sets. Unless we say otherwise,
 # this book does not fill them. An empty set counts as a miss, and its size is zero.
@@ -825,9 +840,9 @@ styled(filling)
 #
 # ### Handwritten digits
 #
-# The package includes some handwritten digits from MNIST (LeCun et al., 1998). The next cell trains
-# a linear classifier on 2,500 of them. This simple model makes many mistakes, which gives us
-# interesting sets.
+# The package includes some handwritten digits from MNIST (LeCun et al., 1998). We train a linear
+# classifier on 2,500 of them. This simple model makes many mistakes, which gives us interesting
+# sets.
 
 # %% tags=["hide-input"]
 digits = data.load_digits()
@@ -849,13 +864,12 @@ digit_accuracy = metrics.accuracy(digit_probs, digits.test.labels)
 print(f"Accuracy on the test digits: {digit_accuracy:.1%}")
 
 # %% [markdown]
-# We calibrate on 500 of the test digits, with $\alpha = 0.05$. We sort the other test digits from
-# the easiest to the hardest. Figure 3.7 shows the digits that lie 10%, 60%, 85%, 92%, 97% and 99.5%
-# of the way along that list. It gives their thr sets, their aps sets, and their credible sets
-# (cred).
+# We calibrate on 500 of the test digits, with $\alpha = 0.05$. Figure 3.7 shows six of the other
+# test digits, from an easy digit to a very hard digit. It gives their thr sets, their aps sets, and
+# their credible sets (cred).
 
 
-# %% label="digit-gallery" tags=["hide-input"] mystnb={"image": {"alt": "Six handwritten digits, from high confidence to low confidence, each with its cred, thr and aps sets. The sets grow as the confidence falls, and the thr sets grow least."}}
+# %% label="digit-gallery" tags=["hide-input"] mystnb={"image": {"alt": "Six handwritten digits, from high confidence to low confidence, each with its cred, thr and aps sets. The thr sets hold one or two labels, and four of them miss. The cred and aps sets are larger on the hard digits."}}
 def three_sets(p, y, cal_rows, alpha):
     """Return the cred, thr and aps sets (n, K), calibrated on some rows."""
     sets = {"cred": conformal.credible_sets(p, alpha)}
@@ -911,13 +925,14 @@ gallery(
 plt.show()
 
 # %% [markdown]
-# **Figure 3.7.** All three kinds of set grow as the confidence falls, and the thr sets grow least.
-# Each set lists its most probable label first, and the confidence is the probability of that label.
-# The model is a linear classifier on MNIST, with $\alpha = 0.05$.
+# **Figure 3.7.** On the hard digits, the thr sets stay small and often miss, while the aps sets and
+# the credible sets are larger. Read across each row: the confidence falls from the top left to the
+# bottom right. Each set lists its most probable label first, and the confidence is the probability
+# of that label. The model is a linear classifier on MNIST, with $\alpha = 0.05$.
 #
 # All three methods add the labels in the same order. They differ only in when they stop. On the
-# easiest digit, the three sets are the same. On the hardest digit, the aps set holds more labels
-# than the thr set.
+# easiest digit, the three sets are the same. On the three hardest digits, thr stops too early and
+# misses, but aps reaches the true label.
 #
 # Do not estimate the coverage from this figure. We chose mostly hard digits on purpose, so they are
 # not a typical sample.
@@ -928,9 +943,8 @@ plt.show()
 # shows one of 11 organs in a CT scan. We use an MFV model from Chapter 13. Its accuracy is 97%, so
 # we ask for a higher coverage of 99%.
 #
-# The package includes 33 of the clean pictures, which are the first three of each organ. We
-# calibrate on 500 other images. Figure 3.8 shows the five pictures, among those 33, for which the
-# model has the lowest confidence.
+# The package includes 33 of the test images, three for each organ. Figure 3.8 shows the five of
+# these images for which the model has the lowest confidence. We calibrate on 500 other images.
 
 # %% label="organ-gallery" tags=["hide-input"] mystnb={"image": {"alt": "Five small grey CT pictures of organs, each with its true label and its cred, thr and aps sets. The sets hold between one and three organs. For a right lung and for one heart, all three sets miss."}}
 organ_names = [
@@ -971,18 +985,17 @@ gallery(
 plt.show()
 
 # %% [markdown]
-# **Figure 3.8.** Even for these hard images, each set holds at most three of the 11 organs. The
-# model is MFV, with $\alpha = 0.01$, from the run that Chapter 13 calls laptop scale. The pictures
-# come from OrganAMNIST (Yang et al., 2023), under the licence CC BY 4.0. They are not for clinical
-# use.
+# **Figure 3.8.** Each set holds at most three of the 11 organs. The sets use $\alpha = 0.01$, and
+# the model is a small MFV network (laptop scale). The images come from OrganAMNIST (Yang et al.,
+# 2023), under the licence CC BY 4.0. They are not for clinical use.
 #
 # A set of two or three organs is a useful answer, although it does not name one organ. It tells us
 # which organs to consider, and it excludes at least eight others.
 #
-# All three sets miss on two of these pictures, a right lung and a heart. Again, we chose the
-# hardest pictures on purpose. For the right lung, the model gives the wrong organ a probability
-# above 0.9, and the thr set holds only that wrong organ. Conformal prediction controls how often
-# the sets miss, but it cannot tell us which sets miss.
+# All three sets miss on two of these images, a right lung and a heart. Again, these images are not
+# a typical sample. For the right lung, the model gives the wrong organ a probability above 0.9, and
+# the thr set holds only that wrong organ. Conformal prediction controls how often the sets miss,
+# but it cannot tell us which sets miss.
 #
 # So far, a model has been only a table of probabilities. In Chapters 4 to 8 you will build the
 # networks that produce these tables. Those chapters use the library JAX, and the JAX primer teaches
@@ -996,8 +1009,9 @@ plt.show()
 #   gives the smallest possible sets. It tends to cover hard images less often than easy images.
 # - Flatter probabilities can make a thr set *smaller*, because fewer labels may reach the required
 #   probability.
-# - The score aps keeps labels until their total probability reaches the threshold. With exact
-#   probabilities, it gives every image the same coverage.
+# - The score aps keeps a label if $m + U p_y \le \tau$, where $m$ is the total probability of the
+#   labels ranked above it. So the label that crosses the threshold is kept only sometimes. With
+#   exact probabilities, aps gives every image the same coverage.
 # - The random number $U$ makes the aps score uniform for every image. Always use the same score
 #   function for calibration and for prediction.
 # - An empty thr set means low confidence, and an empty aps set means high confidence. If you fill
@@ -1119,9 +1133,10 @@ plt.show()
 # </details>
 #
 # **2.** An aps set can hold many labels that have tiny probabilities. The score *raps*, or
-# regularised aps, discourages such large sets (Angelopoulos et al., 2021). It adds one penalty to
-# the score of the second label, two penalties to the score of the third label, and so on. Try
-# `score="raps"` with several values of `penalty`. What do you gain, and what do you lose?
+# regularised aps, discourages such large sets (Angelopoulos et al., 2021). You choose a small
+# number $\lambda$, called the *penalty*. Then raps adds $\lambda$ to the score of the second label,
+# $2\lambda$ to the score of the third label, and so on. Try `score="raps"` with several values of
+# `penalty`. What do you gain, and what do you lose?
 #
 # <details><summary>Hint</summary>
 #

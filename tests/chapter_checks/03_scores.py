@@ -23,6 +23,10 @@ for p, shares in (new_probs[0], [0.853, 0, 0]), (new_probs[2], [1, 1, 0.269]):
     assert np.allclose([*kept, kept @ p], [*shares, 0.81], atol=0.001)
 assert round((aps_scores(np.array([[0.96, 0.04]]), grid) > 0.9).all(axis=1).mean(), 2) == 0.06
 
+# The tops and the bottoms of the bars.
+for u, ends in (1, [0.5, 0.8, 1]), (0, [0, 0.5, 0.8]):
+    assert np.allclose(aps_scores(np.array([[0.5, 0.3, 0.2]]), u), ends)
+
 # Questions 1 and 2.
 assert np.allclose(aps_scores(np.array([[0.5, 0.3, 0.2]]), 0.5), [0.25, 0.65, 0.9])
 assert all((aps_scores(np.full((1, 10), 0.1), u) <= 0.9).sum() == 9 for u in (0.01, 0.99))
@@ -45,7 +49,7 @@ for kind, sets in ("thr", thr_sets), ("aps", aps_sets):
 # %% after="def draw_groups("
 covered = {key: pair[0] for key, pair in groups.items()}
 sizes = {key: pair[1] for key, pair in groups.items()}
-assert covered["mfv", "thr"][0] < 0.83
+assert 0.78 < covered["mfv", "thr"][0] < 0.83
 assert covered["mfv", "thr"][4] > 0.99
 assert np.allclose(covered["mfv", "aps"], 0.9, atol=0.015)
 assert sizes["mfv", "aps"][0] > sizes["mfv", "thr"][0] + 1
@@ -61,6 +65,7 @@ assert metrics.accuracy(p[middle], labels[middle]) < 0.8
 for kind in SCORES:
     assert covered["sgd", kind].argmin() == 2
     assert sizes["sgd", kind][2] < 1.5
+    assert sizes["sgd", kind][0] > 3
 
 # Exercise 3: with a temperature, SGD's aps sets are more even, and larger on hard images.
 tune, rest = conformal.calibration_split(len(labels), 1000, seed=1)
@@ -110,6 +115,8 @@ assert confidence[empty["aps"]].min() > at_75["aps"].threshold
 assert round(at_75["aps"].threshold, 2) == 0.77
 
 # %% after="filling = summary("
+assert round(filling["Empty sets"].iloc[0], 3) == 0.035
+assert round(filling["Coverage"].diff().iloc[1], 3) == 0.034
 assert filling["Empty sets"].iloc[1] == 0 < filling["Empty sets"].iloc[0]
 assert filling["Coverage"].diff().iloc[1] > max(0.015, 0.9 * filling["Empty sets"].iloc[0])
 own = np.random.default_rng(0)
@@ -121,6 +128,10 @@ assert len(digits.train.labels) == 2500
 sizes = {kind: sets[digit_rows].sum(axis=1) for kind, sets in digit_sets.items()}
 assert all(size[0] == 1 < size[-1] for size in sizes.values())
 assert sizes["thr"][-1] < min(sizes["aps"][-1], sizes["cred"][-1])
+hit = {kind: sets[digit_rows, digit_labels[digit_rows]] for kind, sets in digit_sets.items()}
+assert (~hit["thr"]).sum() == 4
+assert sizes["thr"].max() == 2
+assert (hit["aps"] & ~hit["thr"])[3:].all()
 
 # %% after="organ_names = ["
 assert round(metrics.accuracy(organs.probs, organs.labels), 2) == 0.97
