@@ -238,8 +238,8 @@ ax.text(
 plt.show()
 
 # %% [markdown]
-# **Figure P.1.** Under `jit`, your Python code runs only when the arguments have new shapes or
-# types. Every other call goes directly to a saved program.
+# **Figure P.1.** Under `jit`, your Python code runs again when the arguments have new shapes or
+# types. If only the values in the arrays change, the call goes directly to a saved program.
 #
 # A `print` statement is not an array operation, so JAX does not record it. It runs only during
 # tracing. We call the next function three times. Before you read the output, use Figure P.1 to
@@ -263,7 +263,7 @@ third = length(v[:2])  # a new shape
 # call has a new shape, so JAX traces and compiles the function again. Compiling is slow, so try to
 # give all your batches the same size.
 #
-# Tracing has four more consequences.
+# Tracing has three more consequences.
 #
 # **An `if` statement cannot depend on the values of an array.** A tracer has no values, so Python
 # cannot decide which branch to run. Use `jnp.where(condition, a, b)` instead. It takes its result
@@ -280,10 +280,11 @@ def relu(v):
 print(relu(v - 2))
 
 # %% [markdown]
-# **An argument that sets a shape must be static.** JAX needs to know every shape during tracing. A
-# **static** argument keeps its ordinary Python value, and is not replaced by a tracer. JAX compiles
-# a separate program for each value of a static argument. You can choose the static arguments by
-# name with `static_argnames`, or by position with `static_argnums`.
+# **A shape cannot depend on a tracer.** In the next function, the argument `count` decides the
+# length of the result. JAX needs to know that length during tracing, but a tracer has no value. So
+# we must make `count` static. A **static** argument keeps its ordinary Python value, and is not
+# replaced by a tracer. JAX compiles a separate program for each value of a static argument. You can
+# choose the static arguments by name with `static_argnames`, or by position with `static_argnums`.
 
 
 # %%
@@ -319,9 +320,9 @@ print("With factor = 1000:", multiply(v))
 # global variable that never changes. If a value can change, pass it as an argument. In a notebook,
 # you can also rerun the cell that defines the function, which makes JAX trace it again.
 #
-# **Measuring the speed needs care.** The first call includes the time for compiling, so measure a
-# later call. Also, JAX returns control to Python while the computation is still running. To wait
-# for the result, write `length(v).block_until_ready()`.
+# Take care when you measure the speed. The first call includes the time for compiling, so measure a
+# later call. Also, Python continues with the next line before JAX has finished computing, so your
+# timer can stop too early. To wait for the result, write `length(v).block_until_ready()`.
 #
 # ## Batches: `vmap`
 #
@@ -362,7 +363,7 @@ print(gradient_of_each(weights, inputs, targets))
 key = jax.random.key(0)
 print("The same key twice:", jax.random.normal(key), jax.random.normal(key))
 
-key_a, key_b = jax.random.split(key)
+key_a, key_b = jax.random.split(jax.random.key(7))
 print("Two new keys:", jax.random.normal(key_a), jax.random.normal(key_b))
 
 # %% [markdown]
@@ -370,8 +371,9 @@ print("Two new keys:", jax.random.normal(key_a), jax.random.normal(key_b))
 # twice. In real code, use each key only once: either split it, or give it to one random function.
 #
 # In a loop, you need a new key for every step. You can make 300 keys at once with
-# `jax.random.split(key, 300)`. Or you can make the key of step `t` with
-# `jax.random.fold_in(key, t)`.
+# `jax.random.split(key, 300)`. Or you can call `jax.random.fold_in(key, t)`, which combines `key`
+# with the step number `t` to make a new key. It is safe to give the same `key` to `fold_in` at
+# every step, because each `t` gives a different new key.
 #
 # ## Networks: Haiku
 #
@@ -379,8 +381,8 @@ print("Two new keys:", jax.random.normal(key_a), jax.random.normal(key_b))
 # calls them. The layer `hk.Linear(5)` has five outputs. Haiku finds the number of inputs from the
 # data.
 #
-# Such a function is not pure, because its layers hold weights. `hk.transform` turns it into two
-# pure functions:
+# The result of such a function depends on the layers' weights, but the weights are not among its
+# arguments. So the function is not pure. `hk.transform` turns it into two pure functions:
 #
 # - `init(key, x)` returns random initial weights. It uses the example input `x` only to find their
 #   shapes.
@@ -430,6 +432,7 @@ print("Shape of the first weight matrix:", params["first"]["w"].shape)
 # A network with dropout behaves differently in training and in testing. In PyTorch, you switch
 # between the two with `model.train()` and `model.eval()`. In Haiku, you pass an ordinary argument,
 # such as `is_training`. Dropout needs random numbers, so this time we do not remove the key from
+# `apply`. Inside the network, `hk.next_rng_key()` makes a new key from the key that we gave to
 # `apply`.
 
 
@@ -502,27 +505,32 @@ print("Networks, points and classes:", ten_outputs.shape)
 #   of the gradients and of their squares.
 # - `update(grads, opt_state)` returns the changes to make to the weights, and the new state.
 #
-# Figure P.2 shows how Haiku and Optax work together in a training loop.
+# The function `optax.apply_updates` then adds those changes to the weights. Figure P.2 shows how
+# Haiku and Optax work together in a training loop.
 
-# %% label="training-loop" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a training loop. Haiku's init runs once, and turns a key into params. In the loop, Haiku's apply turns params and a minibatch into a loss, jax.grad gives the gradients, and Optax's update gives new params, which go back to the start."}}
+# %% label="training-loop" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a training loop. Haiku's init runs once, and turns a key into params. In the loop, Haiku's apply turns params and a minibatch into a loss, jax.grad gives the gradients, and Optax's update gives the changes. Then apply_updates adds the changes to params, and the loop starts again."}}
 ax = diagrams.canvas(height=4)
 ax.add_patch(
     plt.Rectangle((0.08, 0.08), 4.84, 2.85, color="0.96", zorder=0)
 )
 ax.text(0.2, 3.55, "Once", weight="bold", va="center")
-ax.text(4.8, 0.2, "At every step", weight="bold", ha="right")
+ax.text(4.8, 0.16, "At every step", weight="bold", ha="right")
 seed_box = diagrams.box(ax, 3.8, 3.55, "key, example input", diagrams.GREY)
 init_box = diagrams.box(ax, 1.4, 3.55, "net.init", diagrams.ORANGE)
-params_box = diagrams.box(ax, 1.4, 2.5, "params", diagrams.GREY)
-batch_box = diagrams.box(ax, 3.8, 2.5, "minibatch", diagrams.GREY)
+params_box = diagrams.box(ax, 1.4, 2.6, "params", diagrams.GREY)
+batch_box = diagrams.box(ax, 3.8, 2.6, "minibatch", diagrams.GREY)
 apply_box = diagrams.box(
     ax, 3.8, 1.7, "net.apply,\nthen the loss", diagrams.ORANGE
 )
 grad_box = diagrams.box(
-    ax, 3.8, 0.78, "jax.grad\ngives the gradients", diagrams.BLUE
+    ax, 3.8, 0.68, "jax.grad\ngives the gradients", diagrams.BLUE
 )
 update_box = diagrams.box(
-    ax, 1.4, 0.78, "optimiser.update\ngives the changes", diagrams.GREEN
+    ax,
+    1.4,
+    0.68,
+    "optimiser.update\ngives the changes, and\na new opt_state",
+    diagrams.GREEN,
 )
 diagrams.arrow(ax, seed_box, init_box)
 diagrams.arrow(ax, init_box, params_box)
@@ -530,18 +538,25 @@ diagrams.arrow(ax, params_box, apply_box)
 diagrams.arrow(ax, batch_box, apply_box)
 diagrams.arrow(ax, apply_box, grad_box)
 diagrams.arrow(ax, grad_box, update_box)
-diagrams.arrow(ax, update_box, params_box)
-ax.text(1.3, 1.7, "add them,\nto get new\nparams", ha="right", va="center")
+add_box = diagrams.box(
+    ax,
+    1.4,
+    1.75,
+    "optax.apply_updates\nadds them to params",
+    diagrams.GREEN,
+)
+diagrams.arrow(ax, update_box, add_box)
+diagrams.arrow(ax, add_box, params_box)
 plt.show()
 
 # %% [markdown]
 # **Figure P.2.** Haiku's `init` runs once, and its `apply` runs at every training step. The orange
-# functions come from Haiku, and the green function comes from Optax. The weights are not stored in
-# any of these functions. They are passed around the loop as `params`.
+# functions come from Haiku, the blue function from JAX, and the green functions from Optax. The
+# weights are not stored in any of these functions. They are passed around the loop as `params`.
 #
-# The function `step` below goes once around this loop. It takes the current state, which is the
-# pair of the weights and the optimiser's state. It also takes a key, which it uses to choose a
-# minibatch of 30 points. It returns the new state and the loss.
+# The function `step` below goes once around this loop. Its first argument, `state`, is the pair
+# `(params, opt_state)`, which holds everything that changes during training. Its second argument is
+# a key, which it uses to choose a minibatch of 30 points. It returns the new pair and the loss.
 #
 # The function also reads the global variables `x`, `y` and `optimiser`. That is safe here, because
 # we never change them. The number 0.05 is the learning rate, which this book calls the **step
@@ -597,15 +612,17 @@ figure.suptitle("")
 figure.set_size_inches(7, 3.7)
 reach = 1.2 * float(jnp.abs(x).max())
 for ax in figure.axes:
-    ax.set(xticks=[-2, 0, 2], yticks=[-2, 0, 2])
+    ax.set(xticks=[-2, 0, 2], yticks=[-2, 0, 2], xlabel="First coordinate")
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach))
+figure.axes[0].set_ylabel("Second coordinate")
 plt.show()
 
 # %% [markdown]
 # **Figure P.3.** After 300 steps, the network classifies more than 90% of the training points
 # correctly. The markers are the 90 training points. The background has the colour of the most
-# probable class, and it is paler where the network is less confident. The thin lines join the
-# places where the confidence is 0.9. They are not the boundaries between the classes.
+# probable class, and it is paler where the network is less confident. The white bands are the
+# boundaries between the classes. The thin lines enclose the regions where the confidence is above
+# 0.9.
 #
 # ## Compiled loops: `scan` and `fori_loop`
 #
@@ -716,9 +733,9 @@ def model(points):
 #
 # - `dist.Normal(mean, scale)` is a normal distribution. Its second argument is the standard
 #   deviation, and not the variance.
-# - `.to_event(1)` says that the last axis of the array forms one random vector. (The 1 is the
-#   number of axes.) Without it, NumPyro would treat the two coordinates as two separate random
-#   numbers.
+# - `.to_event(1)` says that one draw is a whole vector, which here has two coordinates. (The 1 is
+#   the number of axes in one draw.) Without it, NumPyro would confuse the axis of the two
+#   coordinates with the axis of the $n$ points.
 # - `numpyro.sample(name, distribution)` declares a random variable with a name. NumPyro calls it a
 #   **site**.
 # - `obs=points` says that we have observed the value of this site. A site without `obs`, such as
@@ -757,18 +774,29 @@ print(f"From Equation (P.3): {log_prior + log_points:.3f}")
 # %% [markdown]
 # ### Sampling from the posterior
 #
-# A centre is plausible, given the points, if Equation (P.3) is large for that centre. A **sampler**
-# is an algorithm that uses this log density to produce random centres from the posterior. Plausible
-# centres appear often among its samples, and implausible centres appear rarely.
+# Bayes' rule says that the posterior density is the joint density divided by the density of the
+# points:
+#
+# $$
+# p(c \mid x_1, \dots, x_n) = \frac{p(c, x_1, \dots, x_n)}{p(x_1, \dots, x_n)}.
+# $$
+#
+# The denominator is the same for every centre. So a centre with a higher joint density also has a
+# higher posterior density. A **sampler** is an algorithm that uses the log density of
+# Equation (P.3) to produce random centres from the posterior. Plausible centres appear often among
+# its samples, and implausible centres appear rarely.
 #
 # We use a sampler called NUTS, the No-U-Turn sampler. Chapters 4 and 7 explain how such samplers
 # work. In the code, `NUTS(model)` defines one step of the sampler, and `MCMC` (Markov chain Monte
 # Carlo) repeats that step many times. During the first 200 steps, called the **warm-up**, the
 # sampler adjusts its own settings. It discards those steps, and keeps the next 2,000 samples.
 #
-# For this simple model, we can check the sampler against an exact answer. The prior has the same
-# effect as one extra point at the origin. So the posterior is a normal distribution, centred on the
-# average of $n + 1$ points. In each coordinate,
+# For this simple model, we can check the sampler against an exact answer. Consider one coordinate,
+# and ignore the terms that do not depend on $c$. In Equation (P.3), each point contributes
+# $-(c - x_i)^2 / 2$. The prior contributes $-(c - 0)^2 / 2$, exactly like an extra point at 0.
+#
+# The sum of these $n + 1$ terms is $-(n + 1)(c - \text{mean})^2 / 2$ plus a constant, where "mean"
+# is the average of the $n + 1$ points. This is the log density of a normal distribution, with
 #
 # $$
 # \begin{aligned}
@@ -814,7 +842,7 @@ print("Standard deviation of the samples:", centres.std(axis=0))
 # | `Gradient only defined for scalar-output` | Your loss returns one number for each example. | Return their mean or their sum. |
 # | `grad requires real- or complex-valued inputs` | You asked for the gradient at an integer. | Pass `1.0`, and not `1`. |
 # | `must be initialized inside an hk.transform` | You called `network(x)` directly. | Call `net.apply(params, x)`. |
-# | `must have equal types` | The state of a loop changes its shape. For example, it starts as `0.0`, and you add a vector `w` to it. | Start with the final shape, such as `jnp.zeros_like(w)`. |
+# | `must have equal types` | The state of a loop starts as the number `0.0`, and becomes a vector when you add `w`. (In this message, a "type" includes the shape.) | Start with the final shape, such as `jnp.zeros_like(w)`. |
 #
 # ### Mistakes that give no error message
 #
@@ -830,7 +858,8 @@ print("Entry 10 of", v, "is", v[jnp.array(10)])
 
 # %% [markdown]
 # This matters for labels. With three classes, the labels must be 0, 1 and 2. If your labels are 1,
-# 2 and 3, our function `loss` treats the label 3 as the label 2, and it gives no warning.
+# 2 and 3, our function `loss` gives no warning. It computes the loss of label 3 as if the label
+# were 2. But the gradient for those examples is zero, so training ignores them.
 #
 # **A small term can disappear from a sum.** The type float32 holds only about seven digits. If we
 # add 1 to a number with nine digits, the sum is rounded back to the original number.
@@ -850,9 +879,10 @@ print("log(softmax):", jnp.log(jax.nn.softmax(extreme_logits)))
 print("log_softmax: ", jax.nn.log_softmax(extreme_logits))
 
 # %% [markdown]
-# Two tools help you to find such mistakes. `jax.debug.print("{}", v)` prints the real values of an
-# array, even inside `jit`. The setting `jax.config.update("jax_debug_nans", True)` raises an error
-# as soon as any operation gives NaN ("not a number").
+# Two tools help you when the results look wrong. `jax.debug.print("{}", v)` prints the real values
+# of an array, even inside `jit`. The setting `jax.config.update("jax_debug_nans", True)` raises an
+# error as soon as any operation gives NaN ("not a number"). The three examples above give no NaN,
+# so this setting does not detect them.
 #
 # ## What to remember
 #
@@ -860,8 +890,8 @@ print("log_softmax: ", jax.nn.log_softmax(extreme_logits))
 #   arguments, and you get new values back.
 # - The transformations `grad`, `jit` and `vmap` each turn a function into a new function. You can
 #   combine them.
-# - `jit` runs your Python code only when the arguments have new shapes or types. Use `scan` or
-#   `fori_loop` to compile a long loop.
+# - `jit` runs your Python code again for new shapes, new types, or a new value of a static
+#   argument. Otherwise it reuses a saved program. Use `scan` or `fori_loop` to compile a long loop.
 # - The same key always gives the same random numbers, so use each key only once.
 # - Haiku turns a network into the functions `init` and `apply`. An Optax optimiser has the
 #   functions `init` and `update`.

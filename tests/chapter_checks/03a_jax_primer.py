@@ -104,3 +104,5 @@ assert jnp.float32(1e8) + 1 - 1e8 == 0
 assert jnp.log(jax.nn.softmax(extreme_logits))[0] == -jnp.inf
 assert jax.nn.log_softmax(extreme_logits)[0] == -200
 assert loss(params, x, y + 1) == loss(params, x, jnp.minimum(y + 1, 2))
+ignored = jax.jit(jax.grad(loss))(params, x, jnp.full_like(y, 3))
+assert not ravel_pytree(ignored)[0].any()
