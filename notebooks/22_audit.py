@@ -28,7 +28,9 @@
 # - choose which sets to use, and watch for a shift without any labels;
 # - do all of this for your own classifier with one command.
 #
-# *You need* Chapters 2, 3 and 11. *It runs* in about 20 seconds, with no download.
+# *You need* Chapters 2, 3 and 11.
+#
+# *It runs* in about 20 seconds. This notebook downloads nothing.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -185,17 +187,17 @@ for name, model in models.items():
 # normalisation.
 #
 # ```python
-# model.eval()
-# probs, labels = [], []
+# network.eval()
+# batch_probs, batch_labels = [], []
 # with torch.no_grad():
 #     for x, y in calibration_loader:
-#         logits = model(x.to(device))
-#         probs.append(logits.double().softmax(dim=1).cpu().numpy())
-#         labels.append(y.numpy())
+#         logits = network(x.to(device))
+#         batch_probs.append(logits.double().softmax(dim=1).cpu().numpy())
+#         batch_labels.append(y.numpy())
 # np.savez(
 #     "calibration.npz",
-#     probs=np.concatenate(probs),
-#     labels=np.concatenate(labels),
+#     probs=np.concatenate(batch_probs),
+#     labels=np.concatenate(batch_labels),
 # )
 # ```
 #
@@ -229,10 +231,14 @@ for name, model in models.items():
 # independently of the others, with the same unknown probability $c$. The number of covered rows
 # therefore has a binomial distribution, like the number of heads in $n$ tosses of a biased coin.
 #
-# Suppose that we count $k$ covered rows. We rule out a value of $c$ in two cases:
+# In the example, we ruled out $c = 0.95$, because with that value a count of 100 would be very
+# rare. We can test every other value of $c$ in the same way. Suppose that we count $k$ covered
+# rows. For each value of $c$, we compute two probabilities.
 #
-# - $c$ is too low if it gives a count of $k$ or more with a probability below 2.5%;
-# - $c$ is too high if it gives a count of $k$ or fewer with a probability below 2.5%.
+# - The first is the probability of $k$ or more covered rows. If it is below 2.5%, our count is too
+#   high for this $c$, and we rule out this $c$.
+# - The second is the probability of $k$ or fewer covered rows. If it is below 2.5%, our count is
+#   too low for this $c$, and we also rule out this $c$.
 #
 # The remaining values of $c$ form the 95% **Clopper-Pearson interval** (Clopper and Pearson, 1934).
 # It is also called the *exact* interval, because it uses the binomial distribution itself, and not
@@ -307,13 +313,14 @@ plt.show()
 # Clopper-Pearson interval. The verdict is "undecided" wherever the band includes the target.
 #
 # The forest is far from the target, and 100 rows are enough for its verdict. The logistic
-# regression is closer. Its band moves away from the target and back again, and its verdict settles
-# only after more than 600 rows.
+# regression is closer. Its verdict changes several times between "undecided" and "under-covers".
+# The verdict stops changing only after more than 600 rows.
 #
 # We can estimate the number of rows in advance. Let $e = c - (1 - \alpha)$ be the **excess
 # coverage**, which is negative for a model that under-covers. Near the target, a coverage measured
-# on $n$ rows has the standard error $\sqrt{\alpha (1 - \alpha) / n}$. The interval extends about
-# two standard errors on each side. So the interval excludes the target when
+# on $n$ rows has the standard deviation $\sqrt{\alpha (1 - \alpha) / n}$, which is called its
+# **standard error**. The interval extends about two standard errors on each side. So the interval
+# excludes the target when
 #
 # $$
 # |e| > 2 \sqrt{\frac{\alpha (1 - \alpha)}{n}} .
@@ -427,8 +434,9 @@ plt.show()
 #
 # *Proof.* Take any label $y$ in the credible set. We first show that $p_y$ cannot be very small.
 #
-# 1. Suppose that $y$ is ranked first. The largest of $K$ probabilities is at least $1 / K$. Since
-#    $\alpha \le 1/2$, this is at least $\alpha / (K - 1)$.
+# 1. Suppose that $y$ is ranked first. The largest of $K$ probabilities is at least $1 / K$. There
+#    are at least two labels, so $(K - 1) / K \ge 1/2 \ge \alpha$. Dividing by $K - 1$ gives
+#    $1 / K \ge \alpha / (K - 1)$.
 # 2. Suppose that $y$ is not ranked first. Consider the group of $y$ and all the labels ranked below
 #    it. The total probability of this group is $1 - m_y$. Since cred keeps $y$, this total is at
 #    least $\alpha$.
@@ -456,14 +464,21 @@ plt.show()
 # inputs the shift brings (Exercise 1).
 #
 # In this case the audit uses the rule of Scemama and Kapusta, which Chapter 11 called **the paper's
-# rule**. On clean data, conformalising moves the coverage to the target. The rule says that, under
-# shift, conformalising tends to move the coverage in the same direction:
+# rule**. Under shift, the effect of conformalising tends to have the opposite sign to the excess
+# coverage. So the forecast is:
 #
 # - *up*, if the credible sets cover less than $1 - \alpha$ of the calibration rows;
 # - *down*, if they cover more.
 #
-# This rule is usually right on the book's models, and the replication report measures how often.
-# But it is a tendency, and not a theorem. Figure 22.4 puts the three cases together.
+# This forecast uses the measured coverage, even when the verdict is "undecided". In that case, the
+# sign of the excess coverage may be chance, so the forecast is less reliable.
+#
+# The paper's rule is usually right on the book's models, and the replication report measures how
+# often. But the rule is a tendency, and not a theorem. The report also tests a *size rule*, which
+# forecasts "up" if the conformal sets are larger than the credible sets on the calibration rows.
+# The size rule is right more often. If the two rules disagree, treat the forecast as doubtful.
+#
+# Figure 22.4 puts the two claims and the paper's rule together.
 
 # %% label="three_cases" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a line of thr thresholds, in three parts. Up to one minus alpha, thr lies inside cred, and the direction is down for certain. From one minus alpha over K minus one, thr contains cred, and the direction is up for certain. Between them, the paper's rule gives only a tendency."}}
 ax = diagrams.canvas(height=2.3)
@@ -544,8 +559,8 @@ for name in models:
 # regression, the threshold of thr is above $1 - 0.05 / 9 \approx 0.994$, so Claim 2 applies. Only
 # one of the four forecasts needs the paper's rule.
 #
-# A certain direction rules out the opposite direction. It does not say how large the effect will
-# be, and the effect may be zero.
+# When the direction is certain, we know only that the coverage cannot move the other way. We do not
+# know how large the effect will be, and the effect may be zero.
 #
 # ### Testing the forecasts
 #
@@ -577,7 +592,7 @@ LINES = {
 }
 hits, set_sizes = {}, {}
 figure, axes = plt.subplots(
-    2, 2, figsize=(7, 4.8), height_ratios=(3, 2), sharex=True, sharey="row"
+    2, 2, figsize=(7, 4.8), height_ratios=(3, 2), sharex=True
 )
 for (top, bottom), name in zip(axes.T, models, strict=True):
     for kind, line in LINES.items():
@@ -594,8 +609,9 @@ for (top, bottom), name in zip(axes.T, models, strict=True):
     top.axhline(1 - ALPHA, color="black", linewidth=0.7)
     top.set(title=TITLES[name], ylim=(0.8, 1.01))
     bottom.set(
-        xlabel="Severity of the noise", xticks=range(6), ylim=(0, 10)
+        xlabel="Severity of the noise", xticks=range(6), ylim=(0, None)
     )
+    bottom.set_ylim(top=1.15 * bottom.get_ylim()[1])
 axes[0, 0].legend(loc="lower left", handlelength=3)
 axes[0, 0].set_ylabel("Coverage")
 axes[1, 0].set_ylabel("Mean number\nof labels")
@@ -604,7 +620,8 @@ plt.show()
 # %% [markdown]
 # **Figure 22.5.** Conformalising raises the coverage of the logistic regression, and it lowers the
 # coverage of the forest. The horizontal line is the target, 95%. On the left, the curves of thr and
-# aps almost coincide. The data are 1,000 MNIST digits with Gaussian noise.
+# aps almost coincide. The two lower panels have different scales. The data are 1,000 MNIST digits
+# with Gaussian noise.
 #
 # The table sets each forecast beside the measured effect of conformalising at severity 5. The
 # effects are in percentage points, with 95% paired intervals over the 1,000 digits.
@@ -621,7 +638,8 @@ pd.DataFrame(table, columns=columns).set_index(["Model", "Set"])
 
 # %% [markdown]
 # All four directions agree with the forecasts. Three of them had to agree, because we proved them.
-# The figure also shows three things that a direction does not tell you.
+# The fourth is a weak test of the paper's rule, because the noise hardly affects the logistic
+# regression. The figure also shows three things that a direction does not tell you.
 #
 # **"Up" does not mean that the target is reached.** The noise hardly affects the logistic
 # regression, and its conformal sets cover about 94% at every severity. They are a little below the
@@ -678,9 +696,10 @@ plt.show()
 # recommends the union, unless you know that the data will not shift.
 #
 # **The first question** checks that conformal sets can be useful at all. With $\alpha = 0.05$ and
-# fewer than 19 rows, the threshold is infinite, and every set holds every label. The sets also hold
-# every label if too many rows give the true label a probability of zero. That can happen when you
-# round the probabilities before you save them.
+# fewer than 19 rows, the threshold is infinite, and every set holds every label. There is a second
+# way to get such sets. If a row gives its true label a probability of zero, its thr score is 1. If
+# more than about 5% of the rows have this score, the threshold is 1, and every label is kept. Zero
+# probabilities can appear when you round the probabilities before you save them.
 #
 # **The second question** is the verdict of Step 2. If the credible sets under-cover, they miss the
 # target even on clean data. Conformalising fixes that, and it should also raise the coverage under
@@ -812,8 +831,9 @@ print(text.partition("\nSets, with no shift")[0].rstrip())
 
 # %% [markdown]
 # You can recognise the verdict of Step 2, the advice of Step 4, and the warning of Step 5. The
-# command `bayes-conformal sets` carries out the advice: it writes a prediction set for each new
-# row.
+# report finds the number of rows for a verdict from the exact interval, so its number differs a
+# little from Equation (22.1). The command `bayes-conformal sets` carries out the advice: it writes
+# a prediction set for each new row.
 #
 # The rest of the report gives the thresholds and the directions of Step 3. It also gives the
 # coverage of each class, because the conformal guarantee is only an average over all the classes.
@@ -822,6 +842,10 @@ print(text.partition("\nSets, with no shift")[0].rstrip())
 #
 # In Python, `audit.from_arrays` takes the arrays directly. Print its result to see the whole
 # report, or read single findings from it.
+#
+# The field `verdict` uses the words of Scemama and Kapusta. Our forest over-covers, and their word
+# for such a model is "underconfident". (For a model that under-covers, the field says
+# "overconfident".)
 
 # %%
 report = audit.from_arrays(
@@ -836,10 +860,6 @@ print("recommended sets:", report.recommendation["set"])
 print("warning of shift:", report.shifted[0]["warning"])
 
 # %% [markdown]
-# Notice one difference in words. The printed report says "credible sets over-cover" or "credible
-# sets under-cover", as this book does. The field `verdict` keeps the paper's words:
-# "underconfident" for a model that over-covers, and "overconfident" for a model that under-covers.
-#
 # ## What the audit cannot do
 #
 # **It cannot promise coverage under shift.** It compares conformal sets with credible sets. A
@@ -949,7 +969,8 @@ print("warning of shift:", report.shifted[0]["warning"])
 # <details><summary>Solution</summary>
 #
 # The thr set keeps the labels whose probability is at least 0.08. In both shifts, let the true
-# label always be the label that is ranked second.
+# label always be the second label. If two labels have equal probabilities, the earlier label is
+# ranked first.
 #
 # In the first shift, every prediction is $(0.91, 0.09, 0, \dots, 0)$. The credible set stops after
 # the first label, so it always misses. The thr set keeps two labels, so it always covers.
@@ -984,8 +1005,9 @@ print("warning of shift:", report.shifted[0]["warning"])
 # opposite of the true verdict. The threshold is much too low, and thr covers less than 90% of the
 # future digits.
 #
-# The audit also warns of a shift, although the future digits are clean. If you get a warning on
-# data that should not be shifted, check whether the model was trained on your calibration rows.
+# The audit also warns of a shift, although the future digits are clean. The reason is that the
+# model is more confident on its training digits, so their entropies are lower. If you get a warning
+# on data that should not be shifted, check whether the model was trained on your calibration rows.
 #
 # </details>
 #

@@ -71,10 +71,7 @@ for (name, score), words in forecasts.items():
 assert ((1 - noise <= 1 - ALPHA) <= cred).all()
 assert ((noise >= ALPHA / 9) >= cred).all()
 
-# The paper's rule is usually right on the book's models.
-record = audit.track_record().query("rule == 'paper' and not certain")
-counts = record.groupby("run")[["right", "wrong", "undecided"]].sum()
-assert (counts["right"] > 0.75 * counts.sum(axis=1)).all()
+# The replication report's checks assert how often the paper's rule and the size rule are right.
 
 # Exercise 1.
 two = [[0.91, 0.09] + [0] * 8, [0.37] + [0.07] * 9]
@@ -138,6 +135,7 @@ mistaken = audit.from_arrays(seen, digits.train.labels, shifted=new)
 assert (mistaken.verdict, mistaken.accuracy) == ("underconfident", 1)
 assert mistaken.shifted[0]["sets"]["thr"]["coverage"] < 0.9
 assert mistaken.shifted[0]["warning"]
+assert metrics.entropy(seen).mean() < metrics.entropy(new_probs["logistic", 0]).mean()
 
 # %% after="report = audit.from_arrays("
 # The command prints the report that the page shows, and its advice runs as printed.
