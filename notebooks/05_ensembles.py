@@ -119,8 +119,10 @@ pd.set_option("display.float_format", "{:.3f}".format)
 #
 # Chapter 4 showed that the training loss is the energy $E(w)$, which is the negative log posterior
 # of the weights $w$. Picture the energy as a surface above the space of weights. For a neural
-# network, this surface has many valleys. The bottom of each valley is a mode of the posterior,
-# which means a local maximum of the posterior density.
+# network, this surface has many valleys. A low energy means a high posterior density, so each
+# valley of the energy is a hill of the posterior. The top of such a hill is a mode. When we speak
+# of the *width* or the *probability* of a mode, we mean the width or the total probability of its
+# whole hill.
 #
 # Training goes downhill from the initial weights, and it ends in one valley. Different initial
 # weights can lead to different valleys. A **deep ensemble** (Lakshminarayanan et al., 2017) repeats
@@ -200,7 +202,8 @@ plt.show()
 # **Figure 5.1.** A deep ensemble visits several modes but ignores their widths, while SWAG
 # describes the width of one mode. The grey lines are contours of a made-up energy over two weights,
 # with three valleys. The dots are the networks that each method averages. Each cross marks the
-# initial weights of one run of training, and the line shows its path.
+# initial weights of one run of training, and the line shows its path. Runs that end in the same
+# valley share one dot.
 #
 # ## What averaging guarantees
 #
@@ -237,14 +240,21 @@ plt.show()
 # **Figure 5.2.** The loss of the mean probability is below the mean of the losses. The log loss is
 # a convex function, so the straight line between any two of its points lies above the curve.
 #
-# This is an example of **Jensen's inequality**: a convex function of a mean is at most the mean of
-# the function. For a concave function the inequality is reversed. The entropy is concave, and this
-# is why the mutual information of Chapter 4 is never negative.
+# This is an example of **Jensen's inequality**. For any convex function $g$, and any inputs
+# $p_1, \dots, p_S$ with the mean $\bar p$,
+#
+# $$
+# g(\bar p) \le \frac1S \sum_{s=1}^S g(p_s).
+# $$
+#
+# For a concave function, the inequality is reversed. The entropy $H$ is a concave function of a
+# vector of probabilities, so $H(\bar p) \ge \frac1S \sum_s H(p_s)$. The mutual information of
+# Chapter 4 is the left side minus the right side, and so it is never negative.
 #
 # We can prove the inequality for the log loss in a few steps. Let $p_s$ be the probability that
 # member $s$ gives to the true label, and let $\bar p$ be the mean of these probabilities. We need
-# one fact: $\log u \le u - 1$ for every $u > 0$, because the logarithm lies below its tangent at
-# $u = 1$. Now subtract the members' mean loss from the ensemble's loss:
+# one fact: $\log t \le t - 1$ for every $t > 0$, because the logarithm lies below its tangent at
+# $t = 1$. Now subtract the members' mean loss from the ensemble's loss:
 #
 # $$
 # \begin{aligned}
@@ -256,7 +266,7 @@ plt.show()
 # $$
 #
 # The first step moves $\log \bar p$ inside the mean. The second step uses our fact, with
-# $u = p_s / \bar p$. The last step uses the definition of $\bar p$. The difference is never
+# $t = p_s / \bar p$. The last step uses the definition of $\bar p$. The difference is never
 # positive, so on every single example,
 #
 # $$
@@ -439,14 +449,16 @@ plt.show()
 # %% [markdown]
 # **Figure 5.5.** More posterior draws keep improving the average, but more ensemble members soon
 # stop helping. The distance is measured on the spirals, at the points that are at least 0.5 from
-# every training point. Each marker is a mean over twenty random choices of the $S$ networks.
+# every training point. Each marker is a mean over twenty random choices of the $S$ networks. (The
+# last marker of the ensemble uses all our members, so it has only one possible choice.)
 #
 # One member is closer to the reference than one posterior draw is, because a single draw is noisy.
 # But the posterior draws overtake the ensemble as $S$ grows.
 #
 # The first five members give most of the ensemble's improvement. After that, the remaining error
-# does not come from having too few members. It comes from two systematic differences between
-# members and posterior draws, and Figure 5.6 shows both of them with a single weight.
+# does not come from having too few members. Members differ from posterior draws in two ways that
+# more members cannot remove. Figure 5.6 shows both differences for a single weight, and Exercise 1
+# tests the first difference on the spirals.
 
 
 # %% label="width_and_mass" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a posterior over one weight, with a narrow mode that holds 20% of the probability and a wide mode that holds 80%. Below it, twenty posterior draws are spread across both modes, mostly the wide one. Twenty ensemble members sit in two stacks, exactly at the modes, with about half in each."}}
@@ -470,17 +482,17 @@ def draw_width_and_mass():
     ax.plot(line, density(line), color="0.3")
     ax.text(-0.7, 0.66, "20% of the\nprobability", ha="center")
     ax.text(1.5, 0.58, "80% of the\nprobability", ha="center")
-    ax.plot(typical, np.full(20, -0.1), "o", color="black", ms=4)
-    ax.text(0.3, -0.25, "Posterior draws", ha="center")
+    ax.plot(typical, np.full(20, -0.15), "o", color="black", ms=4)
+    ax.text(-1.0, -0.15, "Posterior\ndraws", ha="right", va="center")
     for top in -0.7, 1.5:
         stack = reached[abs(reached - top) < 0.1]
-        places = -0.3 - 0.05 * np.arange(len(stack))
+        places = -0.35 - 0.05 * np.arange(len(stack))
         ax.plot(
             stack, places, "o", color=plots.COLOURS["ens"], mec="k", ms=5
         )
-    ax.text(0.4, -0.6, "Ensemble members", ha="center")
+    ax.text(-1.0, -0.55, "Ensemble\nmembers", ha="right", va="center")
     ax.text(3.45, 0, "$w$", va="center")
-    ax.set_ylim(-0.85, 0.85)
+    ax.set(xlim=(-2.1, 3.6), ylim=(-0.9, 0.85))
     ax.set_axis_off()
 
 
@@ -499,10 +511,11 @@ plt.show()
 #   how many initial weights lead there. In the figure, the narrow mode gets about half of the
 #   members, although it has only a fifth of the posterior probability.
 #
-# Our tiny network learns almost the same function from most initial weights, so the spirals are a
-# hard case for an ensemble. Large networks learn very different functions from different initial
-# weights (Fort et al., 2019). Wilson and Izmailov (2020) argue that, for large networks, visiting
-# several modes matters more than describing the width of one mode.
+# Our tiny network learns almost the same function from most initial weights. Averaging similar
+# functions changes little, so an ensemble gains little on the spirals. Large networks learn very
+# different functions from different initial weights (Fort et al., 2019). Wilson and Izmailov (2020)
+# argue that, for large networks, visiting several modes matters more than describing the width of
+# one mode.
 #
 # ## MC dropout
 #
@@ -565,7 +578,7 @@ plt.show()
 # $1 - r$.
 #
 # Each mask therefore gives one draw of the weights. The next function makes such a draw for one
-# array of a network. We use it in the experiment below.
+# array of a network. It handles only linear layers, so a convolution would need its own mask.
 
 
 # %%
@@ -583,7 +596,9 @@ def drop_rows(W, rate, rng):
 #
 # ## SWAG
 #
-# The second method tries to measure the width of a mode by watching SGD move.
+# The second method is **SWAG** (Maddox et al., 2019), whose name stands for "stochastic weight
+# averaging-Gaussian". It estimates the width of a mode from the path that SGD takes around that
+# mode.
 #
 # ### What SGD's path says about the posterior
 #
@@ -596,8 +611,8 @@ def drop_rows(W, rate, rng):
 # $E(w) = a w^2 / 2$. The number $a$ is the curvature of the valley. The posterior is proportional
 # to $e^{-a w^2 / 2}$, so it is a Gaussian with variance $1 / a$.
 #
-# Suppose that the minibatch adds independent noise with variance $\nu$ to the gradient $a w$. One
-# step of size $\eta$, without momentum, is then
+# Suppose that the minibatch adds independent noise with variance $v_\text{noise}$ to the gradient
+# $a w$. One step of size $\eta$, without momentum, is then
 #
 # $$
 # \begin{aligned}
@@ -610,19 +625,23 @@ def drop_rows(W, rate, rng):
 # have the variance $v$. Variances of independent terms add, which gives
 #
 # $$
-# v = (1 - \eta a)^2\, v + \eta^2 \nu.
+# v = (1 - \eta a)^2\, v + \eta^2 v_\text{noise}.
 # $$
 #
 # We solve for $v$, and then assume that the step is small, so that $\eta a$ is much less than 2:
 #
 # $$
-# v = \frac{\eta \nu}{a\, (2 - \eta a)} \approx \frac{\eta \nu}{2} \cdot \frac1a. \tag{5.4}
+# v = \frac{\eta\, v_\text{noise}}{a\, (2 - \eta a)} \approx \frac{\eta\, v_\text{noise}}{2} \cdot \frac1a. \tag{5.4}
 # $$
 #
 # The variance of the iterates is the posterior variance $1 / a$, multiplied by the factor
-# $\eta \nu / 2$. With many weights, the same calculation applies along each axis of the valley. If
-# the noise is equally large in all directions, the cloud of iterates has the *shape* of the
-# posterior. Its *size* depends on the step size, as Figure 5.8 shows.
+# $\eta\, v_\text{noise} / 2$.
+#
+# With two weights, the contours of the valley are ellipses, which may be tilted. The same
+# calculation applies along the long axis and along the short axis of the ellipse, each with its own
+# curvature $a$. More weights only add more axes. If the noise is equally large in all directions,
+# the cloud of iterates has the *shape* of the posterior. Its *size* depends on the step size, as
+# Figure 5.8 shows.
 
 
 # %% label="iterates" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of SGD's iterates in a long, tilted valley, for two step sizes. In both panels the cloud of iterates is stretched along the valley. With the small step size the cloud is much smaller than the posterior's ellipse. With the larger step size it fills the ellipse."}}
@@ -661,9 +680,8 @@ plt.show()
 #
 # ### Fitting a Gaussian to the iterates
 #
-# **SWAG**, short for *stochastic weight averaging, Gaussian* (Maddox et al., 2019), starts from a
-# trained network. It runs SGD for $J$ more epochs with a constant step size, and saves a
-# **snapshot** of the weights after each epoch. Then it fits a Gaussian to the snapshots
+# SWAG starts from a trained network. It runs SGD for $J$ more epochs with a constant step size, and
+# saves a **snapshot** of the weights after each epoch. Then it fits a Gaussian to the snapshots
 # $w_1, \dots, w_J$.
 #
 # The mean of the Gaussian is the mean of the snapshots, $\bar w$. Write $d_j = w_j - \bar w$ for
@@ -696,7 +714,8 @@ plt.show()
 # So $u$ has exactly the covariance of the snapshots, including the correlations between weights.
 # But $u$ is always a combination of the $J$ deviations. The deviations add up to zero, so they span
 # at most $J - 1$ directions. We say that $\Sigma$ has a **low rank**. With ten snapshots of a
-# million weights, $u$ varies in nine directions, and claims complete certainty in all the others.
+# million weights, $u$ varies in nine directions, and its variance is zero in every direction that
+# is perpendicular to those nine.
 #
 # **The diagonal part.** To get some variation in every direction, SWAG also adds independent noise
 # to each weight. Let $\sigma$ be the vector of the weights' standard deviations over the snapshots,
@@ -765,9 +784,9 @@ draw_swag_parts()
 plt.show()
 
 # %% [markdown]
-# **Figure 5.9.** The low-rank part knows the correlation but varies in too few directions. The
-# diagonal part varies in every direction but ignores the correlation. SWAG combines the two parts.
-# Each cloud has 200 draws, centred on the mean of the snapshots.
+# **Figure 5.9.** The low-rank part has the correlation of the snapshots but varies in too few
+# directions. The diagonal part varies in every direction but ignores the correlation. SWAG combines
+# the two parts. Each cloud has 200 draws, centred on the mean of the snapshots.
 #
 # The code follows Equation (5.6). We check it on our example, by measuring the covariance of many
 # draws.
@@ -796,8 +815,8 @@ print(np.cov(many.T).round(2))
 #
 # We now compare the methods on handwritten digits, with 2,500 digits for training, 500 for
 # validation and 2,000 for testing. You can replace the network below with your own. Its argument
-# `rate` is the dropout rate, and a rate of zero switches dropout off. On a GPU, try raising `WIDTH`
-# to 512 and `EPOCHS` to 100.
+# `rate` is the dropout rate, which applies to the inputs of every layer, including the pixels. A
+# rate of zero switches dropout off. On a GPU, try raising `WIDTH` to 512 and `EPOCHS` to 100.
 
 # %%
 WIDTH = 32  # hidden units in each layer
@@ -853,8 +872,9 @@ def longer_sgd(network, train, *, seed, start):
 
 # %% [markdown]
 # For MC dropout, we do the extra training with dropout switched on, so that the masked networks
-# also fit the data. (When a network has an argument `is_training`, `posteriors.fit` sets it to
-# `True` during training.) Then we draw the masks.
+# also fit the data. To switch dropout on, we define a version of the network with an extra
+# argument, `is_training`. The function `posteriors.fit` sets this argument to `True` during
+# training. After training, we draw the masks.
 
 
 # %%
@@ -928,10 +948,12 @@ def swag(network, train, *, seed, start):
 # ### The comparison
 #
 # We describe each method to `experiments.compare` by an `experiments.Fit`, which holds the method
-# and a list of seeds. The method is run once for each seed. With `from_sgd=True`, each run receives
-# the SGD network of the same seed as its `start`. The five SGD networks are also combined into ENS
-# automatically. Each of them keeps the weights from its most accurate epoch on the validation
-# digits.
+# and a list of seeds. The method is run once for each seed.
+#
+# The next cell first trains SGD with five seeds. To limit overfitting, each run keeps the weights
+# from its most accurate epoch on the validation digits. `compare` combines these five networks into
+# ENS automatically. With `from_sgd=True`, each of the other methods receives the SGD network of the
+# same seed as its `start`.
 #
 # `compare` can evaluate on shifted test sets too, but here we pass none. It saves its results in a
 # folder. If you name a permanent folder, an interrupted run will continue where it stopped.
@@ -998,12 +1020,14 @@ scores
 #
 # - **SGD** is overconfident, because its mean confidence is above its accuracy. Training for longer
 #   lowers its NLL only a little.
-# - **ENS** has a lower NLL than SGD, as Equation (5.2) guarantees. Its mean confidence is also
-#   closer to its accuracy.
+# - **ENS** has a lower NLL than SGD. The row for SGD is the mean over the ensemble's own members,
+#   so by Equation (5.2) the ensemble's NLL could not have been higher. The ensemble's mean
+#   confidence is also closer to its accuracy.
 # - **SWAG** gets most of the ensemble's improvement in NLL, for much less training. It also beats
 #   the control that only trains for longer.
 # - **MC dropout** is underconfident, with a mean confidence about 0.1 below its accuracy. Its NLL
-#   is higher than SGD's. A rate of 0.2 adds a lot of noise to layers that have only 32 units.
+#   is higher than SGD's. Each draw loses a fifth of the pixels and a fifth of the hidden units,
+#   which may be too much noise for so small a network.
 #
 # We did not tune the dropout rate or SWAG's step size. So the table compares these particular
 # settings, and it is not a general ranking of the methods. In your own work, choose both settings
