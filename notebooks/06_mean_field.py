@@ -190,11 +190,14 @@ plt.show()
 # \begin{aligned}
 # -\mathrm{KL}(q \,\Vert\, p) &= \mathbb E_q \Big[ \log \frac{p(w)}{q(w)} \Big] \\
 # &\le \mathbb E_q \Big[ \frac{p(w)}{q(w)} - 1 \Big] \\
+# &= \int q(w)\, \frac{p(w)}{q(w)}\, dw - 1 \\
 # &\le \int p(w)\, dw - 1 = 0.
 # \end{aligned}
 # $$
 #
-# In the last step, the density $q(w)$ in the expectation cancels the $q(w)$ in the denominator.
+# The third line writes the expectation as an integral over the region where $q(w) > 0$. The two
+# factors $q(w)$ cancel there. That region may leave out some of the probability of $p$, so the last
+# line, which integrates $p$ everywhere, is at least as large.
 #
 # </details>
 #
@@ -212,11 +215,11 @@ plt.show()
 # and they penalise different mistakes.
 #
 # - $\mathrm{KL}(q \,\Vert\, p)$ is large when $q$ puts probability where $p$ has almost none. To
-#   keep it small, $q$ stays *inside* the regions where $p$ is large. Missing some of these regions
-#   adds only a small penalty.
+#   keep it small, $q$ stays *mostly inside* the regions where $p$ is large. Missing some of these
+#   regions adds only a small penalty.
 # - $\mathrm{KL}(p \,\Vert\, q)$ is large when $p$ puts probability where $q$ has almost none. To
-#   keep it small, $q$ must *cover* all the regions where $p$ is large. Covering the empty space
-#   between them adds only a small penalty.
+#   keep it small, $q$ must *spread over* all the regions where $p$ is large. Covering the empty
+#   space between them adds only a small penalty.
 #
 # Figure 6.2 shows the best mean-field Gaussian for each direction, on two different targets.
 
@@ -276,11 +279,11 @@ draw_two_directions()
 plt.show()
 
 # %% [markdown]
-# **Figure 6.2.** One direction of the KL divergence keeps $q$ inside the target, and the other
-# direction makes $q$ cover the target. The target $p$ is grey, and the fitted $q$ is blue. In the
-# upper row, the target is a density over one weight, with two modes (local maxima). In the lower
-# row, it is a Gaussian over two correlated weights, and each outline is drawn at two standard
-# deviations.
+# **Figure 6.2.** One direction of the KL divergence gives a narrow $q$ that fits a part of the
+# target. The other direction gives a wide $q$ that spreads over the target. The target $p$ is grey,
+# and the fitted $q$ is blue. In the upper row, the target is a density over one weight, with two
+# modes (local maxima). In the lower row, it is a Gaussian over two correlated weights, and each
+# outline is drawn at two standard deviations.
 #
 # Variational inference uses $\mathrm{KL}(q \,\Vert\, p)$, the direction in the left column. The
 # reason is practical. This direction needs an expectation over $q$, and we can easily draw from
@@ -335,8 +338,9 @@ plt.show()
 #
 # The left side of Equation (6.3) does not depend on $q$. Whenever we raise the ELBO, the mismatch
 # must therefore fall by exactly the same amount. So **maximising the ELBO minimises the KL
-# divergence from $q$ to the posterior**. The ELBO contains only the likelihood, the prior and $q$,
-# and we can compute all three.
+# divergence to the posterior**, which is our name for
+# $\mathrm{KL}(q \,\Vert\, p(w \mid \mathcal D))$. The ELBO contains only the likelihood, the prior
+# and $q$, and we can compute all three.
 #
 # We can check the identity on the three networks. Their prior probabilities are $1/3$ each, their
 # likelihoods are 0.72, 0.36 and 0.12, and the marginal likelihood is 0.4. When $q$ puts all its
@@ -415,9 +419,13 @@ plt.show()
 #
 # The two terms of the ELBO have different jobs. The first term, the **expected log likelihood**,
 # rewards $q$ for choosing networks that fit the data. If it acted alone, it would put all the
-# probability on the single network that fits best. The second term, the KL divergence to the
-# *prior*, keeps $q$ close to the prior. If it acted alone, it would make $q$ equal to the prior.
-# (The paper prints this second term with a plus sign, which is a misprint.)
+# probability on the single network that fits best. The second term,
+# $\mathrm{KL}(q \,\Vert\, p(w))$, is the KL divergence to the *prior*, and we call it the **KL
+# term**. The ELBO subtracts the KL term, which keeps $q$ close to the prior. If the KL term acted
+# alone, it would make $q$ equal to the prior.
+#
+# (If you read the paper, note that its formula for the ELBO adds the KL term. That sign is a
+# misprint.)
 #
 # ## From the ELBO to an algorithm
 #
@@ -745,7 +753,8 @@ table = toy.distances(predictions)
 # The table compares all three implementations with the NUTS reference. As in Chapter 4, *distance*
 # is the total variation distance, the amount of probability that we must move between classes to
 # turn a prediction into the reference's prediction. The *near* columns use the points within 0.5 of
-# a training point, and the *far* columns use the other points.
+# a training point, and the *far* columns use the other points. The SGD network comes from a
+# different run of training than in Chapter 4, so its distances differ a little.
 
 # %% tags=["hide-input"]
 table.rename(
@@ -786,9 +795,11 @@ table.rename(
 # \mathbb E_q \big[ \log p(w \mid \mathcal D) \big] = -\frac12 \sum_j \Lambda_{jj} \sigma_j^2 + \text{constant}.
 # $$
 #
-# In the derivation of Equation (6.4), we saw that the expectation of $\log q(w)$ is
-# $-\sum_j \log \sigma_j$, plus a constant. The KL divergence is the difference between these two
-# expectations:
+# We also need the expectation of $\log q(w)$. For one weight, $\log q(w_j)$ is
+# $-\log \sigma_j - (w_j - \mu_j)^2 / (2 \sigma_j^2)$, plus a constant. The part with the square has
+# the expectation $-\frac12$, which is a constant too. So the expectation of $\log q(w)$ is
+# $-\sum_j \log \sigma_j$, plus a constant. We subtract the expectation of the log posterior, and
+# get the KL divergence to the posterior:
 #
 # $$
 # \mathrm{KL} = \sum_j \Big[ \frac12 \Lambda_{jj} \sigma_j^2 - \log \sigma_j \Big] + \text{constant}.
@@ -821,19 +832,20 @@ def draw_too_narrow_too_wide():
     _, ax = plt.subplots(figsize=(diagrams.WIDTH, 4.1))
     ax.fill(*np.linalg.cholesky(tilted) @ ring, color="0.82")
     ax.plot(*fitted * ring, color=diagrams.BLUE, lw=2)
-    diagrams.arrow(ax, (0.5, 0.5), (1.85, 1.85), "black")
-    diagrams.arrow(ax, (0.3, -0.3), (1.0, -1.0), "black")
+    both_ways = {"arrowstyle": "<->", "shrinkA": 0, "shrinkB": 0}
+    for tip in np.array([[1.97, 1.97], [0.32, -0.32]]):
+        ax.annotate("", tip, -tip, arrowprops=both_ways)
     ax.text(
         0.85,
         2.15,
-        "The sum changes:\nMFV is far too narrow",
+        "Long axis (the sum):\nMFV is far too narrow",
         ha="right",
         va="top",
     )
     ax.text(
-        1.3,
-        -1.1,
-        "The difference changes:\nMFV is too wide",
+        1.35,
+        -0.75,
+        "Short axis (the difference):\nMFV is too wide",
         ha="center",
         va="top",
     )
@@ -850,21 +862,23 @@ plt.show()
 
 # %% [markdown]
 # **Figure 6.6.** The mean-field fit is too narrow in the direction that the data determine poorly,
-# and too wide in the direction that the data determine well. Both outlines are drawn at two
-# standard deviations.
+# and too wide in the direction that the data determine well. The arrows are the two axes of the
+# posterior's ellipse. The sum of the weights changes along the long axis, and their difference
+# changes along the short axis. Both outlines are drawn at two standard deviations.
 #
 # This picture helps to explain the two errors in our table.
 #
 # - Along the *short* axis of the ellipse, a change in the weights changes the predictions on the
 #   training data. MFV varies too much in this direction, so its draws disagree too much near the
 #   data.
-# - Along the *long* axis, a change in the weights hardly affects the training data, but it can
-#   change the predictions elsewhere. MFV varies too little in this direction, so its draws disagree
-#   too little far from the data.
+# - Along the *long* axis, a change in the weights hardly changes the predictions on the training
+#   data, but it can change the predictions elsewhere. MFV varies too little in this direction, so
+#   its draws disagree too little far from the data.
 #
 # For prediction sets, this combination is unfortunate. We would like the uncertainty to rise
-# sharply when the inputs move away from the training data, so that the sets grow. On the spirals,
-# the mutual information of NUTS does rise, but the mutual information of MFV falls.
+# sharply when the inputs move away from the training data, so that the sets grow. In the table
+# above, the mutual information of NUTS does rise from the *near* column to the *far* column. But
+# the mutual information of MFV falls.
 #
 # ## A short run leaves σ near its start
 #
@@ -927,18 +941,18 @@ plt.show()
 # dashed line is Equation (6.9). Both axes are logarithmic.
 #
 # The runs with up to 400 steps end at the upper bound, so their standard deviations were still
-# growing as fast as Adam allows. Only the longer runs settle at a value that the ELBO has chosen.
-# After a very short run, all the draws are nearly the same network, and MFV predicts almost exactly
-# what SGD predicts.
+# growing as fast as Adam allows. In the longest runs, $\sigma$ levels off near the value that
+# maximises the ELBO. After a very short run, all the draws are nearly the same network, and MFV
+# predicts almost exactly what SGD predicts.
 #
 # The paper has both a long run and a short run. On CIFAR-10, its step sizes add up to about 12, so
 # the upper bound does not restrict $\sigma$. On the medical images of Chapter 13, its step sizes
 # add up to only 0.81, so $\sigma$ cannot have grown much beyond 0.02. Whenever you report results
 # for MFV, also report the standard deviations that it reached.
 #
-# The fix is to give $\rho$ a larger step size than $\mu$. The package does so by default, with
-# `scale_step_size=0.05`. To use one step size for both, as the paper does, pass
-# `scale_step_size=None`.
+# To let the standard deviations reach their best values in fewer steps, give $\rho$ a larger step
+# size than $\mu$. The package does so by default, with `scale_step_size=0.05`. To use one step size
+# for both, as the paper does, pass `scale_step_size=None`.
 #
 # ## On real images
 #
@@ -1015,16 +1029,21 @@ print(
 # %% [markdown]
 # In the slow fit, the mean $\sigma$ has hardly moved from 0.01, and the mean confidence is about
 # the same as SGD's. In the default fit, the mean $\sigma$ has grown to about 0.4, which is close to
-# the prior's 0.45. The default fit has a far higher ELBO, so it is the better solution to the
-# problem that we posed.
+# the prior's 0.45. The default fit has a far higher ELBO, so its KL divergence to the posterior is
+# far lower.
 #
 # But a higher ELBO does not guarantee better predictions. The default fit is about as accurate as
 # SGD, but its mean confidence is more than 0.1 below its accuracy. It is underconfident, and its
-# NLL is higher than the slow fit's NLL. This agrees with the spirals, where MFV's draws disagreed
-# too much near the data.
+# NLL is higher than the slow fit's NLL. The slow fit has the lowest NLL in the table. It is almost
+# a single network, and it has had twice as many epochs of training as SGD.
 #
-# Figure 6.8 shows *which* weights have large standard deviations. Each weight in the first layer
-# belongs to one pixel, so we can draw the standard deviations as an image.
+# Which fit should you use? If you want to study the mean-field posterior, use the fit with the
+# higher ELBO. If you want good probabilities, compare the fits by their NLL on validation data. In
+# both cases, report the standard deviations.
+#
+# Figure 6.8 shows how the standard deviations of the default fit differ between weights. Each
+# weight in the first layer belongs to one pixel, so we can draw the standard deviations as an
+# image.
 
 # %% label="sigma_by_pixel" tags=["hide-input"] mystnb={"image": {"alt": "Two square images. Left: the mean training digit, with ink in the centre and a blank border. Right: the standard deviation of the weights from each pixel, which is about 0.45 at the border and lower in the centre, in the same region as the ink."}}
 fitted = fits["MFV, default"]
@@ -1033,11 +1052,11 @@ by_pixel = np.std(drawn, axis=0, ddof=1).mean(axis=1).reshape(28, 28)
 ink = digits.train.images.mean(axis=0).reshape(28, 28) / 255
 figure, (left, right) = plt.subplots(1, 2, figsize=(7, 2.9))
 image = left.imshow(ink, cmap="Greys")
-figure.colorbar(image, ax=left, label="Mean pixel value")
-image = right.imshow(by_pixel, cmap="Blues_r")
-figure.colorbar(image, ax=right, label=r"Standard deviation $\sigma$")
-left.set(title="Mean training image", ylabel="Pixel row")
-right.set_title("Weights from each pixel")
+figure.colorbar(image, ax=left)
+image = right.imshow(by_pixel, cmap="Blues")
+figure.colorbar(image, ax=right)
+left.set(title="Mean pixel value", ylabel="Pixel row")
+right.set_title(r"$\sigma$ of the pixel's weights")
 for ax in left, right:
     ax.set(xticks=[], yticks=[], xlabel="Pixel column")
     ax.spines[:].set_visible(True)
@@ -1047,24 +1066,29 @@ plt.show()
 # **Figure 6.8.** The standard deviations fall below the prior's only where the data carry
 # information. Left: the mean of the 2,500 training digits. Right: the standard deviation of the
 # first layer's weights in the default fit, estimated from 100 draws, and averaged over the 32
-# hidden units.
+# hidden units. In both pictures, darker means larger.
 #
 # The pixels at the border are blank in almost every image. Their weights have no effect on the
 # likelihood, so the KL term returns them to the prior. In the centre, large noise in the weights
 # would spoil the predictions, so the likelihood keeps the standard deviations lower.
 #
-# Even in the centre, the standard deviations stay large. The KL term is a sum over more than 26,000
-# weights, while the log likelihood is a sum over only 2,500 examples. So the ELBO favours keeping
-# most weights close to the prior, even though the noise in these weights lowers the confidence. A
-# model with low confidence has large credible sets, and Chapter 11 studies what conformal
-# prediction does to such sets.
+# Even in the centre, the standard deviations stay large. To see why, suppose that we halve a
+# standard deviation that equals the prior's. By Equation (6.4), the KL term rises by about 0.3. The
+# network has more than 26,000 weights, so making every standard deviation half of the prior's would
+# cost more than 8,000. This cost is larger than the whole loss of the default fit, which is minus
+# the ELBO in the table. So no improvement in the likelihood could repay the cost, and most weights
+# stay noisy.
+#
+# The noise in these weights lowers the confidence. A model with low confidence has large credible
+# sets, and Chapter 11 studies what conformal prediction does to such sets.
 #
 # ## What to remember
 #
-# - Variational inference trains a simple distribution $q$ to minimise the KL divergence from $q$ to
-#   the posterior. This direction of the KL divergence keeps $q$ inside one mode.
+# - Variational inference trains a simple distribution $q$ to minimise the KL divergence to the
+#   posterior, with $q$ as the first argument. This direction of the KL divergence keeps $q$ inside
+#   one mode.
 # - The log marginal likelihood equals the ELBO plus that KL divergence, so we maximise the ELBO.
-#   The ELBO is the expected log likelihood *minus* the KL divergence from $q$ to the prior.
+#   The ELBO is the expected log likelihood *minus* the KL divergence to the prior.
 # - The reparameterisation trick writes $w = \mu + \sigma \xi$, so that gradients reach $\mu$ and
 #   $\sigma$. On a minibatch, multiply only the log likelihood by $N / b$.
 # - MFV gives each weight the variance that it would have if the other weights were fixed. Its draws
@@ -1114,7 +1138,8 @@ plt.show()
 # <details><summary>C. The mean-field approximation underestimates variances</summary>
 #
 # **No.** That statement describes the $q$ that maximises the ELBO. At that maximum, different
-# weights would have different standard deviations.
+# weights would have different standard deviations. Here they are all equal, so training has not
+# reached the maximum.
 #
 # </details>
 #

@@ -120,3 +120,8 @@ assert change.mean() > margin
 assert abs(by_pixel[ink == 0].mean() - 5**-0.5) < 0.01
 assert 0.28 < by_pixel[ink > 0.3].mean() < 0.4
 assert 26_000 < flatten_util.ravel_pytree(start.weights()[0])[0].size < 27_000
+# Halving the prior's standard deviation costs 0.3 a weight, and in all more than the whole loss.
+cost = 0.5**2 / 2 - np.log(0.5) - 0.5
+assert round(cost, 1) == 0.3
+assert 26_000 * cost > 8000 > fits["MFV, default"].history[-1]["loss"]
+assert scores["NLL"].idxmin() == "MFV, slow"
