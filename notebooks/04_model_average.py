@@ -12,8 +12,8 @@
 # # From SGD to the Bayesian model average
 #
 # Training gives us one network. Many other networks fit the same training data about as well, and
-# on a new input they may predict something else. If we listen to only one of them, we never learn
-# that the others disagree. **What would we predict if we used all the networks that fit the data?**
+# on a new input they may predict something else. If we use only one of them, we never learn that
+# the others disagree. **What would we predict if we used all the networks that fit the data?**
 #
 # The answer is called the Bayesian model average. In this chapter the networks are so small that we
 # can compute this average accurately. Chapters 5 to 8 then approximate it for larger networks.
@@ -137,7 +137,7 @@ def draw_model_average():
             ax.text(at, top, f"{probs[k]:.2f}", ha="center", size=10)
             ax.text(at, base - 0.16, name, ha="center", size=10)
 
-    drawn = np.array([1.3, 2.1, 3.4])
+    drawn = np.array([1.3, 2.1, 3.35])
     each = special.softmax(np.outer(drawn - 2.6, [-1.5, 0, 1.5]), axis=1)
     for s, centre in enumerate([0.85, 2.5, 4.15]):
         ax.plot(drawn[s], 3.45, "o", color="black")
@@ -156,7 +156,8 @@ plt.show()
 # %% [markdown]
 # **Figure 4.1.** The Bayesian model average is the mean of the probabilities of many plausible
 # networks. The grey curve is the posterior, drawn as if $w$ were a single number. The first two
-# networks prefer "cat", but the third network prefers "fox". The mean keeps both opinions.
+# networks prefer "cat", but the third network prefers "fox". The mean prefers "cat", but it keeps
+# some probability for "fox".
 #
 # ## Bayes' rule with three networks
 #
@@ -281,9 +282,8 @@ print(f"Posterior predictive probability of a dog: {predictive:.3f}")
 #
 # Recall from Chapter 1 that the 95% credible set collects the most probable labels until their
 # total probability exceeds 0.95. Network A gives "cat" the probability 0.98, so its credible set is
-# {cat}. The model average gives "cat" only 0.788, so its credible set is {cat, dog}. The small
-# probabilities decide which labels enter a set, and the small probabilities are the ones that
-# averaging changes most.
+# {cat}. The model average gives "cat" only 0.788, so its credible set is {cat, dog}. Averaging has
+# made the probability of "dog" about ten times larger, and that is enough to put "dog" in the set.
 #
 # ## From three networks to infinitely many
 #
@@ -401,9 +401,9 @@ plt.show()
 
 # %% [markdown]
 # **Figure 4.4.** A network drawn from the prior divides the plane into a few large regions, and
-# ignores the data. The markers are the 90 training points of the spirals. The background colour is
-# the class that the network finds most probable, and it is paler where the network is less sure.
-# Along the thin lines, the largest probability is 0.9.
+# ignores the data. The markers are the 90 training points of the spirals, coloured by their true
+# classes. The background colour is the class that the network finds most probable, and it is paler
+# where the network is less sure. Along the thin lines, the largest probability is 0.9.
 #
 # So our prior assumes that each class occupies a few large regions with smooth boundaries. Near the
 # training points, the likelihood can overrule this assumption. Far from the training points, the
@@ -504,7 +504,8 @@ print(f"Energy after training:  {energy(w_map):.1f}")
 # The gradient of $E$ is then $N$ times the gradient of $L$. To make the same move, the step size
 # for $E$ must be $N$ times smaller than the step size for $L$.
 #
-# The paper and the book's package both use sums, so their settings can look strange. The table
+# The paper minimises the sum, and so does `helpers`, the Python package that comes with this book.
+# Their step sizes are therefore much smaller than the step sizes that you may be used to. The table
 # converts the paper's settings for CIFAR-10, where $N = 47{,}500$.
 #
 # | Setting | For the sum $E$ | For the mean $L$ |
@@ -518,8 +519,9 @@ print(f"Energy after training:  {energy(w_map):.1f}")
 #
 # We cannot put a grid on 33 weights. With only ten values for each weight, the grid would have
 # $10^{33}$ networks. But the integral for the prediction in Equation (4.5) is a mean over the
-# posterior, and we can estimate a mean from random draws. From now on, $w_s$ means the whole weight
-# vector of draw number $s$. With $S$ draws from the posterior,
+# posterior, and we can estimate a mean from random draws. We write $w_s$ for the whole weight
+# vector of draw number $s$. (With the index $j$, the symbol $w_j$ still means a single weight.)
+# With $S$ draws from the posterior,
 #
 # $$
 # p(y \mid x, \mathcal D) \approx \frac1S \sum_{s=1}^S p(y \mid x, w_s). \tag{4.8}
@@ -534,9 +536,17 @@ print(f"Energy after training:  {energy(w_map):.1f}")
 # from some weights, and makes a long sequence of random moves. Each move depends only on the
 # current weights, and the sequence is called a **chain**. The moves are designed so that, in the
 # long run, the chain spends time in each part of the weight space in proportion to its posterior
-# probability. The weights that the chain visits then serve as our draws. The sampler only compares
-# the densities of different weights, so the marginal likelihood cancels, and we never have to
-# compute it. Chapter 7 explains why this works.
+# probability. The weights that the chain visits then serve as our draws.
+#
+# To decide on a move from $w$ to $w'$, the sampler needs only the ratio of their posterior
+# densities. By Bayes' rule, both densities have the denominator $p(\mathcal D)$, so it cancels:
+#
+# $$
+# \frac{p(w' \mid \mathcal D)}{p(w \mid \mathcal D)} = e^{E(w) - E(w')}.
+# $$
+#
+# So we never have to compute the marginal likelihood. Chapter 7 explains how a sampler uses this
+# ratio.
 #
 # Here we use a ready-made sampler, the **No-U-Turn Sampler (NUTS)** of Hoffman and Gelman (2014).
 # NUTS uses the gradient of the energy to make long moves. During its first moves, called the
@@ -716,15 +726,18 @@ figure.colorbar(image, ax=axes, label="Nats")
 plt.show()
 
 # %% [markdown]
-# **Figure 4.7.** Near the data, most of the uncertainty is aleatoric, and the mutual information is
-# largest far from the data. The left map is the sum of the other two maps. They come from 400 draws
-# of NUTS on the spirals, and the dots are the training points.
+# **Figure 4.7.** Near the data, most of the uncertainty is aleatoric. Far from the data, the mutual
+# information is large around the boundaries between classes, but it is small elsewhere. The left
+# map is the sum of the other two maps. They come from 400 draws of NUTS on the spirals, and the
+# dots are the training points.
 #
 # ## A reference for the next chapters
 #
-# The package stores 1,000 draws for the spirals, from four much longer chains. We treat their
-# average as the true posterior predictive distribution. Figures and tables call this reference
-# **NUTS**. Figure 4.8 compares it with our own short run, and with the SGD network.
+# The package stores 1,000 draws for the spirals, from four much longer chains. We call their
+# average the **reference**, and we treat it as the true posterior predictive distribution. In
+# figures and tables, the label "NUTS" always means the reference. Figure 4.8 compares the reference
+# with the SGD network, and with the 400 draws that we made above, which are labelled "Our short
+# run".
 
 # %%
 predictions = {"Our short run": samples, "SGD": predict(w_map[None])}
@@ -741,8 +754,8 @@ plt.show()
 # %% [markdown]
 # **Figure 4.8.** The model average becomes unsure over wide areas far from the data, while SGD
 # keeps narrow boundaries. The upper row shows the predictions on the spirals, coloured as in
-# Figure 4.4. The lower row shows the mutual information. SGD is a single network, so its mutual
-# information is zero.
+# Figure 4.4. The lower row shows the mutual information, on a shorter colour scale than in
+# Figure 4.7. SGD is a single network, so its mutual information is zero.
 #
 # To compare two predictions with one number, we use the **total variation distance**. For two
 # vectors of class probabilities, $p$ and $p'$, it is
@@ -760,8 +773,8 @@ plt.show()
 #
 # - **Distance** is the total variation distance between the method's prediction and the reference's
 #   prediction.
-# - **Mutual information** is computed from the method's own draws, by Equation (4.10). When you
-#   call the function yourself, these columns are named `disagreement`.
+# - **Mutual information** is computed from the method's own draws, by Equation (4.10). The function
+#   names these columns `disagreement`, and we rename them for display.
 # - **Top probability** is the largest class probability, which Chapter 1 calls the confidence.
 #
 # The *near* columns use the points that lie within 0.5 of a training point. The *far* columns use
@@ -877,18 +890,35 @@ pd.DataFrame.from_dict(rows, orient="index").rename_axis(
 )
 
 # %% [markdown]
-# With the widest prior, in the last row, the model average has a clearly lower NLL than SGD. A wide
-# prior is a weak weight decay, so the SGD network overfits the 100 digits and becomes
-# overconfident. The model average is less confident, because the networks in the posterior
-# disagree.
+# With the widest prior, the model average has a clearly lower NLL than SGD. With the two narrower
+# priors, its NLL is a little higher than SGD's. The next table helps to explain why. It compares
+# the accuracy with the mean confidence.
+
+# %% tags=["hide-input"]
+rows = {}
+for precision, single in by_sgd.items():
+    averaged = by_nuts[precision]
+    rows[f"{precision:g}"] = {
+        "Accuracy of SGD": metrics.accuracy(single, y_test),
+        "Confidence of SGD": single.max(axis=1).mean(),
+        "Accuracy of the average": metrics.accuracy(averaged, y_test),
+        "Confidence of the average": averaged.max(axis=1).mean(),
+    }
+pd.DataFrame.from_dict(rows, orient="index").rename_axis(
+    columns="Prior precision"
+)
+
+# %% [markdown]
+# A wide prior is a weak weight decay. So with the widest prior, in the last row, the SGD network
+# overfits the 100 digits and becomes overconfident: its confidence is above its accuracy. The model
+# average is less confident, because the networks in the posterior disagree.
 #
-# With the two narrower priors, the model average gains nothing, and its NLL is even a little higher
-# than SGD's. There the weight decay already makes the SGD network underconfident, and averaging
-# lowers the confidence further.
+# With the two narrower priors, the weight decay already makes the SGD network underconfident, and
+# averaging lowers the confidence further.
 #
 # So averaging does not always help. In this experiment, it protects us from a prior that is too
-# wide. At its best, it is about as good as a single network with the best of the three weight
-# decays.
+# wide. But a well-chosen weight decay does as well. In the table of NLLs, SGD with $\lambda = 0.1$
+# has about the same NLL as the model average with $\lambda = 0.01$.
 #
 # ## What the model average cannot do
 #
@@ -1042,9 +1072,10 @@ print(f"NUTS used {gradients:,} gradients. Training with SGD used 500.")
 # Far from the data, the distance from the reference is several times as large as SGD's distance.
 #
 # The change of sign in the hint leaves the network's output the same, so it leaves the likelihood
-# the same. It also leaves the prior density the same. Each of these weights is therefore as likely
-# to be negative as positive, and its posterior mean is zero. A network with such weights ignores
-# its input. We must average probabilities, and not weights.
+# the same. It also leaves the prior density the same. Each weight of this hidden unit is therefore
+# as likely to be negative as positive, and its posterior mean is zero. The same argument holds for
+# every hidden unit. A network in which all these weights are zero ignores its input. We must
+# average probabilities, and not weights.
 #
 # </details>
 #

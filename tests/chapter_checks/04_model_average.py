@@ -112,6 +112,8 @@ for narrow in 1.0, 0.1:
     assert 0 < np.mean(changes[narrow]) < 0.1
 best = min(metrics.nll(p, y_test) for p in by_sgd.values())
 assert abs(min(metrics.nll(p, y_test) for p in by_nuts.values()) - best) < 0.04
+assert metrics.nll(by_sgd[0.1], y_test) == best
+assert abs(metrics.nll(by_nuts[0.01], y_test) - best) < 0.04
 
 # SGD is overconfident only under the widest prior, and averaging always lowers the confidence.
 for each, p in by_sgd.items():
