@@ -155,8 +155,10 @@ plt.show()
 #
 # Take the smallest possible case. The input is the brightness $x$ of one pixel, which is called its
 # **intensity**. There is one healthy tissue, and the GP has one inducing point, at the intensity
-# 0.8. Let the prior variance be 1, and let the lengthscale be 0.2. With one inducing point, the
-# outlier score is one minus the square of the kernel:
+# 0.8. Let the prior variance be 1, and let the lengthscale be 0.2. The kernel between $x$ and the
+# inducing point is then $\exp(-(x - 0.8)^2 / (2 \times 0.2^2))$. With one inducing point, the
+# outlier score is one minus the square of this kernel. Squaring doubles the exponent, so the 2
+# cancels:
 #
 # $$
 # a(x) = 1 - \exp\left(-\frac{(x - 0.8)^2}{0.2^2}\right).
@@ -310,7 +312,12 @@ plt.show()
 # three Gaussian logits at each pixel, one for each tissue.
 #
 # Each convolution combines the Gaussians of neighbouring pixels. The first convolution has
-# `dilation=2`, which means that it uses every second pixel, and so it covers a larger area. Our
+# `dilation=2`, which means that it uses every second pixel, and so it covers a larger area.
+#
+# In the code, the first argument of each layer is its number of **channels**, which is the number
+# of Gaussians that it outputs at each pixel. So each convolution turns 2 channels into 12. The
+# option `diagonal=True` saves computation, by giving a GP's variational distribution a diagonal
+# covariance matrix. The option `hidden=False` gives the last layer a prior mean of zero. Our
 # function also returns the inputs of layers 2 and 3, because we shall look at them later.
 
 # %%
@@ -332,9 +339,9 @@ run = brain.load()  # the trained weights, and their results
 
 # %% [markdown]
 # The package comes with this network already trained. It has 32 inducing points in each layer. It
-# was trained for 600 steps on healthy training slices, with the evidence lower bound of Chapter 19
-# and without spliced images. The training was repeated with three random seeds. Our pictures of
-# slices use the first seed.
+# was trained on the healthy training slices for 600 steps. The only objective was the evidence
+# lower bound of Chapter 19, so the network has never been shown an outlier of any kind. The
+# training was repeated with three random seeds. Our pictures of slices use the first seed.
 #
 # We should first check that the network can segment. The usual measure is the **Dice score**. Let
 # $A$ be the set of pixels that are predicted to be one tissue, and let $B$ be the set of pixels
@@ -364,8 +371,8 @@ tissue.rename(index=METHODS).rename_axis(index=None, columns="Dice score")
 
 # %% [markdown]
 # DistGP-Seg is better than the intensity alone, and it is only 0.01 to 0.02 behind the U-Net. For
-# every tissue, the 95% paired intervals of both differences, over the three seeds, exclude zero. So
-# a stack of GP layers can segment a brain.
+# every tissue, both differences are larger than the variation between seeds can explain (their 95%
+# paired intervals exclude zero). So a stack of GP layers can segment a brain.
 #
 # ## A map of unfamiliar pixels
 #
@@ -413,12 +420,16 @@ axes[1].legend(handles=KEY, **below)
 plt.show()
 
 # %% [markdown]
-# **Figure 20.5.** The outlier score marks the synthetic lesion, while the entropy also marks the
-# borders between healthy tissues. In the second picture, a white line shows the edge of the lesion.
+# **Figure 20.5.** The outlier score marks the synthetic lesion, while the entropy also marks much
+# healthy tissue. In the second picture, a white line shows the edge of the lesion.
 #
-# As we expected, the network labels the lesion as healthy tissue. The entropy is a poor warning,
-# because it is high wherever the network cannot choose between two tissues. That happens along
-# the borders, where nothing is wrong.
+# As we expected, the network labels the lesion as healthy tissue. It calls most of the lesion grey
+# matter, although white matter is the brightest tissue. We shall see below that the GP layers
+# replace the lesion's extreme values by ordinary ones.
+#
+# The entropy is raised in the lesion, but it is a poor warning. It is high wherever the network
+# cannot choose between two tissues. That also happens along the borders between tissues, and in two
+# broad regions deep in the brain, where nothing is wrong.
 #
 # The outlier score answers a different question: has the network seen a patch like this one?
 # Borders between tissues are common in the training data, so their scores are low. The patches in
@@ -429,7 +440,7 @@ plt.show()
 # ## A threshold from healthy scans
 #
 # We apply Equation (20.1) with $\alpha = 0.01$. The healthy scores come from all the brain pixels
-# of the calibration slabs, with each slice scanned twice.
+# of the calibration slabs. We simulate each slice twice, with different noise.
 
 # %%
 calibration = brain.simulate("calibration", repeats=2)
@@ -463,26 +474,30 @@ groups = {
     "the synthetic lesion": (layer_1[lesion], diagrams.ORANGE),
 }
 for words, (values, colour) in groups.items():
-    left.hist(values, bins, density=True, fc=colour, alpha=0.8, label=words)
-left.axvline(tau, ymax=0.72, color="black", ls="--", label="threshold")
-left.set(xlabel="Outlier score of layer 1", ylabel="Density")
+    look = {"histtype": "step", "color": colour, "lw": 2, "label": words}
+    left.hist(values, bins, density=True, log=True, **look)
+left.set_ylim(0.01, 1000)
+left.axvline(tau, ymax=0.65, color="black", ls="--", label="threshold")
+left.set(xlabel="Outlier score of layer 1", ylabel="Density (log scale)")
 left.legend(loc="upper right", fontsize=10)
 show_flags(right, image, flagged, "Flagged pixels")
+flag_rows, flag_columns = np.nonzero(flagged & ~lesion)
+right.plot(flag_columns, flag_rows, ".", color=diagrams.ORANGE, ms=4)
 plt.show()
 
 # %% [markdown]
 # **Figure 20.6.** A threshold that was set without any lesion flags almost all of the synthetic
 # lesion. On the left, 1% of the healthy scores lie to the right of the dashed line. On the right,
-# the flagged pixels are orange.
+# the flagged pixels are orange. The false positives are drawn larger, to make them visible.
 #
 # The false positives are not spread evenly. Almost all of them lie on the rim, where the image
 # drops suddenly to black. The rim is healthy, but its patches are rare and varied, and 32 inducing
 # points are too few to represent them all. Remember that the outlier score measures the distance to
 # the *inducing points*, and not the distance to the training data.
 #
-# This also explains why the threshold is so far above the typical healthy score. The threshold must
-# be above 99% of the healthy scores, and the rim holds more than 1% of the pixels. So the scores of
-# the rim decide the threshold.
+# This also explains why the threshold is so far above the typical healthy score. Only 1% of the
+# healthy pixels may have a score above the threshold. The rim has more than 1% of the pixels, and
+# it has the highest scores. So the threshold must be higher than the scores of most of the rim.
 #
 # ### Do we get the false-positive rate that we asked for?
 #
@@ -524,7 +539,8 @@ for (top, bottom), name in zip(axes.T, LAYERS, strict=True):
     values = maps.scores[name][0]
     style = {**AS_SCORE, "clim": (0, 0.8)}
     drawn = show(top, values, name.capitalize(), style)
-    show_flags(bottom, image, values > taus[name], "")
+    title = f"Threshold {taus[name]:.2f}"
+    show_flags(bottom, image, values > taus[name], title)
 axes[0, 0].set_ylabel("Outlier score")
 axes[1, 0].set_ylabel("Flagged pixels")
 figure.colorbar(drawn, ax=axes[0], extend="max")
@@ -537,11 +553,11 @@ plt.show()
 # Layer 2 finds the lesion very unfamiliar. How can that information disappear in the next layer? To
 # find out, we look at what each layer receives.
 #
-# At each pixel, the input of layer 2 or layer 3 is a Gaussian in 12 dimensions. As in Chapter 19,
-# we treat this Gaussian as a point whose coordinates are its means and its standard deviations. We
-# divide each coordinate by the layer's lengthscale. We cannot draw 24 coordinates, so Figure 20.8
-# shows the two directions in which the points vary most, which are called the **principal
-# components**.
+# At each pixel, the input of layer 2 or layer 3 is a Gaussian in 12 dimensions, one for each
+# channel of the convolution before it. As in Chapter 19, we treat this Gaussian as a point whose
+# coordinates are its means and its standard deviations. We divide each coordinate by the layer's
+# lengthscale. We cannot draw 24 coordinates, so Figure 20.8 shows the two directions in which the
+# points vary most, which are called the **principal components**.
 
 
 # %% label="collapse" tags=["hide-input"] mystnb={"image": {"alt": "Two scatter plots of the pixels of one slice, with the inducing Gaussians as crosses. In the input of layer 2, the pixels of the synthetic lesion form a separate cluster, far from every cross. In the input of layer 3, they lie at the edge of the healthy pixels, among the crosses."}}
@@ -607,7 +623,8 @@ plt.show()
 # %% [markdown]
 # **Figure 20.8.** The synthetic lesion is far from the inducing Gaussians of layer 2, but it lands
 # among the inducing Gaussians of layer 3. Each dot is one pixel of the slice. Both axes are
-# measured in lengthscales.
+# measured in lengthscales. Training moves the inducing Gaussians freely, so a few of them lie
+# outside the healthy pixels of this slice.
 #
 # A flat picture can hide distances, so we also measure them with all 24 coordinates. For each pixel
 # we find the distance to the nearest inducing Gaussian, in lengthscales.
@@ -622,19 +639,40 @@ for number, distances in nearest.items():
 # %% [markdown]
 # In layer 2, the lesion is more than twice as far from the inducing Gaussians as a typical healthy
 # pixel is. In layer 3, most of this difference has gone. This is the **feature collapse** of
-# Chapter 18: an unfamiliar input has been mapped to familiar features. For this network and this
-# slice, we can follow the collapse in three steps.
+# Chapter 18: an unfamiliar input has been mapped to familiar features.
+#
+# To see how the collapse happens, we compare three groups of pixels in this slice. The table gives
+# the median standard deviation of the Gaussians that enter layer 3, and the median outlier score
+# that layer 3 gives them.
+
+# %% tags=["hide-input"]
+pixels = {
+    "Synthetic lesion": lesion,
+    "Healthy CSF": painted.labels[4] == 0,
+    "All healthy pixels": is_healthy,
+}
+rows = {}
+for name, mask in pixels.items():
+    rows[name] = {
+        "Standard deviation": np.median(widths[3][mask]),
+        "Outlier score": np.median(maps.scores["layer 3"][0][mask]),
+    }
+pd.DataFrame.from_dict(rows, orient="index").map("{:.3f}".format)
+
+# %% [markdown]
+# For this network and this slice, we can follow the collapse in three steps.
 #
 # 1. **The means become ordinary.** Far from its inducing Gaussians, a GP does not return an extreme
 #    mean. It moves back towards its prior mean. So the lesion leaves layer 2 with means that are
 #    within the range of healthy tissue.
-# 2. **The widths are large, but large widths are familiar.** Layer 2 does give the lesion wide
-#    Gaussians, as Chapter 19 intended. They are about twice as wide as those of a typical healthy
-#    pixel. But the Gaussians of healthy CSF are almost as wide. So layer 3 has met wide inputs in
-#    training, and some of its inducing Gaussians are wide.
-# 3. **The small difference that remains is below the threshold.** The lesion's score in layer 3 is
-#    still above the typical healthy score. But some healthy CSF has a much higher score, and that
-#    CSF decides the threshold.
+# 2. **The standard deviations are large, but healthy CSF has large ones too.** Layer 2 does give
+#    the lesion wide Gaussians, as Chapter 19 intended. In the table, their standard deviation is
+#    about twice that of a typical healthy pixel. But the standard deviation for healthy CSF is
+#    almost as large. So layer 3 has met wide Gaussians in training, and some of its inducing
+#    Gaussians are wide.
+# 3. **The small difference that remains is below the threshold.** In the table, the lesion's score
+#    is still above the typical healthy score. But some healthy CSF has a much higher score, and
+#    that CSF decides the threshold.
 #
 # Nothing in training prevents this collapse, because the network is trained only on healthy
 # pixels. The practical lesson is to look at the outlier score of every layer.
@@ -663,6 +701,7 @@ for i, (top, bottom) in enumerate(axes.T):
     show(top, examples[i], KINDS[i].capitalize(), AS_SCAN)
     drawn = show(bottom, four[i], "", {**AS_SCORE, "clim": (0, 0.5)})
     outline(top, lesion)
+    outline(bottom, lesion)
 axes[0, 0].set_ylabel("Synthetic lesion")
 axes[1, 0].set_ylabel("Outlier score, layer 1")
 bar = figure.colorbar(drawn, ax=axes[1], extend="max")
@@ -671,12 +710,14 @@ plt.show()
 
 # %% [markdown]
 # **Figure 20.9.** Layer 1 notices a lesion only if the lesion's patches are unusual. The white
-# lines show the edges of the synthetic lesions. The red line on the colour bar is the threshold.
+# lines show the edges of the synthetic lesions. The colour scale ends at 0.5, lower than before, to
+# show the weak scores. The red line on the colour bar is the threshold.
 #
-# The dark lesion is unusual only because it is so large. Each of its small patches looks like a
-# healthy patch, so layer 1 cannot detect it. The stripes raise the score only slightly. The
-# speckled lesion has a clearly raised score, but most of it stays below the threshold that the rim
-# has set.
+# The intensity of the dark lesion occurs in healthy tissue, although not over so large an area.
+# Each of the lesion's small patches looks like a healthy patch, so layer 1 cannot detect it. The
+# stripes raise the score only slightly. The speckled lesion has a clearly raised score, but most of
+# it stays below the threshold that the rim has set. Of our three seeds, the seed in this picture
+# detects speckled lesions best.
 #
 # One slice is not enough for a comparison, so we now use all the test slabs. We compare the three
 # layers with four other scores, which also need only healthy training data:
@@ -723,7 +764,7 @@ plt.show()
 # %% [markdown]
 # **Figure 20.10.** No score detects every kind of synthetic lesion. Each dot is one training seed,
 # and each bar is the mean of three seeds. The blue bars are distributional variances. The data are
-# the 12 test slices, each scanned twice. The target false-positive rate is 1%, and the measured
+# the 12 test slices, each simulated twice. The target false-positive rate is 1%, and the measured
 # rates lie between 0.8% and 1.7%.
 #
 # The figure supports three conclusions.

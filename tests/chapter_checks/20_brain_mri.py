@@ -148,3 +148,6 @@ assert means["dark"].max() < 0.15
 entropies = {"distgp entropy", "unet entropy"}
 assert all(beats("striped", a, b) for a in entropies for b in SCORES.keys() - entropies)
 assert all(beats("speckled", "autoencoder", b) for b in SCORES.keys() - {"autoencoder"})
+
+# The first seed, which the pictures use, is layer 1's best on speckled lesions.
+assert by_kind["speckled", "layer 1"].argmax() == 0
