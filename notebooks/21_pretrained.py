@@ -23,9 +23,10 @@
 # - predict whether conformal prediction will raise or lower a last layer's coverage under shift;
 # - repeat the experiment with your own images and any pretrained network.
 #
-# *You need* Chapter 8 for the last-layer Laplace approximation, and Chapters 11 and 12 for the
-# paper's rule and the temperature control. *It runs* in about 10 seconds, with no download and no
-# training, because our results come with the package.
+# *You need* Chapter 8 for the last-layer Laplace approximation, Chapter 11 for how conformal
+# prediction changes coverage under shift, and Chapter 12 for comparing sets of equal size. *It
+# runs* in about 10 seconds, with no download and no training, because our results come with the
+# package.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -145,8 +146,8 @@ ax.text(3.85, 0.8, "The weights have\na posterior", ha="center", va="top")
 plt.show()
 
 # %% [markdown]
-# **Figure 21.1.** Only the last layer is Bayesian. The numbers of weights are rounded, and they
-# belong to the network of this chapter, with ten classes.
+# **Figure 21.1.** Only the last layer is Bayesian. The sizes are those of this chapter's network,
+# with ten classes. The counts of weights are rounded.
 #
 # This model is cheap to fit. Each image goes through the frozen layers only once, and we save its
 # features. After that, we work with the small last layer alone.
@@ -156,27 +157,28 @@ plt.show()
 # The posterior of a whole network has many modes, and no sampler can visit them all. Freezing the
 # early layers removes this difficulty. We first see why in a network with two weights.
 #
-# Let the first layer compute the feature $\phi = v x$, and let the last layer compute the logit
-# $w \phi$. The probability of label 1 is $\sigma(v w x)$, where $\sigma(t) = 1 / (1 + e^{-t})$. We
+# Let the first layer compute the feature $\phi = c x$, and let the last layer compute the logit
+# $w \phi$. The probability of label 1 is $\sigma(c w x)$, where $\sigma(t) = 1 / (1 + e^{-t})$. We
 # have eight training examples. Four have $x = 1$ and the label 1, and four have $x = -1$ and the
-# label 0. The network gives each of these labels the probability $\sigma(v w)$.
+# label 0. For the first four, the true label has the probability $\sigma(c w)$. For the other four,
+# it has the probability $1 - \sigma(-c w)$, which also equals $\sigma(c w)$.
 #
 # With a standard normal prior on both weights, the negative log posterior, or **energy**, is
 #
 # $$
-# E(v, w) = -8 \log \sigma(v w) + \frac{v^2 + w^2}{2}.
+# E(c, w) = -8 \log \sigma(c w) + \frac{c^2 + w^2}{2}.
 # $$
 #
 # Changing the signs of both weights leaves the energy the same. For example,
 # $E(1, 1) = E(-1, -1) \approx 3.5$. Halfway between these two points the energy is higher:
 # $E(0, 0) = 8 \log 2 \approx 5.5$. So the energy has two separate valleys, and the posterior has
-# two modes. Figure 21.2 shows what happens when we freeze the first layer at $v = 1$.
+# two modes. Figure 21.2 shows what happens when we freeze the first layer at $c = 1$.
 
 
-# %% label="one-mode" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the posterior of a network with two weights. Left: with both weights free, it has two modes, one where both are positive and one where both are negative. A dashed line marks v equal to 1. Right: along that line, the posterior of the last weight is a single bump."}}
-def tiny_energy(v, w):
+# %% label="one-mode" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the posterior of a network with two weights. Left: with both weights free, it has two modes, one where both are positive and one where both are negative. A dashed line marks c equal to 1. Right: along that line, the posterior of the last weight is a single bump."}}
+def tiny_energy(c, w):
     """Return the energy of the network with two weights."""
-    return -8 * special.log_expit(v * w) + (v**2 + w**2) / 2
+    return -8 * special.log_expit(c * w) + (c**2 + w**2) / 2
 
 
 axis = np.linspace(-3.6, 3.6, 200)
@@ -193,11 +195,11 @@ left.contourf(
     cmap="Blues",
 )
 left.axhline(1, color=diagrams.ORANGE, linestyle="--")
-left.text(-3.3, 1.25, "$v = 1$", color=diagrams.ORANGE)
-left.set(title="Both weights free:\ntwo modes", ylabel="First layer $v$")
+left.text(-3.3, 1.25, "$c = 1$", color=diagrams.ORANGE)
+left.set(title="Both weights free:\ntwo modes", ylabel="First layer $c$")
 right.fill_between(axis, frozen, color=diagrams.ORANGE, alpha=0.3, lw=0)
 right.plot(axis, frozen, color=diagrams.ORANGE)
-right.set(title="Frozen at $v = 1$:\none mode", yticks=[], ylim=(0, None))
+right.set(title="Frozen at $c = 1$:\none mode", yticks=[], ylim=(0, None))
 right.set_ylabel("Posterior density")
 for ax in left, right:
     ax.set(xlabel="Last layer $w$", xticks=[-2, 0, 2])
@@ -228,8 +230,9 @@ plt.show()
 # \ell_i = \log \sum_k e^{f_{ik} + t d_{ik}} - (f_{i, y_i} + t d_{i, y_i}).
 # $$
 #
-# We differentiate twice with respect to $t$. The derivative of the logarithm gives the softmax, so
-# the probabilities $p_{ik}$ at the current weights appear:
+# We differentiate twice with respect to $t$. Here $p_{ik}$ means the softmax of the moved logits,
+# so it depends on $t$. The logarithm of the sum has the derivative $\sum_k p_{ik} d_{ik}$. Each
+# probability has the derivative $p_{ik} (d_{ik} - \sum_l p_{il} d_{il})$. So
 #
 # $$
 # \begin{aligned}
@@ -259,7 +262,8 @@ plt.show()
 #
 # Our network is a ResNet-18 (He et al., 2016), which Wightman et al. (2021) trained on the ImageNet
 # photographs. We fit a last layer to each of two data sets, with 4,000 training images and the
-# prior precision $\delta = 5$.
+# prior precision $\delta = 5$. This is the package's default, and we did not tune it (see
+# Exercise 1).
 #
 # - **CIFAR-10** has photographs of ten classes (Krizhevsky, 2009). We use 3,000 clean test images.
 #   The shifted images are 2,000 other test images, each with one of the 19 corruptions of Hendrycks
@@ -270,7 +274,8 @@ plt.show()
 #   split, which come from other scans. This is a natural shift, because we do nothing to the
 #   images.
 #
-# We compare seven last layers. Each of them is fitted once.
+# We compare seven last layers. Each of them is fitted once. The SGD layer is the first of the five
+# members of ENS.
 #
 # | Name | The last layer is |
 # |---|---|
@@ -398,24 +403,27 @@ plt.show()
 
 # %% [markdown]
 # **Figure 21.3.** MFV and SGHMC come closest to the exact posterior, but a single temperature comes
-# about as close. The dotted line shows the sampling error of NUTS, which is the distance between
-# two halves of its own samples on held-out images. ResNet-18 features, 4,000 training images, one
-# fit of each method.
+# about as close. The dotted line is a cautious estimate of the sampling error of NUTS. We split its
+# samples into two halves, and measured the distance between the two average predictions, on
+# held-out images. ResNet-18 features, 4,000 training images, one fit of each method.
 #
 # **The ensemble is no closer than one layer.** An ensemble is useful when its members find
 # different modes. Here there is only one mode, so all five members end in nearly the same place.
 #
-# **The control is about as close as MFV and SGHMC.** So much of the difference between the exact
-# posterior and the SGD layer is simply that the posterior's probabilities are flatter. Remember
-# that the control has an advantage in this comparison, because we used NUTS to choose its
-# temperature.
+# **The control is about as close as MFV and SGHMC.** The control only flattens the probabilities of
+# the SGD layer. Flatter probabilities therefore explain much of the difference between the exact
+# posterior and the SGD layer. Remember that the control has an advantage in this comparison,
+# because we used NUTS to choose its temperature.
 #
 # **LAPLACE is the farthest.** This may surprise you, because a Gaussian should suit a posterior
 # with one mode. But the probabilities of LAPLACE are much too flat. Part of the cause is the probit
-# approximation of Chapter 8, which we use here in order to follow Scemama and Kapusta (2024). The
-# probit treats the uncertainty of each logit separately. So it also counts uncertainty that moves
-# all the logits together, although the softmax ignores such a movement. With 512 features, this
-# error alone flattens the probabilities about as much as a temperature of 2.
+# approximation of Chapter 8, which we use here in order to follow Scemama and Kapusta (2024).
+#
+# To see the problem, suppose that two logits are $(2 + b, b)$, where the number $b$ is uncertain.
+# The softmax depends only on their difference, which is always 2, so the probabilities are certain.
+# But the probit looks at each logit separately. It finds that both logits have a large variance,
+# and it flattens the probabilities. A last layer always has such a shared uncertainty, because the
+# data cannot detect a number that is added to all the logits.
 #
 # ## Does the paper's rule hold?
 #
@@ -521,12 +529,13 @@ plt.show()
 # %% [markdown]
 # **Figure 21.4.** The paper's rule holds for every last layer that clearly over-covers or
 # under-covers. The rule predicts that each marker lies in a shaded region. The bars are 95%
-# intervals for the choice of test images, and the intervals for the effect are paired. The models
-# are those of Figure 21.3, with thr sets and $\alpha = 0.05$.
+# intervals, which show the uncertainty that comes from having a finite number of test images. The
+# vertical intervals are paired, and some are shorter than their markers. The models are those of
+# Figure 21.3, with thr sets and $\alpha = 0.05$.
 #
 # On CIFAR-10 there are models of both kinds. The SGD layer under-covers, and conformalising raises
-# its coverage under shift by 10 points. LAPLACE over-covers, and conformalising lowers its coverage
-# by 17 points.
+# its coverage under shift by 10 points. ENS behaves in almost the same way. LAPLACE over-covers,
+# and conformalising lowers its coverage by 17 points.
 #
 # NUTS over-covers slightly, and it loses 3 points. So the loss is not caused by a poor
 # approximation. It also happens to the exact posterior.
@@ -568,9 +577,10 @@ on_shifted
 #
 # ## Does a posterior beat a temperature?
 #
-# Larger sets cover more, so a fair comparison needs sets of equal size. For each posterior, we make
-# a new temperature control. We choose its temperature so that its credible sets have the same mean
-# size as the posterior's sets, on the shifted images. This uses no shifted labels.
+# Larger sets cover more, so a fair comparison needs sets of equal size. For each of NUTS, MFV,
+# SGHMC and LAPLACE, we make a new temperature control. We choose its temperature so that its
+# credible sets have the same mean size as the posterior's sets, on the shifted images. This uses no
+# shifted labels. We leave out ENS, because it is almost the same as the SGD layer.
 
 
 # %% tags=["experiment"]
@@ -631,9 +641,12 @@ plt.show()
 #
 # ### What a last layer cannot do
 #
-# A better sampler would not improve these results, because NUTS already samples the exact
-# posterior. The limit is in the model. A posterior over the last layer is uncertain about $W$, but
-# it treats the features as certain.
+# A better sampler would not improve the results of NUTS, because NUTS already samples the exact
+# posterior. But the exact posterior describes only images like the training images. Nothing makes
+# it the best predictor under shift, so an approximation such as MFV can happen to cover more.
+#
+# The limit is in the model. A posterior over the last layer is uncertain about $W$, but it treats
+# the features as certain.
 #
 # Suppose that a corruption makes the features of a dog look like the features of a typical cat.
 # Every sample of $W$ fits the training cats, so every sample says "cat". The posterior has no way
@@ -707,8 +720,10 @@ def features(images):
 # small steps to stay inside the narrow directions, and then it needs many steps to cross the wide
 # ones. So we change variables, to make the posterior about equally wide in every direction.
 #
-# The Laplace approximation of Chapter 8 estimates these widths from two small matrices. The first
-# describes the features. The second describes the probabilities $p_i$ of the SGD layer:
+# The widths depend on the curvature of the energy, which is given by its Hessian. In Chapter 8, we
+# approximated the Hessian of a last layer's loss by the Kronecker product $A \otimes B$ of two
+# small matrices. The first describes the features. The second describes the probabilities $p_i$ of
+# the SGD layer:
 #
 # $$
 # \begin{aligned}
@@ -719,8 +734,12 @@ def features(images):
 #
 # Let $A$ have the eigenvalues $a_j$, and the eigenvectors $v_j$. Let $B$ have the eigenvalues
 # $\beta_k$, and the eigenvectors $u_k$. Each product $v_j u_k^\top$ is a matrix of the same shape
-# as $W$, so it is a direction in which the weights can move. In that direction, the posterior's
-# standard deviation is about $1 / \sqrt{a_j \beta_k + \delta}$.
+# as $W$, so it is a direction in which the weights can move.
+#
+# The eigenvalues of a Kronecker product are the products $a_j \beta_k$. So the loss has a curvature
+# of about $a_j \beta_k$ in the direction $v_j u_k^\top$, and the prior adds the curvature $\delta$.
+# The variance of a Gaussian is one divided by its curvature. In this direction, the posterior's
+# standard deviation is therefore about $1 / \sqrt{a_j \beta_k + \delta}$.
 #
 # Our new variable $Z_{jk}$ counts how many of these standard deviations the weights have moved from
 # the SGD layer:
@@ -797,10 +816,14 @@ def sample(x, y, start, seed, depth=10):
 
 
 # %% [markdown]
-# The folded cell defines `nuts_and_control`, which wraps this sampler and the temperature control
-# as two methods that the package can run. It keeps every second sample. It also writes the
-# sampler's convergence diagnostics (Chapter 7) to the file `nuts.csv`. Read that file before you
-# trust your own samples. The replication report discusses ours.
+# The folded cell defines `nuts_and_control`, which returns two functions for `experiments.compare`
+# to call. The first function runs this sampler, and keeps every second sample. The second function
+# makes the temperature control.
+#
+# The first function also writes the sampler's convergence diagnostics (Chapter 7) to the file
+# `nuts.csv`. Read that file before you trust your own samples. Our chains agree well on the average
+# prediction, but they are too short for statements about single weights. The replication report
+# gives the details.
 
 
 # %% tags=["hide-input", "experiment"]
@@ -1185,8 +1208,8 @@ if RUN_FOLDER:
 # ```
 #
 # The rule holds for SGD, ENS, MFV and LAPLACE. For NUTS, the interval of the effect now includes
-# zero. Every model covers more under shift with aps than with thr, and that is enough to cancel the
-# small loss of NUTS.
+# zero. Under shift, every model covers more with aps than with thr. NUTS lost 3 points with thr,
+# and its aps sets cover about 3 points more than its thr sets. So with aps it loses almost nothing.
 #
 # </details>
 #

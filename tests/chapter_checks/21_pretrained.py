@@ -72,6 +72,8 @@ holds = aps.eval("excess * effect < 0 and abs(effect) > `effect margin`")
 assert holds[["sgd", "ens", "mfv", "laplace"]].all()
 assert abs(aps["effect"]["nuts"]) < aps["effect margin"]["nuts"]
 assert (aps["effect"] > photos["effect"]).all()
+assert round(aps["effect"]["nuts"] - photos["effect"]["nuts"]) == 3
+assert abs(photos["effect"]["ens"] - photos["effect"]["sgd"]) < 1
 
 # %% after="on_shifted = pd.DataFrame("
 assert round(on_shifted.loc["CIFAR-10", "NUTS"].iloc[0]) == 83
