@@ -505,7 +505,7 @@ print(f"Energy after training:  {energy(w_map):.1f}")
 # for $E$ must be $N$ times smaller than the step size for $L$.
 #
 # The paper minimises the sum, and so does `helpers`, the Python package that comes with this book.
-# Their step sizes are therefore much smaller than the step sizes that you may be used to. The table
+# Their step sizes are therefore much smaller than the step sizes in most other code. The table
 # converts the paper's settings for CIFAR-10, where $N = 47{,}500$.
 #
 # | Setting | For the sum $E$ | For the mean $L$ |
