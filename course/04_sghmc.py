@@ -110,7 +110,9 @@ def too_much_noise_already(sghmc_step):
     _, m = sghmc_step(w, m, g, V, 0.01, 0.2, 1.0, np.random.default_rng(2))
     hint = "A variance can't be negative: the first weight gets no noise."
     expect(m[0], 5, hint)
-    require(abs(m[1] - 5) > 1e-9, "The second weight still needs its noise.")
+    require(
+        abs(m[1] - 5) > 1e-9, "The second weight still needs its noise."
+    )
 
 
 # %% [markdown] question="code"

@@ -27,7 +27,7 @@
 #
 # *You need* basic probability, NumPy, and the softmax function.
 #
-# *It runs* in about 10 seconds. This notebook downloads nothing and trains no network.
+# *The notebook runs* in about 10 seconds. This notebook downloads nothing and trains no network.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

@@ -28,7 +28,7 @@
 #
 # *You need* Chapter 1, for coverage and credible sets, and the binomial distribution.
 #
-# *It runs* in about 10 seconds. This notebook downloads nothing and trains no network.
+# *The notebook runs* in about 10 seconds. This notebook downloads nothing and trains no network.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

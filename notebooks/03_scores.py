@@ -28,7 +28,7 @@
 #
 # *You need* Chapters 1 and 2.
 #
-# *It runs* in about 10 seconds. This notebook downloads nothing.
+# *The notebook runs* in about 10 seconds. This notebook downloads nothing.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

@@ -30,7 +30,7 @@
 # *You need* NumPy, and some experience of training a network. Comments in the code show the PyTorch
 # equivalents, but you can ignore them if you do not know PyTorch.
 #
-# *It runs* in under a minute on two CPU cores. This notebook downloads nothing.
+# *The notebook runs* in under a minute on two CPU cores. This notebook downloads nothing.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

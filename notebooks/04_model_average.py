@@ -25,7 +25,7 @@
 # - draw networks from the posterior with NumPyro, and average their predictions;
 # - compute entropy and mutual information, and say what each one measures.
 #
-# *You need* conditional probability, the JAX primer, and Chapter 1 for credible sets. *It runs* in
+# *You need* conditional probability, the JAX primer, and Chapter 1 for credible sets. *The notebook runs* in
 # about a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]

@@ -27,7 +27,7 @@
 # - derive and write MC dropout and SWAG;
 # - compare these methods, or a method of your own, on your own network.
 #
-# *You need* the JAX primer, Chapter 4, and covariance matrices. *It runs* in about a minute on two
+# *You need* the JAX primer, Chapter 4, and covariance matrices. *The notebook runs* in about a minute on two
 # CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]

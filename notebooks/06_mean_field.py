@@ -25,7 +25,7 @@
 #   large;
 # - recognise when the length of training, and not the data, has set the standard deviations.
 #
-# *You need* the JAX primer, Chapter 4, and covariance matrices. *It runs* in about a minute on two
+# *You need* the JAX primer, Chapter 4, and covariance matrices. *The notebook runs* in about a minute on two
 # CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]

@@ -31,7 +31,7 @@
 # - judge chains by $\hat R$ and the effective sample size, and say what these two numbers miss;
 # - sample the weights of your own network, on real images.
 #
-# *You need* the JAX primer and Chapter 4. The chapter assumes no physics. *It runs* in about a
+# *You need* the JAX primer and Chapter 4. The chapter assumes no physics. *The notebook runs* in about a
 # minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]

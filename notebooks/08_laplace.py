@@ -28,7 +28,7 @@
 # - decide which method of Chapters 4 to 8 to try on your own network.
 #
 # *You need* the JAX primer, Chapter 4, Taylor series and eigenvalues. The last sections also use
-# temperature scaling and credible sets from Chapter 1. *It runs* in under a minute on two CPU
+# temperature scaling and credible sets from Chapter 1. *The notebook runs* in under a minute on two CPU
 # cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]

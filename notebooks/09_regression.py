@@ -26,7 +26,7 @@
 # - predict, from one threshold, whether conformalising will raise or lower the coverage under a
 #   distribution shift.
 #
-# *You need* Chapters 1, 2 and 4. We use the methods of Chapters 5 to 8, but not their details. *It
+# *You need* Chapters 1, 2 and 4. We use the methods of Chapters 5 to 8, but not their details. *The notebook
 # runs* in about a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]

@@ -27,7 +27,7 @@
 # - build cross-conformal intervals, and state their weaker guarantee;
 # - say what these intervals do under a wrong prior, and under a distribution shift.
 #
-# *You need* Chapters 2, 4 and 9. *It runs* in about a minute on two CPU cores, with no download.
+# *You need* Chapters 2, 4 and 9. *The notebook runs* in about a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

@@ -31,7 +31,7 @@
 # - recognise the cases in which that prediction is unreliable.
 #
 # *You need* Chapters 1 to 3. We also use the methods of Chapters 4 to 8, but you do not need their
-# details. *It runs* in under a minute on two CPU cores, with no download.
+# details. *The notebook runs* in under a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

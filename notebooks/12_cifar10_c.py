@@ -28,7 +28,7 @@
 # - build a control that separates better sets from larger sets;
 # - compute a paired interval for a difference in coverage, and say what it leaves out.
 #
-# *You need* Chapter 11, and the variance of a mean. *It runs* in about 15 seconds, with no download
+# *You need* Chapter 11, and the variance of a mean. *The notebook runs* in about 15 seconds, with no download
 # and no training, because our results come with the book's package.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]

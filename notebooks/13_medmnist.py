@@ -28,7 +28,7 @@
 # - test whether a change in the proportions of the classes explains a loss of coverage;
 # - explain why several images from one patient give less information than independent images.
 #
-# *You need* Chapters 11 and 12. *It runs* in about 15 seconds, with no download and no training,
+# *You need* Chapters 11 and 12. *The notebook runs* in about 15 seconds, with no download and no training,
 # because our results come with the book's package.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]

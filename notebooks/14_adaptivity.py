@@ -24,7 +24,7 @@
 # - recognise four ways in which that measurement can mislead you.
 #
 # *You need* Chapters 2 and 3, and Chapter 4 for the posterior predictive distribution and mutual
-# information. *It runs* in about 10 seconds, with no download and no training.
+# information. *The notebook runs* in about 10 seconds, with no download and no training.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

@@ -24,7 +24,7 @@
 # - flag unusual inputs with conformal p-values;
 # - choose between these methods.
 #
-# *You need* Chapters 2 and 3, and Chapter 11 for the effect of a shift on prediction sets. *It
+# *You need* Chapters 2 and 3, and Chapter 11 for the effect of a shift on prediction sets. *The notebook
 # runs* in about 15 seconds, with no download and no training.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]

@@ -30,7 +30,7 @@
 #   Dirichlet network will miss.
 #
 # *You need* Chapter 4, for the posterior predictive distribution and entropy, and Chapter 5, for
-# ensembles. *It runs* in under a minute on two CPU cores, with no download.
+# ensembles. *The notebook runs* in under a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

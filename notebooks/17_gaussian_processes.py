@@ -27,7 +27,7 @@
 # - build a classifier whose uncertainty grows away from its data, and say where it fails.
 #
 # *You need* Chapter 16, for outliers and the Dirichlet distribution, and you need to know what a
-# covariance matrix is. *It runs* in about a minute on two CPU cores, with no download.
+# covariance matrix is. *The notebook runs* in about a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

@@ -28,7 +28,7 @@
 # - describe two ways in which a deep GP can miss an outlier.
 #
 # *You need* Chapter 17, the three kinds of uncertainty from Chapter 16, and variational inference
-# from Chapter 6. *It runs* in about a minute on two CPU cores, with no download.
+# from Chapter 6. *The notebook runs* in about a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

@@ -28,7 +28,7 @@
 # - flag unfamiliar inputs at a chosen rate of false alarms, and abstain on them.
 #
 # *You need* Chapter 17 for kernels, Chapter 18 for sparse GPs, and Chapter 15 for conformal
-# p-values. *It runs* in about a minute on two CPU cores, with no download.
+# p-values. *The notebook runs* in about a minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

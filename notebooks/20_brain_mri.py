@@ -25,7 +25,7 @@
 # - set a threshold for that map without any example of a lesion, and check its false-positive rate;
 # - follow a lesion through the layers, and explain why a layer can miss it.
 #
-# *You need* Chapter 19 for DistGP layers, and Chapter 2 for the conformal threshold. *It runs* in
+# *You need* Chapter 19 for DistGP layers, and Chapter 2 for the conformal threshold. *The notebook runs* in
 # about half a minute, with no download and no training. It needs the Python packages nilearn and
 # nibabel.
 

@@ -24,7 +24,7 @@
 # - repeat the experiment with your own images and any pretrained network.
 #
 # *You need* Chapter 8 for the last-layer Laplace approximation, Chapter 11 for how conformal
-# prediction changes coverage under shift, and Chapter 12 for comparing sets of equal size. *It
+# prediction changes coverage under shift, and Chapter 12 for comparing sets of equal size. *The notebook
 # runs* in about 10 seconds, with no download and no training, because our results come with the
 # package.
 

@@ -30,7 +30,7 @@
 #
 # *You need* Chapters 2, 3 and 11.
 #
-# *It runs* in about 20 seconds. This notebook downloads nothing.
+# *The notebook runs* in about 20 seconds. This notebook downloads nothing.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package

@@ -37,7 +37,7 @@ CHAPTER = """# %% [markdown]
 #
 # - see it.
 #
-# *You need* nothing. *It runs* at once.
+# *You need* nothing. *The notebook runs* at once.
 
 # %% label="line" tags=["hide-input"] mystnb={"image": {"alt": "A line & no more."}}
 import matplotlib.pyplot as plt
@@ -168,7 +168,7 @@ def test_a_diagram_must_be_narrow_enough_for_a_phone(tmp_path, width, faults):
     [
         ("# # Title", "# Title", "one title"),
         ("so?**", "so.**", "question"),
-        ("*It runs*", "It runs", "how long"),
+        ("*The notebook runs*", "The notebook runs", "how long"),
         ("# - see it.", "# see it.", "will be able to"),
         ("What to remember", "Summary", "end with"),
         (QUESTION, "", "three to five"),

@@ -132,8 +132,8 @@ def lesson_problems(notebook: NotebookNode) -> list[str]:
     rules = {
         "ask its question, in bold": re.search(r"\*\*[^*]+\?\*\*", opening),
         "list what *You will be able to* do": "*You will be able to* - " in opening,
-        "say what *You need* and how long *It runs*": re.search(
-            r"\*You need\*.*\*It runs\*", opening
+        "say what *You need* and how long *The notebook runs*": re.search(
+            r"\*You need\*.*\*The notebook runs\*", opening
         ),
         f"end with {', '.join(CLOSING)}": re.findall(r"(?m)^## (.*)", plain)[-4:] == CLOSING,
         "ask three to five questions, numbered as **Q1.**": 3 <= len(asked) <= 5,
