@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from helpers import networks
-from helpers.posteriors import MFV, SGD, SGHMC, Laplace, fit, training
+from helpers.posteriors import MFV, SGD, SGHMC, Laplace, fit
+from helpers.posteriors import method as training
 from helpers.posteriors.components import Component
 from helpers.posteriors.fitting import Job, make_jobs
 from helpers.posteriors.model import normal_like

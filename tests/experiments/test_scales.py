@@ -9,7 +9,8 @@ import pytest
 from helpers import experiments, networks
 from helpers.experiments import Fit, Splits
 from helpers.experiments.catalogue import EXPERIMENTS
-from helpers.posteriors import SGD, Laplace, training
+from helpers.posteriors import SGD, Laplace
+from helpers.posteriors import method as training
 from helpers.posteriors.fitting import make_jobs
 from helpers.posteriors.network import Network
 

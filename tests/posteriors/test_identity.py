@@ -19,7 +19,8 @@ from simulate import logistic
 
 from helpers import networks
 from helpers._core.inputs import as_inputs
-from helpers.posteriors import SGD, SGHMC, Laplace, fit, from_weights, load, training
+from helpers.posteriors import SGD, SGHMC, Laplace, fit, from_weights, load
+from helpers.posteriors import method as training
 from helpers.posteriors.graphs import graph_of
 from helpers.posteriors.network import Network
 

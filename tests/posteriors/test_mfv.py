@@ -12,10 +12,10 @@ from simulate import logistic
 from helpers import networks
 from helpers.posteriors import MFV, fit
 from helpers.posteriors.fitting import make_jobs
+from helpers.posteriors.method import step
 from helpers.posteriors.mfv import MeanField
 from helpers.posteriors.model import network_model
 from helpers.posteriors.network import Network, Weights
-from helpers.posteriors.training import step
 
 KEY = jax.random.PRNGKey(0)
 

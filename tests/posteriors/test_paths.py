@@ -19,7 +19,8 @@ from simulate import logistic
 
 from helpers import metrics, networks
 from helpers._core import backend as _backend
-from helpers.posteriors import MFV, SGD, SGHMC, Laplace, ensemble, fit, fit_many, training
+from helpers.posteriors import MFV, SGD, SGHMC, Laplace, ensemble, fit, fit_many
+from helpers.posteriors import method as training
 from helpers.posteriors._devices import Members
 from helpers.posteriors.components import groups
 from helpers.posteriors.fitting import make_jobs

@@ -11,7 +11,8 @@ from scipy import optimize, stats
 
 from helpers import gp, networks, posteriors
 from helpers._core import progress
-from helpers.posteriors import MFV, SGD, SGHMC, DistGP, Laplace, ensemble, from_weights, training
+from helpers.posteriors import MFV, SGD, SGHMC, DistGP, Laplace, ensemble, from_weights
+from helpers.posteriors import method as training
 
 N, PRECISION = 60, 5.0
 _rng = np.random.default_rng(0)

@@ -18,8 +18,8 @@ from ..conformal.scores import named_scores
 from ..posteriors import MFV, SGD, SGHMC, Laplace
 from ..posteriors.fitting import Method, Pair
 from ..posteriors.health import check_scale
+from ..posteriors.method import BATCH_SIZE, Trained
 from ..posteriors.network import Network, initial_weights, nest
-from ..posteriors.training import BATCH_SIZE, Trained
 from ..results import folder as layout
 from .arrays import as_task
 from .plan import Fit, Plan, Splits, Task, options_of

@@ -20,8 +20,8 @@ from .._core.progress import progress_bar
 from ..data.download import Folder
 from ..posteriors.components import Component, groups, load_group
 from ..posteriors.fitting import Job, Method, make_jobs
+from ..posteriors.method import Trained, take_steps
 from ..posteriors.network import Network, with_own_statistics
-from ..posteriors.training import Trained, take_steps
 from ..results.folder import COVERAGE
 from .book import Settings
 from .catalogue import EXPERIMENTS, Sizes

@@ -31,8 +31,8 @@ from ..posteriors import Posterior
 from ..posteriors.components import model_average
 from ..posteriors.fitting import Method, fit_jobs, make_jobs
 from ..posteriors.health import CollapseError, is_at_chance, spread_rows
+from ..posteriors.method import Trained
 from ..posteriors.network import Network
-from ..posteriors.training import Trained
 from ..results import control
 from ..results import folder as layout
 from .edits import drop_outdated, note_side_effects, own_functions

@@ -21,10 +21,10 @@ from .._core.checks import check_count, check_positive
 from ..gp.kernels import plain_errors
 from .components import Component, Prediction
 from .fitting import Job
+from .method import Minibatches, Trained
 from .model import Data
 from .network import Flat, Network, Weights, nest
 from .posterior import Posterior
-from .training import Minibatches, Trained
 
 
 class _GaussianLogits(Component):

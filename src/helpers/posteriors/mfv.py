@@ -23,9 +23,9 @@ from optax.tree_utils import tree_get, tree_set
 from .._core.checks import check_count, check_positive
 from .components import Component
 from .fitting import Job
+from .method import Minibatches, Trained
 from .model import Data, network_model, network_state, normal_like
 from .network import Flat, Network, Weights, with_own_statistics
-from .training import Minibatches, Trained
 
 
 class MeanField(NamedTuple):

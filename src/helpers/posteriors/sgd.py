@@ -15,9 +15,9 @@ import optax
 from .._core.checks import check_positive
 from .fitting import Job
 from .likelihoods import LOG_NOISE
+from .method import Minibatches, Trained
 from .model import Data, log_likelihood
 from .network import Flat, Network, Weights
-from .training import Minibatches, Trained
 
 
 class _State(NamedTuple):

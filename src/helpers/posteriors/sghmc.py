@@ -17,11 +17,11 @@ from .._core.checks import check_count, check_positive
 from .components import Component
 from .fitting import Job
 from .health import CollapseError, has_collapsed, is_at_chance, spread_rows
+from .method import Trained
 from .model import Data, network_model, network_state
 from .network import Flat, Network, Weights, with_own_statistics
 from .samples import SampleFiles
 from .sghmc_kernel import SGHMCKernel, SGHMCState, check_friction
-from .training import Trained
 
 
 @dataclass(frozen=True, kw_only=True)

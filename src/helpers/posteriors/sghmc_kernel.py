@@ -16,9 +16,9 @@ from numpyro.infer.util import constrain_fn
 from numpyro.util import is_prng_key
 
 from .._core.checks import check_count, check_positive
+from .method import Minibatches
 from .model import Data, find_sites, log_joint, normal_like
 from .network import Flat
-from .training import Minibatches
 
 _MEMORY = 100  # the number of steps that the running mean of g^2 remembers
 _MOST_HEAT = 0.2  # that minibatch noise may add to a weight's temperature, as a share

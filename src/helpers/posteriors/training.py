@@ -1,192 +1,91 @@
-"""The loop of every method that takes steps: minibatches, epochs, checkpoints, a watch for NaN.
+"""The training loop: epochs, checkpoints, a progress bar, and a watch for NaN.
 
-A step is a pure function of a state that holds its key and its number, which is why a resumed fit
+It knows nothing about networks or data, so the posteriors and the brain models share it.
+
+1. Make a `Training` for each model. Its `state` is any tree of arrays, such as the parameters and
+   the optimiser's state. If its checkpoint exists, it goes on from there.
+2. Write `run_epoch(trainings, report)`, which takes one epoch's steps. It replaces each training's
+   `state`, calls `report(steps)` to move the progress bar, and returns a list of losses for each
+   training. It is given a list because a GPU trains several seeds at once. An epoch may be a single
+   step, and `len(training.history)` is the number of epochs that are finished.
+3. Call `train`. Afterwards, `training.state` and `training.history` hold the result.
+
+If a step's random numbers depend only on the state and on the epoch's number, a resumed training
 repeats an unbroken one bit for bit.
+
+>>> from helpers.posteriors.training import Training, train
+>>> def run_epoch(trainings, report):
+...     (training,) = trainings
+...     w = training.state["w"]
+...     training.state = {"w": w - 0.25 * 2 * w}  # one step of gradient descent on w^2
+...     report(1)
+...     return [[w**2]]
+>>> training = Training("A parabola", {"w": 4.0})
+>>> train([training], run_epoch, epochs=3, progress=False)
+>>> [row["loss"] for row in training.history]
+[16.0, 4.0, 1.0]
 """
 
-import math
-import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from time import perf_counter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from .._core.backend import History, load_tree, save_tree
-from .._core.checks import Floats, check_count, check_positive
 from .._core.progress import Autosave, progress_bar
-from ._devices import Members
-from .components import Component
-from .fitting import RESULT, Job, Method
-from .health import check_scale
-from .model import Data
-from .network import Network
-from .posterior import Posterior
-
-CHECKPOINT = "checkpoint.npz"
-BATCH_SIZE = 80  # the paper's
-_STEPS_PER_LOOK = 16  # reading a loss makes Python wait for the device, so we read a few at a time
 
 
-class Minibatches(NamedTuple):
-    """The key, the number of steps taken, and this epoch's order of the N examples."""
+class Training:
+    """One model's training so far.
 
-    key: jax.Array
-    t: jax.Array
-    order: jax.Array
-
-    @classmethod
-    def start(cls, key: jax.Array, n: int) -> "Minibatches":
-        """Begin at step 0, with n examples."""
-        return cls(key, jnp.zeros((), jnp.int32), jnp.arange(n, dtype=jnp.int32))
-
-    def _keys(self) -> jax.Array:
-        return jax.random.split(jax.random.fold_in(self.key, self.t))
-
-    @partial(jax.jit, static_argnums=1)
-    def shuffled(self, b: int) -> "Minibatches":
-        """Begin an epoch with a new order, unless one batch holds every example."""
-        if b >= len(self.order):
-            return self
-        return self._replace(order=jax.random.permutation(self._keys()[0], self.order))
-
-    def take(self, data: Data, b: int) -> tuple["Minibatches", Data, jax.Array]:
-        """Return the next position, the next b rows of each array, and a key for their noise."""
-        if b < (n := len(self.order)):
-            rows = jax.lax.dynamic_slice_in_dim(self.order, self.t % (n // b) * b, b)
-            data = jax.tree.map(lambda array: jnp.asarray(array)[rows], tuple(data))
-        return self._replace(t=self.t + 1), data, self._keys()[1]
-
-
-class Trained(Method):
-    """A method that takes steps on minibatches. It writes `_start` and `_step`, at the least.
-
-    Its state is a named tuple of arrays, with the field `batches`. A checkpoint keeps those names,
-    which are our own, so that it outlives changes inside Optax and NumPyro.
+    Attributes:
+        label: Its name in the progress bar and in errors.
+        state: A tree of arrays. If the checkpoint exists, only the tree's structure is used.
+        checkpoint: The file in which the state and the history are saved from time to time. The
+            last epoch may not be in it, so call `save` afterwards if you want to keep that.
+        history: A row for each finished epoch, with `epoch`, the mean `loss`, and `seconds`.
+        advice: More sentences for the error that is raised if the training diverges.
     """
 
-    epochs: int
-    step_size: float | None
-    batch_size: int | None
-    validate_every: int | None
+    advice = ""
 
-    def __post_init__(self) -> None:
-        check_count("epochs", self.epochs)
-        for name in "batch_size", "validate_every":
-            if getattr(self, name, None) is not None:
-                check_count(name, getattr(self, name))
-        if self.step_size is not None:
-            check_positive("step_size", self.step_size)
+    def __init__(self, label: str, state: Any, checkpoint: Path | None = None) -> None:
+        self.label = label
+        self.state = state
+        self.checkpoint = checkpoint
+        self.history: History = []
+        if checkpoint and checkpoint.exists():
+            self.state, self.history = load_tree(checkpoint, state)
 
-    @property
-    def _batch_size(self) -> int:
-        return self.batch_size or BATCH_SIZE
+    def save(self, path: Path) -> None:
+        """Write the state and the history."""
+        save_tree(path, self.state, self.history)
 
-    @property
-    def _validate_every(self) -> int:
-        return self.validate_every or self.epochs
+    def review(self) -> dict[str, float]:
+        """Return more measurements for the row of the epoch that is ending. Subclasses add some."""
+        return {}
 
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"batch_size": self._batch_size}
-
-    def _start(self, job: Job) -> Any:
-        """Return the first state."""
-        raise NotImplementedError
-
-    def _step(self, network: Network, state: Any, batch: Data, key: jax.Array) -> tuple[Any, Any]:
-        """Return the next state, and the loss. It is compiled once, for every seed."""
-        raise NotImplementedError
-
-    def _default_step(self, n: int) -> float:
-        """Return a step size that usually suits n training examples."""
-        raise NotImplementedError
-
-    def _kept(self, state: Any) -> Any:
-        """Pick from a state the part that prediction needs."""
-        return state.weights
-
-    def _components(self, job: Job, kept: Any) -> list[Component]:
-        """Return the networks to average."""
-        return [self._component(job.network, lambda: kept)]
-
-    def _review(self, job: Job, state: Any, epoch: int) -> dict[str, float]:
-        """Return measurements after an epoch, counted from 1."""
-        is_due = epoch % self._validate_every == 0 or epoch == self.epochs
-        return job.validate(self._components(job, self._kept(state))) if is_due else {}
-
-    def _check_history(self, job: Job, history: History) -> None:
-        """Raise a `CollapseError` if the latest epoch shows that the fit has failed."""
-
-    def _networks(self) -> tuple[int, int, int]:
-        """Count, for a dry run, the networks in a prediction, in all validation, and on disk."""
-        return 1, math.ceil(self.epochs / self._validate_every), 0
-
-    def _steps_per_epoch(self, n: int) -> int:
-        """Return floor(N / b): after each shuffle the last, incomplete batch is dropped."""
-        return max(1, n // self._batch_size)
-
-    def _schedule(self, n: int) -> optax.Schedule:
-        """Return t -> step_size (1 + cos(pi t / T)) / 2, for the fit's T steps."""
-        steps = self.epochs * self._steps_per_epoch(n)
-        return optax.cosine_decay_schedule(self.step_size or self._default_step(n), steps)
-
-    def _fit(self, jobs: Sequence[Job]) -> list[Posterior]:
-        """Run the epochs that each job's folder still lacks: on an accelerator, all together."""
-        members = [_Member(self, job) for job in jobs]
-        left = [member for member in members if member.state is not None]
-        size = len(jobs) if jobs[0].network.accelerated else 1
-        for first in range(0, len(left), size):
-            _train(self, left[first : first + size])
-        prior = getattr(self, "prior_precision", None)
-        return [m.job.posterior(self._components(m.job, m.kept), m.history, prior) for m in members]
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def step(method: Trained, network: Network, state: Any, data: Data) -> tuple[Any, jax.Array]:
-    """Take the method's step on the next minibatch."""
-    batches, batch, key = state.batches.take(data, method._batch_size)
-    state, loss = method._step(network, state, batch, key)
-    return state._replace(batches=batches), loss
-
-
-def _scanned(method: Trained, network: Network, steps: int, state: Any, data: Data) -> Any:
-    def body(old: Any, _: None) -> tuple[Any, jax.Array]:
-        new, loss = step(method, network, old, data)
-        return jax.tree.map(lambda a, b: a.astype(b.dtype), new, old), loss
-
-    return jax.lax.scan(body, state, length=steps)
-
-
-def take_steps(
-    method: Trained, job: Job, states: Sequence[Any], steps: int, report: Callable[[int], Any]
-) -> tuple[list[Any], list[Floats]]:
-    """Return each member's state after that many steps, and its losses.
-
-    A GPU finishes a step before Python can ask for the next, so there all the steps of all the
-    members are one call. On a CPU, a convolution's gradient is far slower inside `lax.scan`, so
-    Python steps one member, and stops early if the loss is not finite.
-    """
-    if job.network.accelerated:
-        members, fixed = Members(len(states)), (method, job.network, steps)
-        stacked, all_losses = members.map(
-            _scanned, fixed, members.stack(states), members.share(job.train)
+    def diverged(self, what: str, step: int) -> FloatingPointError:
+        """Return the error for a NaN at this step of the current epoch."""
+        return FloatingPointError(
+            f"{self.label} diverged: {what} became NaN or infinite at step {step}, in epoch "
+            f"{len(self.history) + 1}. Make step_size ten times smaller.{self.advice}"
         )
-        each = np.asarray(all_losses, np.float64)[: len(states)]
-        report(each.size)
-        return members.unstack(stacked), list(each)
-    (state,), losses = states, np.zeros(0)
-    while len(losses) < steps and np.isfinite(losses).all():
-        pending = []
-        for _ in range(min(_STEPS_PER_LOOK, steps - len(losses))):
-            state, loss = step(method, job.network, state, job.train)
-            pending.append(loss)
-        losses = np.append(losses, [float(loss) for loss in pending])
-        report(len(pending))
-    return [state], [losses]
+
+    def end_epoch(self, losses: Sequence[float], seconds: float) -> None:
+        """Check that the losses and the state are finite, and add a row to the history."""
+        began = perf_counter()
+        is_finite = np.isfinite(losses)
+        if not is_finite.all():
+            raise self.diverged("the loss", int(is_finite.argmin()) + 1)
+        if not _is_finite(self.state):
+            raise self.diverged("the weights or their gradient", len(losses))
+        row = {"epoch": len(self.history) + 1, "loss": float(np.mean(losses)), **self.review()}
+        self.history.append(row | {"seconds": seconds + perf_counter() - began})
 
 
 @jax.jit
@@ -194,88 +93,38 @@ def _is_finite(tree: Any) -> jax.Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
-class _Member:
-    """One seed's training so far: its state, or None once it has finished, and its history.
+def train(
+    trainings: Sequence[Training],
+    run_epoch: Callable[..., Any],
+    *,
+    epochs: int,
+    steps_per_epoch: int = 1,
+    progress: bool = True,
+) -> None:
+    """Run the epochs that each training still lacks.
 
-    `kept` is from the epoch with the best validation accuracy, and on a tie the lowest NLL; or
-    from the last, if none was measured. Regression has no accuracy, so the NLL decides.
+    Args:
+        trainings: The models that train together. Usually there is one. After an interruption,
+            they may be at different epochs.
+        run_epoch: See the top of this file.
+        epochs: The number of epochs in all.
+        steps_per_epoch: The number of steps that `run_epoch` reports for each training.
+        progress: Whether to show a progress bar.
     """
-
-    def __init__(self, method: Trained, job: Job) -> None:
-        self.method, self.job, self.state = method, job, method._start(job)
-        self.kept = method._kept(self.state)
-        self.history: History = []
-        if job.folder and (job.folder / RESULT).exists():
-            self.state, (self.kept, self.history) = None, load_tree(job.folder / RESULT, self.kept)
-        elif job.folder and (job.folder / CHECKPOINT).exists():
-            like = {"state": self.state, "kept": self.kept}
-            saved, self.history = load_tree(job.folder / CHECKPOINT, like)
-            self.state, self.kept = saved["state"], saved["kept"]
-        elif not job.has_start:  # trained weights have found their own scale
-            job.network.observed.check_scale(job.train[1])
-            check_scale(job.network, job.start, job.train[0])
-        self.best = max(map(self._merit, self.history), default=())
-
-    def save(self, path: Path) -> None:
-        save_tree(path, {"state": self.state, "kept": self.kept}, self.history)
-
-    def end(self) -> None:
-        if folder := self.job.folder:
-            save_tree(folder / RESULT, self.kept, self.history)
-            (folder / CHECKPOINT).unlink(missing_ok=True)
-        self.state = None
-
-    def _merit(self, row: dict[str, float]) -> tuple[float, ...]:
-        if "validation_accuracy" not in row:
-            return (-row["validation_nll"],) if "validation_nll" in row else ()
-        return row["validation_accuracy"], -row["validation_nll"] if self.job.ties_by_nll else 0
-
-    def advance(self, state: Any, losses: Floats, steps: int, seconds: float) -> None:
-        """Check and record one more epoch."""
-        began, job, epoch = time.perf_counter(), self.job, len(self.history) + 1
-
-        def stop(what: object, step: int) -> NoReturn:
-            raise FloatingPointError(
-                f"{job.label} diverged: {what} became NaN or infinite at step "
-                f"{(epoch - 1) * steps + step}, in epoch {epoch}. Make step_size ten times "
-                "smaller."
-                + (" Or go back to float32." if job.network.precision == "float16" else "")
-                + (" New settings need a new folder." if job.folder else "")
-            ) from None
-
-        if not np.isfinite(losses).all():
-            stop("the loss", int(np.isfinite(losses).argmin()) + 1)
-        if not _is_finite(state):
-            stop("the weights or their gradient", steps)
-        try:
-            row = self.method._review(job, state, epoch)
-        except FloatingPointError as what:
-            stop(what, steps)
-        if not self.best or self._merit(row) > self.best:
-            self.kept, self.best = self.method._kept(state), self._merit(row)
-        self.state, loss = state, math.fsum(losses) / steps
-        seconds += time.perf_counter() - began
-        self.history.append({"epoch": epoch, "loss": loss, **row, "seconds": seconds})
-        self.method._check_history(job, self.history)
-
-
-def _train(method: Trained, members: Sequence[_Member]) -> None:
-    """Advance the members in step. After a kill they may be at different epochs: no matter."""
-    job, seeds = members[0].job, ", ".join(str(member.job.seed) for member in members)
-    label = job.label if len(members) == 1 else f"{job.method.upper()} (seeds {seeds})"
-    steps, b = method._steps_per_epoch(job.n), method._batch_size
-    done, total = steps * sum(len(m.history) for m in members), steps * len(members) * method.epochs
-    autosave = Autosave({m.job.folder / CHECKPOINT: m.save for m in members if m.job.folder})
-    with progress_bar(label, total, show=job.progress, initial=done, unit="step") as bar:
-        while active := [m for m in members if len(m.history) < method.epochs]:
-            began = time.perf_counter()
-            states = [m.state._replace(batches=m.state.batches.shuffled(b)) for m in active]
-            states, losses = take_steps(method, job, states, steps, bar.update)
-            seconds = (time.perf_counter() - began) / len(active)
-            for member, state, its_losses in zip(active, states, losses, strict=True):
-                member.advance(state, its_losses, steps, seconds)
-            if accuracy := active[0].history[-1].get("validation_accuracy"):
+    autosave = Autosave({each.checkpoint: each.save for each in trainings if each.checkpoint})
+    label = ", ".join(each.label for each in trainings)
+    finished = [len(each.history) for each in trainings]
+    total = steps_per_epoch * epochs * len(trainings)
+    initial = steps_per_epoch * sum(finished)
+    with progress_bar(label, total, show=progress, initial=initial, unit="step") as bar:
+        for _ in range(min(finished), epochs):
+            unfinished = [each for each in trainings if len(each.history) < epochs]
+            began = perf_counter()
+            all_losses = run_epoch(unfinished, bar.update)
+            seconds = (perf_counter() - began) / len(unfinished)
+            for training, losses in zip(unfinished, all_losses, strict=True):
+                training.end_epoch(losses, seconds)
+            accuracy = training.history[-1].get("validation_accuracy")
+            if accuracy:
                 bar.set_postfix_str(f"validation {accuracy:.1%}", refresh=False)
             autosave.offer()
-    for member in members:
-        member.end()
