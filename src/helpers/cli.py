@@ -1,15 +1,12 @@
 """The `bayes-conformal` command. Heavy imports wait until a subcommand needs them."""
 
-import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from enum import StrEnum
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
@@ -193,60 +190,26 @@ class _ManyShifted(TyperCommand):
         return super().parse_args(ctx, spread)
 
 
-@contextmanager
-def _writing(flag: str, path: Path) -> Iterator[None]:
+def _check_output(flag: str, path: Path | None, sources: list[list[Path]]) -> None:
+    """Refuse to write over a folder, or over an input by any of its names."""
+    if path is None or not path.exists():
+        return
+    if path.is_dir():
+        raise ValueError(f"{flag} is {path}, which is a folder. Name a file.")
+    if any(map(path.samefile, chain(*sources))):
+        raise ValueError(f"{flag} is {path}, which is one of the inputs. Name another file.")
+
+
+def _write(flag: str, path: Path, text: str) -> None:
+    """Write a file as UTF-8, whatever the locale is."""
     try:
-        yield
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
     except OSError as error:
         raise ValueError(
             f"{flag} is {path}, which cannot be written ({error.strerror}). Name another file."
         ) from None
-
-
-def _own_stream(path: Path | None) -> TextIO | None:
-    """Return standard output or error, if the path leads there, as /dev/stdout does."""
-    for stream in sys.stdout, sys.stderr:
-        with suppress(OSError):
-            if path and os.path.samestat(path.stat(), os.fstat(stream.fileno())):
-                return stream
-    return None
-
-
-def _check_outputs(outputs: dict[str, Path | None], sources: list[list[Path]]) -> None:
-    """Refuse to write over an input, by any of its names, over a folder, or where we can't."""
-    from ._core.files import check_writable
-
-    for flag, path in ((flag, path) for flag, path in outputs.items() if path):
-        with _writing(flag, path):
-            if path.is_dir():
-                raise ValueError(f"{flag} is {path}, which is a folder. Name a file.")
-            if path.exists() and any(path.samefile(p) for each in sources for p in each):
-                raise ValueError(
-                    f"{flag} is {path}, which is one of the inputs. Name another file."
-                )
-            if not _own_stream(path):
-                check_writable(path)
-
-
-def _write(flag: str, path: Path | None, text: str) -> None:
-    """Write data as UTF-8 in any locale: to a file, or else to standard output."""
-    from ._core.files import write_text
-
-    if path and not _own_stream(path):
-        with _writing(flag, path):
-            write_text(path, text)
-        _say(f"Wrote {path}")
-    else:
-        _write_all(_own_stream(path) or sys.stdout, text.removeprefix(_EXCEL).encode())
-
-
-def _write_all(stream: TextIO, content: bytes) -> None:
-    """Write every byte, or raise. An unbuffered stream may take only some, and say nothing."""
-    stream.flush()
-    left = memoryview(content)
-    while left:
-        left = left[stream.buffer.write(left) or 0 :]
-    stream.buffer.flush()
+    _say(f"Wrote {path}")
 
 
 _HELD_OUT = (
@@ -296,7 +259,9 @@ def audit(
     from .audit.auditing import as_sources, from_files
 
     pair, others = [calibration, *filter(None, [labels])], shifted or []
-    _check_outputs({"--html": html, "--csv": csv}, as_sources(pair + others))
+    sources = as_sources(pair + others)
+    _check_output("--html", html, sources)
+    _check_output("--csv", csv, sources)
     if html and csv and html.resolve() == csv.resolve():
         raise ValueError("--html and --csv are the same file. Name one for each.")
     found = from_files(
@@ -311,9 +276,9 @@ def audit(
         _write("--html", html, found.to_html())
     if csv:
         _write("--csv", csv, _EXCEL + found.to_csv())
-    screen = sys.stderr if sys.stdout in map(_own_stream, (html, csv)) else sys.stdout
-    text, encoding = found.to_json() if as_json else str(found), screen.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=screen, flush=True)
+    text = found.to_json() if as_json else str(found)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 @app.command()
@@ -349,10 +314,16 @@ def sets(
         predictor = conformal.by_class(fitted) if by_class else fitted
         return predictor.predict(new, seed, include_credible=include_credible)
 
-    _check_outputs({"--out": out}, sources := as_sources(files))
+    sources = as_sources(files)
+    _check_output("--out", out, sources)
     told = Columns(label_column, class_column or ())
     text, remarks = sets_as_csv(sources, told, logits, make_sets)
-    _write("--out", out, _EXCEL + text)
+    if out:
+        _write("--out", out, _EXCEL + text)
+    else:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+        # print writes the last line break by itself, which fails if the text was cut short.
+        print(text.removesuffix("\n"), flush=True)
     sys.stderr.write(remarks)
 
 

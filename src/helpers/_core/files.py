@@ -1,12 +1,10 @@
 """Files that survive a kill at any moment: atomic writes, locks, and readers with clear errors."""
 
-import errno
 import glob
 import hashlib
 import itertools
 import json
 import os
-import tempfile
 import uuid
 import warnings
 import zipfile
@@ -31,32 +29,14 @@ UNQUOTED = {r"^'(?='*[=+@-])": ""}
 Manifest = dict[str, Any]
 
 
-def _is_stream(path: Path) -> bool:
-    """Say whether a path leads to a pipe, a device or the like, which must not be replaced."""
-    return path.exists() and not Path(os.path.realpath(path)).is_file()
-
-
-def check_writable(path: Path) -> None:
-    """Raise the OSError that `atomic_write` would, but leave nothing behind."""
-    with suppress(FileNotFoundError):
-        path.stat()  # which fails on a loop of links, or on a file where a folder should be
-        if not os.access(path, os.W_OK):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    if not _is_stream(path):
-        folder = next(each for each in Path(os.path.realpath(path)).parents if each.exists())
-        tempfile.TemporaryFile(dir=folder).close()
-
-
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Open a binary file that appears at `path` whole, or not at all.
 
-    A symbolic link stays, and its target is written. A pipe or a device is simply opened.
+    A symbolic link stays, and its target is written.
     """
-    if _is_stream(path):
-        with path.open("wb") as file:
-            yield file
-        return
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a plain file, so it cannot be replaced. Name a file.")
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     # A name of its own, because where locks don't work two processes may write one file at once.

@@ -1,7 +1,11 @@
 """Keep users' names as text: in a terminal, in a spreadsheet, and in a line for a shell."""
 
 import os
+import re
 import shlex
+
+# Control characters, line separators, changes of the text's direction, and undecodable bytes.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
@@ -10,7 +14,7 @@ def printable(text: str) -> str:
     >>> print(printable("a\x1b[2J"))
     a\x1b[2J
     """
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def inert(name: str) -> str:
