@@ -117,3 +117,13 @@ def test_writing_one_file_leaves_anothers_draft_alone(tmp_path, names):
         _files.write_text(quick, "quick")
         file.write(b"new")
     assert (slow.read_text(), quick.read_text()) == ("new", "quick")
+
+
+def test_only_a_run_of_the_same_experiment_and_settings_is_resumed(tmp_path):
+    assert _files.resume_manifest(tmp_path, "ours", {"steps": 1}, []) is None
+    _files.write_manifest(tmp_path, {"experiment": "ours", "settings": {"steps": 1}})
+    assert _files.resume_manifest(tmp_path, "ours", {"steps": 1}, [])["experiment"] == "ours"
+    with pytest.raises(ValueError, match="a run of 'ours', and not of theirs"):
+        _files.resume_manifest(tmp_path, "theirs", {"steps": 1}, [])
+    with pytest.raises(ValueError, match="steps is 1 there and 2 here"):
+        _files.resume_manifest(tmp_path, "ours", {"steps": 2}, [])

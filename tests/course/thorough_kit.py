@@ -65,22 +65,13 @@ def test_the_bundle_alone_marks_round_an_endless_loop(tmp_path):
     assert "stopped at the limit of 15 seconds" in results["output"]
 
 
-def test_a_loop_that_cannot_be_interrupted_with_a_bundle_of_the_first_release(small, tmp_path):
+def test_a_loop_that_cannot_be_interrupted(small, tmp_path):
     handouts.write(masters.read(small), colab.Address("", "main"), tmp_path)
-    scheme = bundles.read_scheme(tmp_path / handouts.BUNDLE)
-    del scheme["models"], scheme["cell_timeout"]
-    with (
-        zipfile.ZipFile(tmp_path / handouts.BUNDLE) as new,
-        zipfile.ZipFile(tmp_path / "old.zip", "w") as old,
-    ):
-        old.writestr(bundles.SCHEME, json.dumps(scheme))
-        for name in new.namelist():
-            if name != bundles.SCHEME and not name.startswith("marking/"):
-                old.writestr(name, new.read(name))
     notebook = scoring.notebook(tmp_path, "solution")
     notebook.cells.insert(0, nbformat.v4.new_code_cell("sum(range(10**15))"))
     nbformat.write(notebook, tmp_path / "solution" / "01_small.ipynb")
-    kit.main(["grade", str(tmp_path / "old.zip"), str(tmp_path / "solution"), "--cell-timeout=2"])
+    bundle = tmp_path / handouts.BUNDLE
+    kit.main(["grade", str(bundle), str(tmp_path / "solution"), "--cell-timeout=2"])
     (row,) = gradebook.read(tmp_path / "solution-marks" / "marks.csv").values()
     assert row["q1 (of 3)"] == "3"
     assert row["reason"].startswith("cell 1 ('sum(range(10**15))') ended Python")

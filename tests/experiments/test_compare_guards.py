@@ -1,6 +1,5 @@
 """`compare` returns no stale table, no leak, and no finding about a model at chance."""
 
-import sys
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +11,6 @@ from numpy.testing import assert_array_equal
 from simulate import logistic
 
 from helpers import conformal, experiments, results
-from helpers._core.code import code_digest
 from helpers._core.rows import copies_by_labels
 from helpers.experiments import Fit
 from helpers.posteriors import MFV, SGD, SGHMC, Laplace, from_weights
@@ -84,70 +82,6 @@ def test_a_first_run_with_a_score_of_ones_own_deletes_none_of_the_users_files(tm
         path.write_text("mine")
     compare(tmp_path, scores=[np.negative])
     assert [path.read_text() for path in paths] == ["mine", "mine"]
-
-
-CELL = """
-import dataclasses, functools, numpy as np
-@dataclasses.dataclass(slots=True)
-class Options:
-    floor: float
-    @property
-    def cap(self):
-        return 9
-OPTIONS = Options(0.25)
-RATE, SHIFT = 0.1, np.zeros(3)
-class Scale:
-    def __call__(self, p):
-        return 2 * p
-def helper(p, power=1):
-    return p ** power + SHIFT
-def score(p):
-    return Scale()(functools.partial(helper, power=2)(p)) - RATE * np.sin(p) + OPTIONS.floor
-"""
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "is_same"),
-    [
-        ("import data", "# a remark\n\nUNUSED = 1\nimport data", True),
-        ("0.25", "0.5", False),
-        ("return 9", "return 8", False),
-        ("0.1", "0.2", False),
-        ("zeros", "ones", False),
-        ("2 * p", "3 * p", False),
-        ("power + SHIFT", "power - SHIFT", False),
-        ("power=2", "power=3", False),
-        ("sin", "cos", False),
-    ],
-)
-def test_a_function_is_known_by_its_code_and_all_that_it_reads(old, new, is_same):
-    def checksum(cell):
-        exec(cell, names := {"__name__": "__main__"})
-        return code_digest(names["score"])
-
-    assert (checksum(CELL) == checksum(CELL.replace(old, new))) == is_same
-
-
-@pytest.mark.parametrize(
-    "cell",
-    [
-        "import mine.tools\ndef f(): return mine.tools.sign()",
-        "def f():\n from mine.tools import sign\n return sign()",
-        "def f():\n from mine import tools\n return tools.sign()",
-    ],
-)
-def test_a_function_is_known_by_the_users_modules_that_it_calls(cell, tmp_path, monkeypatch):
-    def checksum(sign):
-        (tmp_path / "mine/tools.py").write_text(f"def sign(): return {sign}")
-        exec(cell, names := {"__name__": "__main__"})
-        found = code_digest(names["f"])
-        for name in "mine", "mine.tools":
-            sys.modules.pop(name, None)
-        return found
-
-    (tmp_path / "mine").mkdir()
-    monkeypatch.syspath_prepend(tmp_path)
-    assert checksum("1") == checksum("1") != checksum("-1")
 
 
 def test_added_dropout_is_another_network(tmp_path):

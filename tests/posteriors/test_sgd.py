@@ -1,4 +1,3 @@
-import json
 from functools import partial
 
 import numpy as np
@@ -37,26 +36,21 @@ def test_steps_follow_the_papers_recursion():
     np.testing.assert_allclose(np.vstack([layer["w"], layer["b"]]), w, atol=1e-5)
 
 
-@pytest.mark.parametrize(("is_old_folder", "kept"), [(False, 6), (True, 4)])
 def test_the_most_accurate_checkpoint_is_kept_and_a_tie_goes_to_the_lower_nll(
-    monkeypatch, tmp_path, is_old_folder, kept
+    monkeypatch, tmp_path
 ):
     validation = logistic(50, seed=1)
     options = {"validation": validation, "folder": tmp_path, "progress": False}
     go = partial(fit, SGD(epochs=7, validate_every=2), LINEAR, logistic(200), **options)
     with interrupted("fit.json", 1):
         go()
-    if is_old_folder:  # it ends under the rule that it began with, which kept the earliest
-        begun = json.loads((tmp_path / "fit.json").read_text())
-        del begun["ties_by_nll"]
-        (tmp_path / "fit.json").write_text(json.dumps(begun))
     accuracies = iter([0.5, 0.9, 0.9, 0.7])
     monkeypatch.setattr(metrics, "accuracy", lambda *_: next(accuracies))
     sgd = go()
     nlls = {row["epoch"]: row["validation_nll"] for row in sgd.history if "validation_nll" in row}
     assert list(nlls) == [2, 4, 6, 7]
     assert nlls[2] > nlls[4] > nlls[6] > nlls[7]
-    assert metrics.nll(sgd.predict(validation[0]), validation[1]) == nlls[kept]
+    assert metrics.nll(sgd.predict(validation[0]), validation[1]) == nlls[6]
 
 
 def test_an_ensemble_averages_its_members_probabilities():

@@ -47,9 +47,8 @@ def run(
     """Write `notebook`, have `otter` grade it, and return its results with the passes' notes."""
     plan = {
         "cells": cells,
-        # Older bundles have neither of these.
-        "models": scheme.get("models", {}),
-        "seconds": scheme.get("cell_timeout", CELL_TIMEOUT),
+        "models": scheme["models"],
+        "seconds": scheme["cell_timeout"],
         "fatal": [],
     }
     home = Path(__file__).resolve().parents[__package__.count(".") + 1]

@@ -197,6 +197,22 @@ def find_manifest(folder: Path, outputs: Iterable[str]) -> Manifest | None:
     return None
 
 
+def resume_manifest(
+    folder: Path, experiment: str, settings: Any, outputs: Iterable[str]
+) -> Manifest | None:
+    """Return what `find_manifest` does, but refuse a run of another experiment or settings."""
+    manifest = find_manifest(folder, outputs)
+    if manifest is None:
+        return None
+    if manifest.get("experiment") != experiment:
+        raise ValueError(
+            f"{folder} holds a run of {manifest.get('experiment')!r}, and not of {experiment}. "
+            "Choose another folder."
+        )
+    check_same(folder, "settings", manifest.get("settings"), settings)
+    return manifest
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Write down what a run folder is for, and what has been done in it."""
     write_text(folder / MANIFEST, to_json({"format_version": FORMAT_VERSION} | manifest))

@@ -1,25 +1,36 @@
-"""Bring what an earlier release stored up to today's format, as it is read."""
+"""Bring what an earlier release stored up to today's format, as it is read.
+
+Nothing else in the package knows about earlier formats.
+"""
 
 from typing import Any
 
+# The settings that a run's manifest may lack, with the values that they then had in effect.
+_RUN_DEFAULTS = {"precision": "float32"}
+
 
 def migrate(content: dict[str, Any]) -> dict[str, Any]:
-    """Update the JSON of a manifest, a fit's folder or a saved object, and return it.
+    """Update the JSON of a manifest, of a fit's folder or of a saved object, and return it.
 
+    >>> from helpers._core.migrations import migrate
     >>> migrate({"format_version": 1, "method": "sghmc", "settings": {}})["settings"]
     {'keep_adapting': True}
     """
+    settings = content.get("settings", {})
     if content["format_version"] == 1:
-        _to_version_2(content)
+        _to_version_2(content, fits=settings.get("fits", [content]))
+    if "fits" in settings:  # It is a run's manifest.
+        content["settings"] = _RUN_DEFAULTS | settings
+    if "shapes" in content:  # It is a fit's description.
+        content.setdefault("precision", "float32")
+        content.pop("ties_by_nll", None)
     return content
 
 
-def _to_version_2(content: dict[str, Any]) -> None:
+def _to_version_2(content: dict[str, Any], fits: list[dict[str, Any]]) -> None:
     """In version 1, SGHMC's preconditioner always kept adapting, and networks had no graphs."""
-    settings = content.get("settings")
-    fits = settings.get("fits", [content]) if isinstance(settings, dict) else []
     for fit in fits:
-        if fit.get("method") == "sghmc":
+        if fit.get("method") == "sghmc" and "settings" in fit:
             fit["settings"]["keep_adapting"] = True
     if "fingerprint" in content:
         content["network"] = {"fingerprint": content.pop("fingerprint")}

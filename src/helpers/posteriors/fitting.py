@@ -4,7 +4,7 @@ import os
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -54,7 +54,6 @@ class Job:
     has_start: bool = False
     start_prior: float | None = None  # the prior precision that the start was trained with
     borrows_files: bool = False  # whether the posterior may go on reading the folder
-    ties_by_nll: bool = True
 
     @property
     def n(self) -> int:
@@ -345,14 +344,13 @@ def _claim(folder: Path, method: Method, job: Job, data: str) -> Job:
     }
     if (path := folder / "fit.json").exists():
         mend = f"Delete {folder}, and only this fit will be made again."
-        stored: Any = {"precision": "float32"} | read_versioned(path, mend)  # the oldest lack it
-        job = replace(job, ties_by_nll=stored.pop("ties_by_nll", False))  # it ends as it began
+        stored = read_versioned(path, mend)
         network = stored.pop("network", {})
         check_same(folder, "settings or data", stored, description)
         job.network.check_is_that_of(folder, network)
     elif any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise ValueError(f"{folder} holds other files. Choose a new or empty folder.")
     else:
-        more = {"ties_by_nll": True, "network": job.network.record()}
+        more = {"network": job.network.record()}
         write_text(path, to_json(description | more))
     return job

@@ -228,7 +228,7 @@ class _Member:
     def _merit(self, row: dict[str, float]) -> tuple[float, ...]:
         if "validation_accuracy" not in row:
             return (-row["validation_nll"],) if "validation_nll" in row else ()
-        return row["validation_accuracy"], -row["validation_nll"] if self.job.ties_by_nll else 0
+        return row["validation_accuracy"], -row["validation_nll"]
 
     def advance(self, state: Any, losses: Floats, steps: int, seconds: float) -> None:
         """Check and record one more epoch."""
