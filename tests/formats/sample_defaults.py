@@ -21,6 +21,8 @@ FLAGS = np.uint8(X > 0)
 IMAGES = np.random.RandomState(0).randint(0, 256, (300, 4, 4, 1)).astype(np.uint8)
 ALEXNET = networks.alexnet(3, width=1 / 64)
 PROBS, LABELS = classifier(300, temperature=0.1)
+# This row's aps score is the threshold itself, and CPUs differ in the last digit of exp.
+PROBS[59, 3] = 2.2499021501354807e-14
 # For each saved posterior, its network and its inputs.
 POSTERIORS = dict.fromkeys(["sgd", "mfv", "sghmc", "laplace"], (network, X))
 POSTERIORS |= {"flags": (network, FLAGS), "alexnet": (ALEXNET, IMAGES)}
