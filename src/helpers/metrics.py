@@ -10,8 +10,20 @@ import numpy as np
 import scipy  # loads scipy.special, which is slow to import, on first use
 from numpy.typing import ArrayLike
 
-from ._core import checks
-from ._core.checks import Booleans, Floats, Integers
+from ._core.checks import (
+    Booleans,
+    Floats,
+    Integers,
+    as_alpha,
+    as_columns,
+    as_floats,
+    as_labelled,
+    as_labels,
+    as_probs,
+    check_count,
+    check_each,
+    readable,
+)
 from ._core.columns import class_names, match_columns
 
 __all__ = [
@@ -25,20 +37,22 @@ __all__ = [
 def accuracy(probs: ArrayLike, labels: ArrayLike) -> float:
     """Return the fraction of examples whose most probable class is the label.
 
-    >>> accuracy([[0.8, 0.2], [0.6, 0.4]], [0, 1])
+    >>> from helpers import metrics
+    >>> metrics.accuracy([[0.8, 0.2], [0.6, 0.4]], [0, 1])
     0.5
     """
-    p, y = checks.as_labelled(probs, labels)
+    p, y = as_labelled(probs, labels)
     return float((p.argmax(axis=1) == y).mean())
 
 
 def nll(probs: ArrayLike, labels: ArrayLike) -> float:
     """Return the negative log likelihood, the mean of -log p_y in nats; infinite if a p_y is 0.
 
-    >>> round(nll([[0.5, 0.5]], [0]), 4)
+    >>> from helpers import metrics
+    >>> round(metrics.nll([[0.5, 0.5]], [0]), 4)
     0.6931
     """
-    p, y = checks.as_labelled(probs, labels)
+    p, y = as_labelled(probs, labels)
     with np.errstate(divide="ignore"):
         return float(-np.log(p[np.arange(len(p)), y]).mean())
 
@@ -46,19 +60,20 @@ def nll(probs: ArrayLike, labels: ArrayLike) -> float:
 def brier(probs: ArrayLike, labels: ArrayLike) -> float:
     """Return the Brier score, the mean of sum_k (p_k - 1[y = k])^2, between 0 and 2.
 
-    >>> brier([[0.75, 0.25]], [0])
+    >>> from helpers import metrics
+    >>> metrics.brier([[0.75, 0.25]], [0])
     0.125
     """
-    p, y = checks.as_labelled(probs, labels)
-    one_hot = y[:, None] == np.arange(p.shape[1])
-    return float(((p - one_hot) ** 2).sum(axis=1).mean())
+    p, y = as_labelled(probs, labels)
+    errors = p.copy()
+    errors[np.arange(len(p)), y] -= 1
+    return float((errors**2).sum() / len(p))
 
 
-def _by_group(group_of: Integers, *columns: ArrayLike) -> list[np.ndarray]:
-    """Return the groups that occur, then each column's mean within them, then their counts."""
-    groups = np.flatnonzero(counts := np.bincount(group_of))
-    means = [np.bincount(group_of, column)[groups] / counts[groups] for column in columns]
-    return [groups, *means, counts[groups]]
+def _group_means(group_of: Integers, values: ArrayLike) -> tuple[Integers, Floats, Integers]:
+    """Return the groups that occur, the mean of the values in each, and each one's count."""
+    groups, counts = np.unique(group_of, return_counts=True)
+    return groups, np.bincount(group_of, values)[groups] / counts, counts
 
 
 class Reliability(NamedTuple):
@@ -74,14 +89,20 @@ def reliability_curve(probs: ArrayLike, labels: ArrayLike, *, bins: int = 15) ->
 
     A calibrated model's accuracy equals its confidence in every bin.
 
-    >>> reliability_curve([[0.75, 0.25], [0.75, 0.25]], [0, 1])
+    Returns:
+        A `Reliability`, with each bin's confidence, accuracy and count.
+
+    >>> from helpers import metrics
+    >>> metrics.reliability_curve([[0.75, 0.25], [0.75, 0.25]], [0, 1])
     Reliability(confidence=array([0.75]), accuracy=array([0.5]), counts=array([2]))
     """
-    p, y = checks.as_labelled(probs, labels)
-    checks.check_count("bins", bins)
-    top, correct = p.max(axis=1), p.argmax(axis=1) == y
+    p, y = as_labelled(probs, labels)
+    check_count("bins", bins)
+    top = p.max(axis=1)
     bin_of = np.searchsorted(np.arange(1, bins) / bins, top)
-    return Reliability(*_by_group(bin_of, top, correct)[1:])
+    _, confidence, counts = _group_means(bin_of, top)
+    _, share_correct, _ = _group_means(bin_of, p.argmax(axis=1) == y)
+    return Reliability(confidence, share_correct, counts)
 
 
 def ece(probs: ArrayLike, labels: ArrayLike, *, bins: int = 15) -> float:
@@ -89,52 +110,62 @@ def ece(probs: ArrayLike, labels: ArrayLike, *, bins: int = 15) -> float:
 
     It looks at the top label only, and depends on the bins of `reliability_curve`.
 
-    >>> ece([[0.75, 0.25], [0.75, 0.25]], [0, 1])
+    >>> from helpers import metrics
+    >>> metrics.ece([[0.75, 0.25], [0.75, 0.25]], [0, 1])
     0.25
     """
     curve = reliability_curve(probs, labels, bins=bins)
     return float(np.average(np.abs(curve.accuracy - curve.confidence), weights=curve.counts))
 
 
+def _as_mask(values: ArrayLike, name: str) -> Booleans:
+    """Return an array of booleans, given booleans, or zeros and ones."""
+    if isinstance(values, np.ndarray) and values.dtype == bool:
+        return np.asarray(values)
+    numbers = as_floats(values, name)
+    rule = (
+        "true or false. Pass sets from conformal.calibrate or conformal.credible_sets, or a mask "
+        "such as scores > threshold."
+    )
+    check_each(name, numbers, (numbers == 0) | (numbers == 1), rule)
+    return numbers == 1
+
+
 def _as_sets(sets: ArrayLike) -> Booleans:
-    sets = match_columns(sets, class_names(sets), "sets")
-    is_ready = isinstance(sets, np.ndarray) and sets.dtype == bool
-    s = np.asarray(sets) if is_ready else checks.as_floats(sets, "sets")
-    if s.ndim != 2 or s.size == 0:
+    """Return the sets as a boolean array (n, K)."""
+    mask = _as_mask(match_columns(sets, class_names(sets), "sets"), "sets")
+    if mask.ndim != 2 or mask.size == 0:
         raise ValueError(
-            f"sets must have shape (n, K) with n >= 1, but has shape {s.shape}. "
+            f"sets must have shape (n, K) with n >= 1, but has shape {mask.shape}. "
             "Pass one row per example, true where a label is in the set."
         )
-    if s.dtype != bool and (wrong := (s != 0) & (s != 1)).any():
-        i, k = np.argwhere(wrong)[0]
-        raise ValueError(
-            f"sets[{i}, {k}] is {s[i, k]:g}, but must be true or false. "
-            "Make sets from probabilities with conformal.credible_sets or conformal.calibrate."
-        )
-    return s.astype(bool, copy=False)
+    return mask
 
 
-def _as_labelled_sets(sets: ArrayLike, labels: ArrayLike) -> tuple[Booleans, Integers]:
-    """Check sets (n, K) and labels (n,). If the sets are a table, labels may name its columns."""
-    s = _as_sets(sets)
-    n, classes = s.shape
-    return s, checks.as_labels(labels, n, classes, names=class_names(sets))
+def _hits(sets: ArrayLike, labels: ArrayLike) -> tuple[Booleans, Integers]:
+    """Return whether each set holds its label, (n,), and the labels as class indices, (n,)."""
+    mask = _as_sets(sets)
+    n, classes = mask.shape
+    y = as_labels(labels, n, classes, names=class_names(sets))
+    return mask[np.arange(n), y], y
 
 
 def coverage(sets: ArrayLike, labels: ArrayLike) -> float:
     """Return the fraction of sets (n, K) that hold their label (n,). An empty set is a miss.
 
-    >>> coverage([[True, True], [True, False]], [1, 1])
+    >>> from helpers import metrics
+    >>> metrics.coverage([[True, True], [True, False]], [1, 1])
     0.5
     """
-    s, y = _as_labelled_sets(sets, labels)
-    return float(s[np.arange(len(s)), y].mean())
+    is_covered, _ = _hits(sets, labels)
+    return float(is_covered.mean())
 
 
 def set_size(sets: ArrayLike) -> float:
     """Return the mean number of labels in the sets (n, K). An empty set counts as 0.
 
-    >>> set_size([[True, True], [True, False]])
+    >>> from helpers import metrics
+    >>> metrics.set_size([[True, True], [True, False]])
     1.5
     """
     return float(_as_sets(sets).sum(axis=1).mean())
@@ -143,7 +174,8 @@ def set_size(sets: ArrayLike) -> float:
 def empty_rate(sets: ArrayLike) -> float:
     """Return the fraction of sets (n, K) that hold no label.
 
-    >>> empty_rate([[False, False], [True, False]])
+    >>> from helpers import metrics
+    >>> metrics.empty_rate([[False, False], [True, False]])
     0.5
     """
     return float((~_as_sets(sets).any(axis=1)).mean())
@@ -152,21 +184,23 @@ def empty_rate(sets: ArrayLike) -> float:
 def interval_coverage(low: ArrayLike, high: ArrayLike, y: ArrayLike) -> float:
     """Return the fraction of examples with low <= y <= high. Each is (n,).
 
-    >>> interval_coverage([0, 0], [1, 2], [2, 2])
+    >>> from helpers import metrics
+    >>> metrics.interval_coverage([0, 0], [1, 2], [2, 2])
     0.5
     """
-    low, high = checks.as_columns({"low": low, "high": high}, finite=False)
-    y = checks.as_columns({"low": np.zeros_like(low), "y": y})[1]
+    (y,) = as_columns({"y": y})  # only the ends may be infinite
+    low, high, y = as_columns({"low": low, "high": high, "y": y}, finite=False)
     return float(((low <= y) & (y <= high)).mean())
 
 
 def interval_width(low: ArrayLike, high: ArrayLike) -> float:
     """Return the mean of high - low, each (n,). Ends that cross are an empty interval, of width 0.
 
-    >>> interval_width([0, 5], [3, 4])
+    >>> from helpers import metrics
+    >>> metrics.interval_width([0, 5], [3, 4])
     1.5
     """
-    low, high = checks.as_columns({"low": low, "high": high}, finite=False)
+    low, high = as_columns({"low": low, "high": high}, finite=False)
     return float(np.subtract(high, low, out=np.zeros_like(low), where=high > low).mean())
 
 
@@ -181,11 +215,12 @@ class GroupCoverage(NamedTuple):
 def class_coverage(sets: ArrayLike, labels: ArrayLike) -> GroupCoverage:
     """Return the coverage of the sets (n, K) within each true class that occurs in `labels` (n,).
 
-    >>> class_coverage([[1, 0, 0], [1, 0, 0], [0, 1, 1]], [0, 2, 2])
+    >>> from helpers import metrics
+    >>> metrics.class_coverage([[1, 0, 0], [1, 0, 0], [0, 1, 1]], [0, 2, 2])
     GroupCoverage(groups=array([0, 2]), coverage=array([1. , 0.5]), counts=array([1, 2]))
     """
-    s, y = _as_labelled_sets(sets, labels)
-    return GroupCoverage(*_by_group(y, s[np.arange(len(s)), y]))
+    is_covered, y = _hits(sets, labels)
+    return GroupCoverage(*_group_means(y, is_covered))
 
 
 def class_coverage_gap(sets: ArrayLike, labels: ArrayLike, alpha: float) -> float:
@@ -194,10 +229,11 @@ def class_coverage_gap(sets: ArrayLike, labels: ArrayLike, alpha: float) -> floa
     This is CovGap (Ding et al., 2023), as a fraction. It is not 0 for perfect sets: with m examples
     of each class, chance alone gives about sqrt(2 alpha (1 - alpha) / (pi m)).
 
-    >>> class_coverage_gap([[1, 0], [1, 0], [0, 1]], [0, 1, 1], alpha=0.25)
+    >>> from helpers import metrics
+    >>> metrics.class_coverage_gap([[1, 0], [1, 0], [0, 1]], [0, 1, 1], alpha=0.25)
     0.25
     """
-    gaps = class_coverage(sets, labels).coverage - (1 - checks.as_alpha(alpha))
+    gaps = class_coverage(sets, labels).coverage - (1 - as_alpha(alpha))
     return float(np.abs(gaps).mean())
 
 
@@ -216,20 +252,21 @@ def size_stratified_coverage(
         bins: To pool sizes, the least size in each bin, from 0 upwards. So [0, 2, 4] gives the
             groups 0 (sizes 0 and 1), 2 (sizes 2 and 3) and 4 (the rest).
 
-    >>> size_stratified_coverage([[1, 0], [1, 0], [1, 1]], [0, 1, 1])
+    >>> from helpers import metrics
+    >>> metrics.size_stratified_coverage([[1, 0], [1, 0], [1, 1]], [0, 1, 1])
     GroupCoverage(groups=array([1, 2]), coverage=array([0.5, 1. ]), counts=array([2, 1]))
     """
-    s, y = _as_labelled_sets(sets, labels)
-    sizes = s.sum(axis=1)
+    is_covered, _ = _hits(sets, labels)
+    sizes = _as_sets(sets).sum(axis=1)
     if bins is not None:
-        least = checks.as_floats(bins, "bins")
-        is_whole = least.ndim == 1 and least.size and (least == np.floor(least)).all()
-        if not (is_whole and least[0] == 0 and (least[1:] > least[:-1]).all()):
+        edges = as_floats(bins, "bins")
+        is_rising = np.array_equal(edges, np.unique(edges.round()))
+        if not is_rising or edges[:1].tolist() != [0]:
             raise ValueError(
                 f"bins is {bins!r}, but must be whole numbers that rise from 0, such as [0, 2, 4]."
             )
-        sizes = least[np.searchsorted(least, sizes, side="right") - 1].astype(np.int64)
-    return GroupCoverage(*_by_group(sizes, s[np.arange(len(s)), y]))
+        sizes = edges[np.digitize(sizes, edges) - 1].astype(int)
+    return GroupCoverage(*_group_means(sizes, is_covered))
 
 
 class Uncertainty(NamedTuple):
@@ -249,30 +286,28 @@ class DirichletUncertainty(NamedTuple):
     differential_entropy: Floats
 
 
-def _entropy(p: Floats) -> Floats:
-    return scipy.special.entr(p).sum(axis=1)
-
-
-def _split(average: Floats, aleatoric: Floats) -> Uncertainty:
-    total = _entropy(average)
+def _decompose(average: Floats, aleatoric: Floats) -> Uncertainty:
+    """Split the entropy of the average prediction (n, K), given its aleatoric part (n,)."""
+    total = scipy.special.entr(average).sum(axis=1)
     return Uncertainty(total, aleatoric, np.maximum(total - aleatoric, 0))  # rounding can go below
 
 
 def entropy(probs: ArrayLike) -> Floats:
     """Return H(p) = -sum_k p_k log p_k for each row of `probs` (n, K), between 0 and log K.
 
-    >>> entropy([[0.5, 0.5], [1, 0]]).round(4)
+    >>> from helpers import metrics
+    >>> metrics.entropy([[0.5, 0.5], [1, 0]]).round(4)
     array([0.6931, 0.    ])
     """
-    return _entropy(checks.as_probs(probs))
+    return scipy.special.entr(as_probs(probs)).sum(axis=1)
 
 
 def _as_samples(samples: ArrayLike) -> Floats:
     """Stack each sample's probabilities. Tables are matched to the first by their columns."""
     if isinstance(samples, list | tuple) and samples:
         names = class_names(samples[0])
-        samples = [checks.readable(match_columns(p, names, "samples"), "samples") for p in samples]
-    return checks.as_floats(samples, "samples")
+        samples = [readable(match_columns(p, names, "samples"), "samples") for p in samples]
+    return as_floats(samples, "samples")
 
 
 def uncertainty(samples: ArrayLike) -> Uncertainty:
@@ -283,7 +318,11 @@ def uncertainty(samples: ArrayLike) -> Uncertainty:
     The mutual information, between the label and the weights, is at most log S. It is 0 wherever
     the samples agree, even if all are wrong, so a low value does not prove an input familiar.
 
-    >>> [part.round(4).item() for part in uncertainty([[[0.9, 0.1]], [[0.1, 0.9]]])]
+    Returns:
+        An `Uncertainty`, with those three arrays, (n,) each.
+
+    >>> from helpers import metrics
+    >>> [part.round(4).item() for part in metrics.uncertainty([[[0.9, 0.1]], [[0.1, 0.9]]])]
     [0.6931, 0.3251, 0.3681]
     """
     p = _as_samples(samples)
@@ -292,8 +331,11 @@ def uncertainty(samples: ArrayLike) -> Uncertainty:
             f"samples must have shape (S, n, K) with S >= 1, but has shape {p.shape}. "
             "Pass each posterior sample's probabilities, as from predict_samples."
         )
-    entropies = [_entropy(checks.as_probs(p_s, f"samples[{s}]")) for s, p_s in enumerate(p)]
-    return _split(p.mean(axis=0), np.mean(entropies, axis=0))
+    entropies = []
+    for s, probs in enumerate(p):
+        checked = as_probs(probs, f"samples[{s}]")
+        entropies.append(scipy.special.entr(checked).sum(axis=1))
+    return _decompose(p.mean(axis=0), np.mean(entropies, axis=0))
 
 
 def disagreement(samples: ArrayLike) -> Floats:
@@ -302,7 +344,8 @@ def disagreement(samples: ArrayLike) -> Floats:
     For samples (S, n, K) this is S times the mutual information, so it ranks examples in the same
     order, and cannot be compared between ensembles of different sizes.
 
-    >>> disagreement([[[0.9, 0.1]], [[0.1, 0.9]]]).round(4)
+    >>> from helpers import metrics
+    >>> metrics.disagreement([[[0.9, 0.1]], [[0.1, 0.9]]]).round(4)
     array([0.7361])
     """
     p = _as_samples(samples)
@@ -311,9 +354,9 @@ def disagreement(samples: ArrayLike) -> Floats:
 
 def _gamma_entropy(a: Floats) -> Floats:
     """Return the entropy of Gamma(a, 1). For large a its terms cancel, so a series takes over."""
-    small, large = np.minimum(a, 1e5), np.maximum(a, 1e5)
-    exact = scipy.special.gammaln(small) - (small - 1) * scipy.special.digamma(small) + small
-    return np.where(a < 1e5, exact, (np.log(2 * np.pi * np.e) + np.log(large) - 2 / 3 / large) / 2)
+    exact = scipy.special.gammaln(a) - (a - 1) * scipy.special.digamma(a) + a
+    series = np.log(2 * np.pi * np.e * a) / 2 - 1 / (3 * a)
+    return np.where(a < 1e5, exact, series)
 
 
 def dirichlet_uncertainty(concentrations: ArrayLike) -> DirichletUncertainty:
@@ -328,27 +371,25 @@ def dirichlet_uncertainty(concentrations: ArrayLike) -> DirichletUncertainty:
     Malinin and Gales (2018) call this mutual information distributional uncertainty. The
     differential entropy is largest for the flat density, a = 1, and has no lower bound.
 
-    >>> [part.round(4).item() for part in dirichlet_uncertainty([[1, 1, 1]])]
+    >>> from helpers import metrics
+    >>> [part.round(4).item() for part in metrics.dirichlet_uncertainty([[1, 1, 1]])]
     [1.0986, 0.8333, 0.2653, -0.6931]
     """
-    a = checks.as_floats(concentrations, "concentrations")
+    a = as_floats(concentrations, "concentrations")
     if a.ndim != 2 or a.shape[1] == 0:
         raise ValueError(
             f"concentrations must have shape (n, K), but has shape {a.shape}. "
             "Pass one row per example and one column per class."
         )
-    if (wrong := ~(np.isfinite(a) & (a > 0))).any():
-        i, k = np.argwhere(wrong)[0]
-        raise ValueError(
-            f"concentrations[{i}, {k}] is {a[i, k]:g}, but must be finite and above 0. "
-            "If these are logits, pass their exponentials."
-        )
+    rule = "finite and above 0. If these are logits, pass their exponentials."
+    check_each("concentrations", a, np.isfinite(a) & (a > 0), rule)
+    psi = scipy.special.digamma
     a_0 = a.sum(axis=1)
     p = a / a_0[:, None]
-    aleatoric = scipy.special.digamma(a_0 + 1) - (p * scipy.special.digamma(a + 1)).sum(axis=1)
-    differential = _gamma_entropy(a).sum(axis=1) - _gamma_entropy(a_0)
-    differential -= (a.shape[1] - 1) * scipy.special.digamma(a_0)
-    return DirichletUncertainty(*_split(p, aleatoric), differential)
+    aleatoric = psi(a_0 + 1) - (p * psi(a + 1)).sum(axis=1)
+    # For large a, the formula's terms cancel. Written with Gamma densities' entropies, they do not.
+    differential = _gamma_entropy(a).sum(axis=1) - _gamma_entropy(a_0) - (a.shape[1] - 1) * psi(a_0)
+    return DirichletUncertainty(*_decompose(p, aleatoric), differential)
 
 
 def auroc(in_scores: ArrayLike, out_scores: ArrayLike) -> float:
@@ -358,15 +399,15 @@ def auroc(in_scores: ArrayLike, out_scores: ArrayLike) -> float:
 
     over all pairs of a familiar example's score (n,) and an outlier's (m,). Chance gives 0.5.
 
-    >>> auroc([0.1, 0.4], [0.4, 0.8])
+    >>> from helpers import metrics
+    >>> metrics.auroc([0.1, 0.4], [0.4, 0.8])
     0.875
     """
-    familiar = np.sort(checks.as_scores(in_scores, "in_scores"))
-    outliers = checks.as_scores(out_scores, "out_scores")
-    for name, scores in ("in_scores", familiar), ("out_scores", outliers):
-        if scores.size == 0:
-            raise ValueError(f"{name} must have shape (n,) with n >= 1. Pass at least one score.")
-    below, at_most = np.searchsorted(familiar, outliers), familiar.searchsorted(outliers, "right")
+    (familiar,) = as_columns({"in_scores": in_scores}, finite=False)
+    (outliers,) = as_columns({"out_scores": out_scores}, finite=False)
+    familiar = np.sort(familiar)
+    below = familiar.searchsorted(outliers, "left")
+    at_most = familiar.searchsorted(outliers, "right")
     return float((below + at_most).mean() / (2 * len(familiar)))
 
 
@@ -375,19 +416,15 @@ def dice(a: ArrayLike, b: ArrayLike) -> float:
 
     Two empty masks agree, and score 1.
 
-    >>> dice([True, True, False], [False, True, True])
+    >>> from helpers import metrics
+    >>> metrics.dice([True, True, False], [False, True, True])
     0.5
     """
-    first, second = checks.as_floats(a, "a"), checks.as_floats(b, "b")
-    for name, mask in ("a", first), ("b", second):
-        if (wrong := (mask != 0) & (mask != 1)).any():
-            raise ValueError(
-                f"{name} holds {mask[wrong][0]:g}, but must be true or false throughout. "
-                "Pass a mask, such as labels == k or scores > cut."
-            )
-    if first.shape != second.shape:
+    a = _as_mask(a, "a")
+    b = _as_mask(b, "b")
+    if a.shape != b.shape:
         raise ValueError(
-            f"a has shape {first.shape}, but b has shape {second.shape}. Pass masks of one shape."
+            f"a has shape {a.shape}, but b has shape {b.shape}. They must be the same."
         )
-    total = first.sum() + second.sum()
-    return float(2 * np.vdot(first, second) / total) if total else 1.0
+    total = a.sum() + b.sum()
+    return float(2 * (a & b).sum() / total) if total else 1.0

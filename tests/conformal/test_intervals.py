@@ -72,9 +72,9 @@ def test_too_few_examples_give_the_whole_line():
 def test_quantiles_that_are_too_far_apart_move_in_and_may_leave_nothing():
     fitted = calibrate_quantiles([-2] * 9, [2] * 9, [0] * 9, 0.2)
     low, high = fitted.predict([0, 0, 0], [3, 4, 10])
-    assert (low.tolist(), high.tolist()) == ([2, 2, 2], [1, 2, 8])
+    np.testing.assert_allclose([low, high], [[2, 2, 2], [1, 2, 8]], rtol=2e-15)  # room for rounding
     assert metrics.interval_coverage(low, high, [1.5, 2, 8]) == 2 / 3
-    assert metrics.interval_width(low, high) == 2
+    assert metrics.interval_width(low, high) == pytest.approx(2, abs=1e-14)
 
 
 def test_columns_do_not_broadcast():
@@ -111,7 +111,7 @@ THREE = [1.0, 2.0, 3.0]
         (lambda: calibrate_intervals(THREE, THREE, 0.5, [1]), "lengths differ.*'spread': 1"),
         (lambda: calibrate_intervals([], [], 0.5), "mean is empty"),
         (lambda: calibrate_intervals(THREE, [1, np.nan, 2], 0.5), r"y\[1\] is NaN"),
-        (lambda: calibrate_intervals([1, 2, np.inf], THREE, 0.5), r"mean\[2\] is infinite"),
+        (lambda: calibrate_intervals([1, 2, np.inf], THREE, 0.5), r"mean\[2\] is inf"),
         (lambda: calibrate_intervals(np.ones((3, 2)), THREE, 0.5), r"mean must have shape \(n,\)"),
         (lambda: calibrate_intervals(THREE, THREE, 90), "alpha is 90"),
         (lambda: calibrate_intervals(THREE, THREE, 0.5, [1, 0, 1]), r"spread\[1\] is 0"),

@@ -70,7 +70,7 @@ def test_scores_may_be_infinite(rule):
     [
         ({"score": lambda p: p[:, 0]}, r"shape \(200,\), not \(200, 5\)"),
         ({"score": lambda p: None}, "has shape"),
-        ({"score": lambda p: np.where(p == p[3, 1], np.nan, p)}, r"NaN at \[3, 1\]"),
+        ({"score": lambda p: np.where(p == p[3, 1], np.nan, p)}, r"\[3, 1\] is NaN"),
         ({"score": named("thr")}, "Rename it"),
         ({"score": named("cred")}, "Rename it"),
         ({"score": 3}, "or a function"),

@@ -222,7 +222,7 @@ def test_other_kinds_of_array_and_a_column_of_labels(convert):
         ({"labels": [1, 2, 3]}, r"labels\[2\] is 3.*subtract 1"),
         ({"labels": [0, -1, 2]}, r"labels\[1\] is -1"),
         ({"labels": [0.5, 1, 2]}, r"labels\[0\] is 0.5"),
-        ({"labels": [0, np.nan, 2]}, r"labels\[1\] is nan"),
+        ({"labels": [0, np.nan, 2]}, r"labels\[1\] is NaN"),
         ({"labels": ["oak", "elm", "ash"]}, r"labels\[0\] is 'oak'"),
         ({"labels": [0, None, 1]}, r"labels\[1\] is None"),
         ({"labels": [0, 1]}, r"labels has shape \(2,\), but there are 3 rows"),

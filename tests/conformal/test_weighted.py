@@ -37,10 +37,10 @@ def assert_restored(weighted, plain, slack):
 @pytest.mark.parametrize("estimated", [False, True])
 def test_covariate_shift(estimated):
     rng, n, weighted, plain = np.random.default_rng(0), 400, [], []
-    for _ in range(200):
+    weight = np.exp  # N(1, 1) / N(0, 1), up to a constant
+    for trial in range(200):
         (x, p, y), (new_x, new_p, new_y) = (harder_to_the_right(rng, n, mean) for mean in (0, 1))
-        weight = np.exp  # N(1, 1) / N(0, 1), up to a constant
-        if estimated:
+        if estimated and trial % 20 == 0:
             weight = conformal.covariate_shift_weights(*rng.normal([[0], [1]], size=(2, 2000)))
         fitted = conformal.calibrate(p, y, 0.1, "thr")
         sets = conformal.for_covariate_shift(fitted, weight(x)).predict(

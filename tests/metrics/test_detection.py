@@ -29,10 +29,10 @@ def test_dice_is_the_f1_score():
 @pytest.mark.parametrize(
     ("name", "a", "b", "message"),
     [
-        ("auroc", [], [1], "in_scores must have shape"),
+        ("auroc", [], [1], "in_scores is empty"),
         ("auroc", [1], [[1, 2]], "out_scores must have shape"),
         ("auroc", [1], [0, np.nan], r"out_scores\[1\] is NaN"),
-        ("dice", [0, 2], [0, 1], "a holds 2"),
+        ("dice", [0, 2], [0, 1], r"a\[1\] is 2"),
         ("dice", [0, 1], [[0], [1]], r"b has shape \(2, 1\)"),
     ],
 )

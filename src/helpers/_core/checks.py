@@ -1,4 +1,4 @@
-"""Checks on what users pass in. Each error names the argument, the value and the mend."""
+"""Checks on what users pass in. Each error names the argument, its value, and what to do."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -45,6 +45,17 @@ def as_floats(values: ArrayLike, name: str) -> Floats:
         ) from None
 
 
+def check_each(name: str, values: NDArray[Any], is_valid: Booleans, rule: str) -> None:
+    """Require that every entry of an array is valid, or else point at the first that is not.
+
+    The message reads "name[i, k] is 2, but must be ...", and `rule` finishes it.
+    """
+    if not is_valid.all():
+        index = np.argwhere(~is_valid)[0].tolist()
+        value = f"{values[*index]:g}".replace("nan", "NaN")
+        raise ValueError(f"{name}{index or ''} is {value}, but must be {rule}")
+
+
 def as_scores(scores: ArrayLike, name: str = "scores") -> Floats:
     """Return one number for each example, (n,), none of them NaN. Shape (n, 1) is flattened."""
     s = as_floats(scores, name)
@@ -52,23 +63,26 @@ def as_scores(scores: ArrayLike, name: str = "scores") -> Floats:
         raise ValueError(
             f"{name} must have shape (n,), but has shape {s.shape}. Pass one number per example."
         )
-    if np.isnan(s).any():
-        raise ValueError(f"{name}[{np.isnan(s).argmax()}] is NaN. Mend or remove that example.")
-    return s.ravel()
+    s = s.ravel()
+    check_each(name, s, ~np.isnan(s), "a number. Fix or remove that example.")
+    return s
 
 
 def as_columns(named: Mapping[str, ArrayLike], *, finite: bool = True) -> list[Floats]:
     """Return each of some named arrays as (n,), for one n of at least 1."""
-    columns = {name: as_scores(values, name) for name, values in named.items()}
-    lengths = {name: len(column) for name, column in columns.items()}
-    if len(set(lengths.values())) > 1:
-        raise ValueError(f"The lengths differ: {lengths}. Pass one of each for every example.")
-    for name, column in columns.items():
+    columns = []
+    lengths = {}
+    for name, values in named.items():
+        column = as_scores(values, name)
         if len(column) == 0:
             raise ValueError(f"{name} is empty. Pass at least one example.")
-        if finite and (wrong := np.isinf(column)).any():
-            raise ValueError(f"{name}[{wrong.argmax()}] is infinite. Mend or remove that example.")
-    return list(columns.values())
+        if finite:
+            check_each(name, column, np.isfinite(column), "finite. Fix or remove that example.")
+        columns.append(column)
+        lengths[name] = len(column)
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The lengths differ: {lengths}. Pass one of each for every example.")
+    return columns
 
 
 def _is_bfloat16(p: Floats) -> bool:
@@ -95,32 +109,31 @@ def as_probs(probs: ArrayLike, name: str = "probs", names: Names = ()) -> Floats
     """
     p = as_floats(match_columns(probs, names or class_names(probs), name), name)
     if p.ndim != 2 or p.shape[1] == 0:
-        mend = {
-            1: f"For one example pass [{name}]; for two classes, the columns 1 - p and p.",
-            3: f"For posterior samples (S, n, K), pass their average, {name}.mean(axis=0).",
-        }.get(p.ndim, "Pass one row per example and one column per class.")
-        raise ValueError(f"{name} must have shape (n, K), but has shape {p.shape}. {mend}")
-    wrong = ~sums_to_one(p)
-    if not wrong.any() and p.min(initial=0) == 0:  # two passes show that all is well
+        raise ValueError(
+            f"{name} must have shape (n, K), but has shape {p.shape}. Pass one row per example. "
+            "For two classes, pass the columns 1 - p and p. For posterior samples (S, n, K), "
+            "pass their average."
+        )
+    is_normalised = sums_to_one(p)
+    if is_normalised.all() and p.min(initial=0) == 0:  # two passes show that all is well
         return p
-    if not np.isfinite(p).all():
-        i, k = np.argwhere(~np.isfinite(p))[0]
-        value = "NaN" if np.isnan(p[i, k]) else p[i, k]
-        raise ValueError(
-            f"{name}[{i}, {k}] is {value}. Probabilities must be finite: "
-            "check whether the model's training diverged, or its input has missing values."
-        )
-    if p.min() < 0 or p.max() > 1 + _SUM_TOLERANCE:
-        i, k = np.argwhere((p < 0) | (p > 1 + _SUM_TOLERANCE))[0]
-        raise ValueError(
-            f"{name}[{i}, {k}] is {p[i, k]:g}, outside [0, 1]. If these are logits or "
-            f"log-probabilities, pass scipy.special.softmax({name}, axis=1); "
-            "if they are per cent, divide by 100."
-        )
-    i = wrong.argmax()
+    check_each(
+        name,
+        p,
+        np.isfinite(p),
+        "finite. Check whether the model's training diverged, or its input has missing values.",
+    )
+    check_each(
+        name,
+        p,
+        (p >= 0) & (p <= 1 + _SUM_TOLERANCE),
+        "in [0, 1]. If these are logits or log-probabilities, apply scipy.special.softmax with "
+        "axis=1. If they are per cent, divide by 100.",
+    )
+    row = is_normalised.argmin()
     raise ValueError(
-        f"Row {i} of {name} sums to {p[i].sum():g}, not 1. If these are logits, apply a softmax; "
-        "if they are rounded probabilities, divide each row by its sum."
+        f"Row {row} of {name} sums to {p[row].sum():g}, not 1. If these are logits, apply a "
+        "softmax. If they are rounded probabilities, divide each row by its sum."
     )
 
 
@@ -146,7 +159,8 @@ def names_among(labels: ArrayLike) -> Names:
     y = np.ravel(readable(labels, "labels"))
     if y.dtype.kind not in "OU":
         return ()
-    return in_class_order(tuple(sorted({label for label in y.tolist() if isinstance(label, str)})))
+    texts = {label for label in y.tolist() if isinstance(label, str)}
+    return in_class_order(tuple(sorted(texts)))
 
 
 def are_names(labels: ArrayLike, names: Names) -> bool:
@@ -166,43 +180,40 @@ def as_labels(
     """
     y = np.asarray(readable(labels, name))
     if y.shape not in ((n,), (n, 1)):
-        one_hot = y.shape == (n, classes)
-        mend = f"For one-hot rows pass {name}.argmax(axis=1)." if one_hot else "Pass one per row."
-        raise ValueError(f"{name} has shape {y.shape}, but there are {n} rows. {mend}")
+        raise ValueError(
+            f"{name} has shape {y.shape}, but there are {n} rows. Pass one label per row. "
+            "For one-hot rows, pass their argmax(axis=1)."
+        )
     if n == 0:
         raise ValueError(f"{name} is empty. Pass at least one example.")
-    y = y.reshape(n)
+    y = y.ravel()
     if are_names(y, names):
         column_of = {text: k for k, text in enumerate(names)}
         return np.array([column_of[text] for text in as_texts(y)], np.int64)
     if y.dtype.kind not in "biuf":
-        _check_no_text(y, classes, name, names)
+        _check_no_text(y.tolist(), name, names)
     y = y.astype(np.float64)
-    if (wrong := ~((y >= 0) & (y < classes) & (y == np.floor(y)))).any():
-        i = wrong.argmax()
-        mend = " If they count from 1, subtract 1." if y.min() >= 1 and y.max() == classes else ""
-        if (y > np.floor(y)).any():
-            mend = f" {FOR_NUMBERS}"
-        raise ValueError(
-            f"{name}[{i}] is {y[i]:g}, but with {classes} classes "
-            f"labels must be whole numbers from 0 to {classes - 1}.{mend}"
-        )
+    rule = f"a whole number from 0 to {classes - 1}, as there are {classes} classes."
+    if (y > np.floor(y)).any():
+        rule += f" {FOR_NUMBERS}"
+    elif y.min() >= 1 and y.max() == classes:
+        rule += " If the labels count from 1, subtract 1."
+    check_each(name, y, np.isin(y, np.arange(classes)), rule)
     return y.astype(np.int64)
 
 
-def _check_no_text(y: NDArray[Any], classes: int, name: str, names: Names) -> None:
-    """Point at a label that is neither a number nor a class's name."""
-    texts = [(i, label) for i, label in enumerate(y.tolist()) if not isinstance(label, Real)]
-    if not texts:
+def _check_no_text(labels: list[Any], name: str, names: Names) -> None:
+    """Point at a label that is no class's name, unless all the labels are numbers."""
+    if all(isinstance(label, Real) for label in labels):
         return
-    if names:
-        i = next(i for i, text in enumerate(as_texts(y)) if text not in names)
-        raise ValueError(f"{name}[{i}] is {y.tolist()[i]!r}, but the classes are {names!r:.80}.")
-    i, label = texts[0]
-    raise ValueError(
-        f"{name}[{i}] is {label!r}, not a class index from 0 to {classes - 1}. For labels that "
-        "are names, pass a DataFrame whose columns have those names, such as a model's classes_."
-    )
+    for i, label in enumerate(labels):
+        if names and spelt(label) not in names:
+            raise ValueError(f"{name}[{i}] is {label!r}, but the classes are {names!r:.80}.")
+        if not names and not isinstance(label, Real):
+            raise ValueError(
+                f"{name}[{i}] is {label!r}, not a class index. For labels that are names, pass a "
+                "DataFrame whose columns have those names, such as a model's classes_."
+            )
 
 
 def as_labelled(probs: ArrayLike, labels: ArrayLike, names: Names = ()) -> tuple[Floats, Integers]:
@@ -221,15 +232,16 @@ def as_labelled(probs: ArrayLike, labels: ArrayLike, names: Names = ()) -> tuple
 def _as_number(value: Any) -> float:
     """Return a scalar as a float, and anything else as NaN, which fails every comparison."""
     array = np.asarray(value)
-    if array.ndim or not (array.dtype.kind in "iuf" or isinstance(value, Real)):
-        return math.nan
-    # Through its decimal form, so that float32's 0.01 means 0.01 and not 0.0099999998.
-    return float(str(array)) if array.dtype.kind == "f" else float(value)
+    if array.ndim == 0 and array.dtype.kind in "iuf":
+        # Through its decimal form, so that float32's 0.01 means 0.01 and not 0.0099999998.
+        return float(str(array))
+    return float(value) if isinstance(value, Real) else math.nan
 
 
 def as_alpha(alpha: float) -> float:
     """Return the error tolerance as a float strictly between 0 and 1."""
-    if not 0 < (number := _as_number(alpha)) < 1:
+    number = _as_number(alpha)
+    if not 0 < number < 1:
         raise ValueError(
             f"alpha is {alpha!r}, but must be a number strictly between 0 and 1. "
             "For 95% coverage pass alpha=0.05."

@@ -23,7 +23,7 @@ def column_names(table: Any) -> Names:
 
 def numbered(count: int) -> Names:
     """Return the names that pandas gives to columns which have none: 0, 1, 2 and so on."""
-    return tuple(str(k) for k in range(count))
+    return tuple(map(str, range(count)))
 
 
 def column_order(found: Names, wanted: Names, name: str) -> list[int] | None:

@@ -23,7 +23,9 @@ def inert(name: str) -> str:
     >>> inert("=1+1"), inert("cat")
     ("'=1+1", 'cat')
     """
-    return "'" * name.lstrip().startswith(tuple("=+-@")) + printable(name)
+    if name.lstrip().startswith(tuple("=+-@")):
+        name = "'" + name
+    return printable(name)
 
 
 def for_shell(word: str) -> str:

@@ -18,10 +18,17 @@ def _start_of(part: Integers, whole: Integers) -> int | None:
     # Sorted labels change seldom, and any two sets of them have a short stretch in common.
     if np.count_nonzero(np.diff(part)) < _LEAST_CHANGES and len(part) < 0.9 * len(whole):
         return None
-    # With a comma round each number, a match can't begin or end inside one.
-    wanted, text = (f",{','.join(map(str, each.tolist()))}," for each in (part, whole))
+    wanted = _as_text(part)
+    text = _as_text(whole)
     place = text.find(wanted)
-    return text.count(",", 0, place) if 0 <= place == text.rfind(wanted) else None
+    if place < 0 or place != text.rfind(wanted):
+        return None
+    return text.count(",", 0, place)
+
+
+def _as_text(numbers: Integers) -> str:
+    """Put a comma on each side of every number, so that a match can't begin or end inside one."""
+    return f",{','.join(map(str, numbers.tolist()))},"
 
 
 def copies_by_labels(shifted: Integers, clean: Integers) -> Integers:
@@ -36,13 +43,15 @@ def copies_by_labels(shifted: Integers, clean: Integers) -> Integers:
     rows = np.arange(len(shifted))
     if np.array_equal(shifted, clean):
         return rows
+    copies = np.full(len(shifted), -1)
     if min(len(shifted), len(clean)) >= _LEAST_STRETCH:
-        if (start := _start_of(shifted, clean)) is not None:
+        start = _start_of(shifted, clean)
+        if start is not None:
             return start + rows
-        if (start := _start_of(clean, shifted)) is not None:
-            is_copy = (rows >= start) & (rows < start + len(clean))
-            return np.where(is_copy, rows - start, -1)
-    return np.full(len(shifted), -1)
+        start = _start_of(clean, shifted)
+        if start is not None:
+            copies[start : start + len(clean)] = np.arange(len(clean))
+    return copies
 
 
 def checked_index(index: Any, shifted: Integers, clean: Integers, name: str) -> Integers:
@@ -60,11 +69,11 @@ def checked_index(index: Any, shifted: Integers, clean: Integers, name: str) -> 
 
 def row_keys(arrays: Sequence[NDArray[Any]]) -> Integers:
     """Return a number for each row of some arrays (n, ...). Only equal rows get the same number."""
-    keys = np.empty(len(arrays[0]), np.int64)
-    for i in range(len(keys)):
-        content = b"".join(array[i].tobytes() for array in arrays)
-        keys[i] = int.from_bytes(hashlib.blake2b(content, digest_size=7).digest())
-    return keys
+    keys = []
+    for row in zip(*arrays, strict=True):
+        content = b"".join(part.tobytes() for part in row)
+        keys.append(int.from_bytes(hashlib.blake2b(content, digest_size=7).digest()))
+    return np.array(keys, np.int64)
 
 
 def exact_copies(keys: Integers, among: Integers) -> Integers:

@@ -7,12 +7,27 @@ the model's entropy rises, and `p_values` flags inputs that are unlike the calib
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy  # loads scipy.special, which is slow to import, on first use
+import scipy  # loads scipy.special and scipy.stats, which are slow to import, on first use
 from numpy.typing import ArrayLike
 
-from .._core.checks import Booleans, Floats, as_labels, as_scores, check_positive
-from . import split
-from .split import Calibrated, Predictor, Seed, as_probs_for, calibration_data, make_sets
+from .._core.checks import (
+    Booleans,
+    Floats,
+    as_columns,
+    as_labels,
+    as_scores,
+    check_each,
+    check_positive,
+)
+from .saving import Predictor
+from .split import (
+    Calibrated,
+    Seed,
+    as_probs_for,
+    calibration_data,
+    score_labels,
+    with_threshold,
+)
 from .thresholds import NUDGE, ordered_threshold
 
 
@@ -30,16 +45,11 @@ class Online(Predictor):
     step_size: float
     level: float
 
-    def _ordered_scores(self) -> Floats:
-        return np.sort(calibration_data(self.fitted)[0])
-
-    def _change(self, covered: float) -> float:
-        return self.step_size * (self.fitted.alpha - (1 - covered))
-
     def predict(self, probs: ArrayLike, seed: Seed = None) -> Booleans:
         """Return the sets (n, K) at the current level. For `seed` see `Calibrated.predict`."""
-        tau = ordered_threshold(self._ordered_scores(), self.level)
-        return make_sets(self.fitted, probs, seed, tau, allow_empty=True, union=False)
+        scores, _ = calibration_data(self.fitted)
+        tau = ordered_threshold(np.sort(scores), self.level)
+        return with_threshold(self.fitted, tau).predict(probs, seed)
 
     def update(self, covered: ArrayLike) -> "Online":
         """Return a copy with its level moved, given whether each of the last sets held its label.
@@ -47,12 +57,9 @@ class Online(Predictor):
         If you predict B rows between updates, the bound holds with B gamma in its numerator.
         """
         hits = as_scores(np.atleast_1d(covered), "covered")
-        if (wrong := (hits != 0) & (hits != 1)).any():
-            raise ValueError(
-                f"covered[{wrong.argmax()}] is {hits[wrong][0]:g}, but must be true or false. "
-                "For one set pass sets[0, label]."
-            )
-        return replace(self, level=self.level + sum(map(self._change, hits.tolist())))
+        rule = "true or false. For one set pass sets[0, label]."
+        check_each("covered", hits, (hits == 0) | (hits == 1), rule)
+        return replace(self, level=self.level + sum(map(self._level_change, hits.tolist())))
 
     def replay(
         self, probs: ArrayLike, labels: ArrayLike, seed: Seed = None
@@ -62,15 +69,23 @@ class Online(Predictor):
         Returns:
             The sets (n, K), each made before its label was used, and the level of each (n,).
         """
-        scores = split.score_labels(self.fitted, as_probs_for(self.fitted, probs), seed)
-        y = as_labels(labels, len(scores), self.fitted.classes, names=self.fitted.names)
-        ordered = self._ordered_scores()
-        level, levels, taus = self.level, [], []
+        fitted = self.fitted
+        scores = score_labels(fitted, as_probs_for(fitted, probs), seed)
+        y = as_labels(labels, len(scores), fitted.classes, names=fitted.names)
+        ordered = np.sort(calibration_data(fitted)[0])
+        level = self.level
+        levels = []
+        taus = []
         for true_score in scores[np.arange(len(y)), y].tolist():
+            tau = ordered_threshold(ordered, level)
             levels.append(level)
-            taus.append(ordered_threshold(ordered, level))
-            level += self._change(true_score <= taus[-1])
+            taus.append(tau)
+            level += self._level_change(true_score <= tau)
         return scores <= np.array(taus)[:, None], np.array(levels)
+
+    def _level_change(self, covered: float) -> float:
+        """Return gamma (alpha - err), where err is 1 for a miss and 0 for a hit."""
+        return self.step_size * (self.fitted.alpha - (1 - covered))
 
 
 def online(fitted: Calibrated, *, step_size: float = 0.005) -> Online:
@@ -84,14 +99,18 @@ def online(fitted: Calibrated, *, step_size: float = 0.005) -> Online:
     (1 + 2 gamma) / (gamma T) of alpha. That needs every label, and promises nothing of one step,
     one class or the sets' size: if the model is useless, it is met by returning every label.
 
-    >>> from helpers.conformal import calibrate
-    >>> stream = online(calibrate([[0.75, 0.25]] * 3, [0, 0, 0], 0.5, "thr"), step_size=0.75)
+    Returns:
+        An `Online`. Its `predict` makes sets, and its `update` returns it with the next level.
+
+    >>> from helpers import conformal
+    >>> fitted = conformal.calibrate([[0.75, 0.25]] * 3, [0, 0, 0], alpha=0.5, score="thr")
+    >>> stream = conformal.online(fitted, step_size=0.75)
     >>> sets = stream.predict([[0.875, 0.125]])
     >>> stream = stream.update(sets[0, 1])  # the label was 1, and was missed
     >>> stream.level, stream.predict([[0.875, 0.125]])
     (0.125, array([[ True,  True]]))
     """
-    calibration_data(fitted)
+    calibration_data(fitted)  # checks that it came from `calibrate`
     check_positive("step_size", step_size)
     return Online(fitted=fitted, step_size=float(step_size), level=fitted.alpha)
 
@@ -113,12 +132,16 @@ def entropy_scaled(fitted: Calibrated, shifted_probs: ArrayLike, *, power: float
         shifted_probs: Probabilities (m, K) on unlabelled new inputs, which may be those to predict.
         power: How strongly to react. The default is that of the authors' code.
 
-    >>> from helpers.conformal import calibrate
-    >>> fitted = calibrate([[0.5, 0.25, 0.25]], [0], alpha=0.5, score="thr")
-    >>> round(entropy_scaled(fitted, [[1 / 3] * 3]).threshold, 4)  # 1 - 0.5 / log(3)^2
+    Returns:
+        A `Calibrated` with the new threshold.
+
+    >>> from helpers import conformal
+    >>> fitted = conformal.calibrate([[0.5, 0.25, 0.25]], [0], alpha=0.5, score="thr")
+    >>> scaled = conformal.entropy_scaled(fitted, [[1 / 3] * 3])
+    >>> round(scaled.threshold, 4)  # 1 - 0.5 / log(3)^2
     0.5857
     """
-    split.check_fitted(fitted)
+    calibration_data(fitted)  # checks that it came from `calibrate`
     if fitted.score != "thr":
         raise ValueError(f"fitted has the score {fitted.score!r}. Calibrate with score='thr'.")
     check_positive("power", power, or_zero=True)
@@ -126,10 +149,10 @@ def entropy_scaled(fitted: Calibrated, shifted_probs: ArrayLike, *, power: float
     if len(q) == 0:
         raise ValueError("shifted_probs is empty. Pass at least one example.")
     h = np.quantile(scipy.special.entr(q).sum(axis=1), 1 - fitted.alpha)
-    largest_score = 0 if fitted._is_minus_one else 1
+    largest_score = 1 - fitted._offset
     cut = max(0, largest_score - fitted._tau)
     lower_cut = float(cut / max(1, h) ** power)
-    return split.with_threshold(fitted, max(fitted._tau, largest_score - lower_cut))
+    return with_threshold(fitted, max(fitted._tau, largest_score - lower_cut))
 
 
 def p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> Floats:
@@ -146,12 +169,15 @@ def p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> Floats:
         calibration_scores: Scores (n,) of held-out familiar inputs, such as their entropies.
         scores: The same score (m,), of the new inputs.
 
-    >>> p_values([1, 2, 3], [0, 3, 9])
+    Returns:
+        The p-values (m,).
+
+    >>> from helpers import conformal
+    >>> conformal.p_values([1, 2, 3], [0, 3, 9])
     array([1.  , 0.5 , 0.25])
     """
-    known = np.sort(as_scores(calibration_scores, "calibration_scores"))
-    if len(known) == 0:
-        raise ValueError("calibration_scores is empty. Pass at least one example's score.")
+    (known,) = as_columns({"calibration_scores": calibration_scores}, finite=False)
+    known = np.sort(known)
     at_least = len(known) - np.searchsorted(known, as_scores(scores))
     return (1 + at_least) / (len(known) + 1)
 
@@ -171,18 +197,15 @@ def benjamini_hochberg(p_values: ArrayLike, level: float) -> Booleans:
     Returns:
         A boolean array (m,), true where an input is flagged.
 
-    >>> benjamini_hochberg([0.04, 0.5, 0.03, 0.9], level=0.1)
+    >>> from helpers import conformal
+    >>> conformal.benjamini_hochberg([0.04, 0.5, 0.03, 0.9], level=0.1)
     array([ True, False,  True, False])
     """
     p = as_scores(p_values, "p_values")
-    if (wrong := (p < 0) | (p > 1)).any():
-        raise ValueError(
-            f"p_values[{wrong.argmax()}] is {p[wrong][0]:g}, outside [0, 1]. "
-            "Turn scores into p-values with conformal.p_values."
-        )
+    rule = "in [0, 1]. Turn scores into p-values with conformal.p_values."
+    check_each("p_values", p, (p >= 0) & (p <= 1), rule)
     check_positive("level", level)
     if level >= 1:
         raise ValueError(f"level is {level!r}, but must be below 1. For 10% pass level=0.1.")
-    ordered = np.sort(p)
-    passes = ordered * len(p) <= float(level) * np.arange(1, len(p) + 1) * NUDGE
-    return p <= ordered[passes].max(initial=-1)
+    adjusted = scipy.stats.false_discovery_control(p)
+    return np.atleast_1d(adjusted) <= float(level) * NUDGE

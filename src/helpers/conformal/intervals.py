@@ -5,46 +5,14 @@ scaled residual      |y - mean| / spread       mean +- tau spread
 CQR                  max(low - y, y - high)    from low - tau to high + tau
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.checks import Floats, as_alpha, as_columns
-from .split import Predictor
-from .thresholds import INTERVAL, row_thresholds
-
-
-def _rounded_up(
-    scores: Floats, y: Floats, ends: Callable[[Floats], tuple[Floats, Floats]]
-) -> Floats:
-    """Raise each score by its last digit, until the interval that it gives holds its label.
-
-    The guarantee needs a label to be inside its interval whenever its score is at most the
-    threshold. Rounding can break that: 1.1 - (1.1 - 0.3) is a little more than 0.3.
-    """
-    while True:
-        low, high = ends(scores)
-        is_missed = (y < low) | (y > high)
-        if not is_missed.any():
-            return scores
-        scores = np.where(is_missed, np.nextafter(scores, np.inf), scores)
-
-
-def _ends(low: Floats, high: Floats, reach: Floats | float) -> tuple[Floats, Floats]:
-    """Return low - reach and high + reach, each moved out by as much as rounding can move it in.
-
-    An end that is a short binary fraction, such as 8 or 2.5, shows no rounding and stays.
-    """
-
-    def slack(centre: Floats, end: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            is_short = end.astype(np.float32) == end
-        return np.where(is_short, 0, 2 * np.finfo(float).eps * (np.abs(centre) + np.abs(reach)))
-
-    lower, upper = low - reach, high + reach
-    return lower - slack(low, lower), upper + slack(high, upper)
+from .._core.checks import Floats, as_alpha, as_columns, check_each
+from .saving import Predictor
+from .thresholds import row_thresholds
 
 
 def calibrate_intervals(
@@ -62,26 +30,19 @@ def calibrate_intervals(
         spread: Positive numbers (n,), such as a posterior's standard deviations, to which the
             widths will be proportional. Without them all intervals are equally wide.
 
-    >>> fitted = calibrate_intervals([0, 0, 0], [1, -4, 3], alpha=0.25, spread=[1, 2, 3])
+    Returns:
+        An `Intervals`, whose `predict` gives the two ends.
+
+    >>> from helpers import conformal
+    >>> fitted = conformal.calibrate_intervals([0, 0, 0], [1, -4, 3], alpha=0.25, spread=[1, 2, 3])
     >>> fitted.predict([10, 20], spread=[1, 5])
     (array([ 8., 10.]), array([12., 30.]))
     """
-    (mean, y), alpha = as_columns({"mean": mean, "y": y}), as_alpha(alpha)
-    s = _as_spread(spread, mean)
-    scores = _rounded_up(np.abs(y - mean) / s, y, lambda t: (mean - t * s, mean + t * s))
-    tau = row_thresholds(scores, alpha, "exact", INTERVAL)
+    mean, y = as_columns({"mean": mean, "y": y})
+    alpha = as_alpha(alpha)
+    scores = np.abs(y - mean) / _as_spread(spread, mean)
+    tau = row_thresholds(scores, alpha, "exact")
     return Intervals(threshold=float(tau), alpha=alpha, is_scaled=spread is not None)
-
-
-def _as_spread(spread: ArrayLike | None, mean: Floats) -> Floats:
-    if spread is None:
-        return np.ones_like(mean)
-    if (s := as_columns({"mean": mean, "spread": spread})[1]).min() <= 0:
-        raise ValueError(
-            f"spread[{s.argmin()}] is {s.min():g}, but must be above 0. "
-            "Pass standard deviations that include the noise, or add a small constant."
-        )
-    return s
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,12 +61,12 @@ class Intervals(Predictor):
 
     def predict(self, mean: ArrayLike, spread: ArrayLike | None = None) -> tuple[Floats, Floats]:
         """Return the ends mean - threshold spread and mean + threshold spread, each (n,)."""
-        if self.is_scaled != (spread is not None):
-            how, mend = ("with", "Pass one here too") if self.is_scaled else ("without", "Omit it")
-            raise ValueError(f"These intervals were calibrated {how} a spread. {mend}.")
+        if self.is_scaled and spread is None:
+            raise ValueError("These intervals were calibrated with a spread. Pass one here too.")
+        if not self.is_scaled and spread is not None:
+            raise ValueError("These intervals were calibrated without a spread. Leave it out.")
         (mean,) = as_columns({"mean": mean})
-        reach = self.threshold * _as_spread(spread, mean)
-        return _ends(mean, mean, reach)
+        return _widen(mean, mean, self.threshold * _as_spread(spread, mean))
 
 
 def calibrate_quantiles(
@@ -119,12 +80,18 @@ def calibrate_quantiles(
         y: The true values (n,).
         alpha: The error tolerance, between 0 and 1.
 
-    >>> calibrate_quantiles([0, 0, 0], [4, 4, 4], [2, 5, 3], alpha=0.25).predict([10], [12])
+    Returns:
+        A `QuantileIntervals`, whose `predict` gives the two ends.
+
+    >>> from helpers import conformal
+    >>> fitted = conformal.calibrate_quantiles([0, 0, 0], [4, 4, 4], [2, 5, 3], alpha=0.25)
+    >>> fitted.predict([10], [12])
     (array([9.]), array([13.]))
     """
-    (low, high, y), alpha = as_columns({"low": low, "high": high, "y": y}), as_alpha(alpha)
-    scores = _rounded_up(np.maximum(low - y, y - high), y, lambda t: (low - t, high + t))
-    tau = row_thresholds(scores, alpha, "exact", INTERVAL)
+    low, high, y = as_columns({"low": low, "high": high, "y": y})
+    alpha = as_alpha(alpha)
+    scores = np.maximum(low - y, y - high)
+    tau = row_thresholds(scores, alpha, "exact")
     return QuantileIntervals(threshold=float(tau), alpha=alpha)
 
 
@@ -143,4 +110,24 @@ class QuantileIntervals(Predictor):
     def predict(self, low: ArrayLike, high: ArrayLike) -> tuple[Floats, Floats]:
         """Return low - threshold and high + threshold, each (n,). If they cross, it is empty."""
         low, high = as_columns({"low": low, "high": high})
-        return _ends(low, high, self.threshold)
+        return _widen(low, high, self.threshold)
+
+
+def _widen(low: Floats, high: Floats, margin: Floats | float) -> tuple[Floats, Floats]:
+    """Return low - margin and high + margin, each moved out by as much as rounding can move it in.
+
+    The guarantee needs a label to be inside its interval whenever its score is at most the
+    threshold. Rounding can break that: 1.1 - (1.1 - 0.3) is a little more than 0.3.
+    """
+    margin = margin + 3 * np.finfo(float).eps * np.abs(margin)
+    return low - margin, high + margin
+
+
+def _as_spread(spread: ArrayLike | None, mean: Floats) -> Floats | float:
+    """Return a positive spread for each prediction, (n,), or 1 if none is given."""
+    if spread is None:
+        return 1.0
+    _, spread = as_columns({"mean": mean, "spread": spread})
+    rule = "above 0. Pass standard deviations that include the noise, or add a small constant."
+    check_each("spread", spread, spread > 0, rule)
+    return spread

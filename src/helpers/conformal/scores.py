@@ -1,22 +1,23 @@
-"""Scores s(x, y), for how badly label y fits p(x), and the sets {y : s(x, y) <= tau}.
+"""Scores s(x, y), which say how badly the label y fits the probabilities p(x).
 
-Ours take each example's probabilities in descending order, q (n, K), and a number u in [0, 1] for
-each (n, 1). They score every label in that order, and never fall as the rank grows. Equal
-probabilities are ranked by class index. A user's score takes p (n, K) as it is.
+A built-in score takes each example's probabilities in descending order, q (n, K), and a number u in
+[0, 1] for each example, (n, 1). It scores every label in that order, and never falls as the rank
+grows. Equal probabilities are ranked by class index. A user's score takes p (n, K) as it is.
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.checks import Booleans, Floats, Integers, as_alpha, as_floats, as_probs
+from .._core.checks import Booleans, Floats, Integers, as_alpha, as_floats, as_probs, check_each
 from .._core.progress import in_blocks
 
 OwnScore = Callable[[Floats], ArrayLike]
 Score = str | OwnScore
-RankScore = Callable[[Floats, Floats], Floats]
+ScoreFunction = Callable[..., Floats]
 
 _TINY = 1e-6  # a mass below this can be lost in a sum of float32 probabilities
 
@@ -60,11 +61,13 @@ def saps(q: Floats, u: Floats, *, penalty: float = 0.2) -> Floats:
 
     It promises only marginal coverage, and can keep a label whose probability is 0.
     """
-    rank, p_max = 1 + np.arange(q.shape[1]), q[:, :1]
+    rank = 1 + np.arange(q.shape[1])
+    p_max = q[:, :1]
     return np.where(rank == 1, u * p_max, p_max + penalty * (rank - 2 + u))
 
 
-SCORES: dict[str, Callable[..., Floats]] = {"thr": thr, "aps": aps, "raps": raps, "saps": saps}
+SCORES: dict[str, ScoreFunction] = {"thr": thr, "aps": aps, "raps": raps, "saps": saps}
+NEEDS_RANKS = ("aps", "raps", "saps")
 
 # An overconfident model gives some true classes a probability such as 1e-30. Their thr and aps
 # scores all round to 1, and a threshold of 1 would keep every label. Floats are far finer near 0
@@ -88,7 +91,7 @@ def aps_minus_one(q: Floats, u: Floats) -> Floats:
     return np.where(remainder < _TINY, -remainder, plain)
 
 
-MINUS_ONE: dict[str, Callable[..., Floats]] = {"thr": thr_minus_one, "aps": aps_minus_one}
+MINUS_ONE: dict[str, ScoreFunction] = {"thr": thr_minus_one, "aps": aps_minus_one}
 EXACT_SCORES = SCORES | MINUS_ONE
 
 
@@ -97,10 +100,10 @@ def score_name(score: Any) -> str:
     if isinstance(score, str) and score in SCORES:
         return score
     if not callable(score):
-        listed = ", ".join(map(repr, SCORES))
-        raise ValueError(f"score is {score!r}, but must be one of {listed}, or a function.")
-    inner = getattr(score, "func", score)
-    name = getattr(score, "__name__", getattr(inner, "__name__", type(inner).__name__))
+        raise ValueError(f"score is {score!r}, but must be one of {list(SCORES)}, or a function.")
+    function = getattr(score, "func", score)
+    name = getattr(function, "__name__", type(function).__name__)
+    name = getattr(score, "__name__", name)  # a partial may have been given a name of its own
     if name in ("cred", *SCORES):
         raise ValueError(f"score is a function named {name!r}, as one of our sets is. Rename it.")
     return name
@@ -112,11 +115,16 @@ def named_scores(scores: Iterable[Score] | Score | None) -> dict[str, Score]:
     >>> list(named_scores(None)), list(named_scores(["cred", "raps", np.negative]))
     (['thr', 'aps'], ['raps', 'negative'])
     """
-    given = ("thr", "aps") if scores is None else scores
+    if scores is None:
+        scores = ["thr", "aps"]
+    if isinstance(scores, str) or not isinstance(scores, Iterable):
+        scores = [scores]
     named: dict[str, Score] = {}
-    for score in [given] if isinstance(given, str) or not isinstance(given, Iterable) else given:
-        if score != "cred" and named.setdefault(name := score_name(score), score) != score:
-            raise ValueError(f"Two scores are named {name!r}. Give each its own `__name__`.")
+    for score in scores:
+        if score != "cred":
+            name = score_name(score)
+            if named.setdefault(name, score) != score:
+                raise ValueError(f"Two scores are named {name!r}. Give each its own `__name__`.")
     return named
 
 
@@ -126,10 +134,16 @@ def own_scores(score: OwnScore, p: Floats) -> Floats:
     s = as_floats(score(p.copy()), what)
     if s.shape != p.shape:
         raise ValueError(f"{what} has shape {s.shape}, not {p.shape}. Score every row's labels.")
-    if np.isnan(s).any():
-        i, k = np.argwhere(np.isnan(s))[0]
-        raise ValueError(f"{what} is NaN at [{i}, {k}], where p is {p[i, k]:g}. Return a number.")
+    check_each(what, s, ~np.isnan(s), "a number.")
     return s
+
+
+def score_function(score: Score, options: dict[str, float], *, exact: bool) -> ScoreFunction:
+    """Return any score as a function of (p, u). If `exact`, thr and aps give s - 1."""
+    if callable(score):
+        return lambda p, u: own_scores(score, p)
+    built_in = EXACT_SCORES if exact else SCORES
+    return partial(built_in[score], **options)
 
 
 def ranked(p: Floats) -> Floats:
@@ -143,39 +157,42 @@ def place_of(p: Floats, y: Integers) -> Integers:
     >>> place_of(np.array([[0.25, 0.5, 0.25]] * 3), np.array([0, 1, 2])).tolist()
     [1, 0, 2]
     """
-    p_y, is_earlier = p[np.arange(len(p)), y, None], np.arange(p.shape[1]) < y[:, None]
-    return ((p > p_y) | (is_earlier & (p == p_y))).sum(axis=1)
+    p_y = p[np.arange(len(p)), y, None]
+    is_earlier = np.arange(p.shape[1]) < y[:, None]
+    is_above = (p > p_y) | (is_earlier & (p == p_y))
+    return is_above.sum(axis=1)
 
 
-def in_class_order(score: RankScore, p: Floats, u: Floats) -> Floats:
-    """Return one of our scores for every label, (n, K), in the columns of p.
+def in_class_order(values: np.ndarray, p: Floats) -> np.ndarray:
+    """Move values (n, K) from the columns of `ranked(p)` back to the columns of p.
 
-    >>> in_class_order(aps, np.array([[0.25, 0.5, 0.25]]), u=np.ones((1, 1)))
-    array([[0.75, 0.5 , 1.  ]])
+    >>> in_class_order(np.array([["first", "second", "third"]]), np.array([[0.25, 0.5, 0.25]]))
+    array([['second', 'first', 'third']], dtype='<U6')
     """
-    s = np.empty(p.shape)
-    np.put_along_axis(s, np.argsort(-p, axis=1, kind="stable"), score(ranked(p), u), axis=1)
-    return s
+    order = np.argsort(-p, kind="stable")
+    moved = np.empty_like(values)
+    np.put_along_axis(moved, order, values, axis=1)
+    return moved
 
 
 def first_labels(p: Floats, q: Floats, is_kept: Booleans) -> Booleans:
-    """Return the sets (n, K) that keep the first few of q = ranked(p).
+    """Return `in_class_order(is_kept, p)`, for sets that keep the first few of q = ranked(p).
 
-    This needs only sorted probabilities, and not their indices, which take many times as long.
+    Such a set is every label that is as probable as its last. Finding it that way is several times
+    quicker than sorting the labels' indices.
 
     >>> p = np.array([[0.25, 0.5, 0.25]])
     >>> first_labels(p, ranked(p), np.array([[True, True, False]]))
     array([[ True,  True, False]])
     """
+    rows = np.arange(len(p))
     sizes = is_kept.sum(axis=1)
-    least = np.where(sizes > 0, q[np.arange(len(p)), sizes - 1], np.inf)
-    sets = p >= least[:, None]
-    # Where the cut falls among equal probabilities, the later classes must go.
-    not_full = np.flatnonzero(sizes < p.shape[1])
-    cut = not_full[q[not_full, sizes[not_full]] == least[not_full]]
-    is_tied = p[cut] == least[cut, None]
-    places = sizes[cut] - (p[cut] > least[cut, None]).sum(axis=1)
-    sets[cut] &= ~is_tied | (is_tied.cumsum(axis=1) <= places[:, None])
+    last = np.where(sizes > 0, q[rows, sizes - 1], np.inf)
+    sets = p >= last[:, None]
+    # That keeps too many labels where the next one ties with the last.
+    is_tied = q[rows, sizes.clip(max=p.shape[1] - 1)] == last
+    is_tied &= ~is_kept[:, -1]
+    sets[is_tied] = in_class_order(is_kept[is_tied], p[is_tied])
     return sets
 
 
@@ -197,14 +214,15 @@ def credible_sets(probs: ArrayLike, alpha: float) -> Booleans:
     Returns:
         A boolean array (n, K), true where a label is in its example's set.
 
-    >>> credible_sets([[0.1, 0.7, 0.2]], alpha=0.2)
+    >>> from helpers import conformal
+    >>> conformal.credible_sets([[0.1, 0.7, 0.2]], alpha=0.2)
     array([[False,  True,  True]])
     """
     p = as_probs(probs)
     tau = credible_threshold(as_alpha(alpha), p.shape[1])
 
-    def sets(p: Floats) -> Booleans:
+    def make_sets(p: Floats) -> Booleans:
         q = ranked(p)
         return first_labels(p, q, mass_above(q) <= tau)
 
-    return in_blocks(sets, np.empty(p.shape, bool), p)
+    return in_blocks(make_sets, np.empty(p.shape, bool), p)

@@ -1,33 +1,42 @@
 """Split conformal prediction: score held-out examples, take a quantile, and apply it to new ones.
 
-`calibrate` does the first two, and `Calibrated.predict` the third. Saving and loading come last.
+`calibrate` does the first two steps, and `Calibrated.predict` does the third.
 """
 
-import os
-from dataclasses import dataclass, field, fields, replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core import checks
-from .._core.checks import Booleans, Floats, Integers
+from .._core.checks import (
+    Booleans,
+    Floats,
+    Integers,
+    as_alpha,
+    as_labelled,
+    as_names,
+    as_probs,
+    as_texts,
+    check_count,
+    check_positive,
+)
 from .._core.columns import Names, class_names
 from .._core.progress import in_blocks
-from . import scores as scoring
+from .saving import Predictor
 from .scores import (
-    EXACT_SCORES,
     MINUS_ONE,
-    SCORES,
+    NEEDS_RANKS,
     OwnScore,
-    RankScore,
     Score,
+    ScoreFunction,
+    credible_sets,
     first_labels,
-    own_scores,
+    in_class_order,
     place_of,
     ranked,
+    score_function,
     score_name,
 )
 from .thresholds import row_thresholds
@@ -78,8 +87,12 @@ def calibrate(
         classes: The names of an array's columns, such as a scikit-learn model's `classes_`. The
             labels may then be any of these, numbers too.
 
+    Returns:
+        A `Calibrated`, whose `predict` makes the sets.
+
+    >>> from helpers import conformal
     >>> probs = [[0.75, 0.25], [0.5, 0.5], [0.875, 0.125]]
-    >>> fitted = calibrate(probs, [0, 1, 0], alpha=0.25, score="thr")
+    >>> fitted = conformal.calibrate(probs, [0, 1, 0], alpha=0.25, score="thr")
     >>> fitted.threshold
     0.5
     >>> fitted.predict([[0.9, 0.1]])
@@ -87,106 +100,47 @@ def calibrate(
     """
     names = class_names(probs)
     if classes is not None:
-        names = checks.as_names(classes)
-        if set(checks.as_texts(labels)) <= set(names):  # such as the numbers 1 to K
-            labels = checks.as_texts(labels)
-    p, y = checks.as_labelled(probs, labels, names)
-    alpha = checks.as_alpha(alpha)
+        names = as_names(classes)
+        if set(as_texts(labels)) <= set(names):  # such as the numbers 1 to K
+            labels = as_texts(labels)
+    p, y = as_labelled(probs, labels, names)
+    alpha = as_alpha(alpha)
     name = score_name(score)
-    options = _score_options(name, penalty=penalty, free_ranks=free_ranks)
+    options = _score_options(name, penalty, free_ranks)
+    function = score_function(score, options, exact=True)
     u = _draw_u(len(p), seed, _CALIBRATE, randomise)
 
-    scores = _true_scores(score, p, y, u, **options)
+    def score_true_labels(p: Floats, y: Integers, u: Floats) -> Floats:
+        rows = np.arange(len(p))
+        if name in NEEDS_RANKS:
+            return function(ranked(p), u)[rows, place_of(p, y)]
+        return function(p, u)[rows, y]
+
+    scores = _by_rows(score_true_labels, np.empty(len(p)), p, y, u, at_once=callable(score))
     tau = float(row_thresholds(scores, alpha, rule, name))
 
-    is_minus_one = name in MINUS_ONE
-    return Calibrated(
-        threshold=tau + is_minus_one,
+    fitted = Calibrated(
+        threshold=tau,
         score=name,
         alpha=alpha,
         classes=p.shape[1],
         randomise=randomise,
         options=options,
-        scores=scores + is_minus_one,
+        scores=scores,
         labels=y,
         function=score if callable(score) else None,
         names=names,
-        _threshold_minus_one=tau if is_minus_one else None,
-        _scores_minus_one=scores if is_minus_one else None,
     )
-
-
-def _true_scores(score: Score, p: Floats, y: Integers, u: Floats, **options: float) -> Floats:
-    """Return s(x_i, y_i) for each example, (n,); for thr and aps, s - 1."""
-    if callable(score):
-        return own_scores(score, p)[np.arange(len(y)), y]
-    if score == "thr":  # needs no sorting
-        return -p[np.arange(len(y)), y]
-
-    def scores(p: Floats, y: Integers, u: Floats) -> Floats:
-        return EXACT_SCORES[score](ranked(p), u, **options)[np.arange(len(y)), place_of(p, y)]
-
-    return in_blocks(scores, np.empty(len(p)), p, y, u)
-
-
-def _score_options(score: str, **given: Any) -> dict[str, float]:
-    """Check the settings that were given, and that this score has them."""
-    options = {name: value for name, value in given.items() if value is not None}
-    checks.check_positive("penalty", options.get("penalty", 0), or_zero=True)
-    checks.check_count("free_ranks", options.get("free_ranks", 0), least=0)
-    for name in options.keys() - (getattr(SCORES.get(score), "__kwdefaults__", None) or {}):
-        raise ValueError(f"{name} is {options[name]}, but {score!r} has no {name}. Leave it out.")
-    return options
-
-
-def calibration_split(n: int, n_cal: int, seed: Seed = 0) -> tuple[Integers, Integers]:
-    """Split n held-out examples at random into n_cal for calibration and the rest for testing.
-
-    Use the same test indices on every shifted copy of the examples, so that no copy of a
-    calibration image is tested.
-
-    Returns:
-        The calibration indices (n_cal,) and the test indices (n - n_cal,), each in order.
-
-    >>> calibration, test = calibration_split(12, 4)
-    >>> len(calibration), sorted([*calibration, *test]) == list(range(12))
-    (4, True)
-    """
-    checks.check_count("n", n)
-    checks.check_count("n_cal", n_cal)
-    if n_cal >= n:
-        raise ValueError(f"n_cal is {n_cal}, which leaves none of {n} examples to test. Lower it.")
-    order = _generator(seed, _SPLIT).permutation(n)
-    return np.sort(order[:n_cal]), np.sort(order[n_cal:])
-
-
-def _generator(seed: Seed, stream: int) -> np.random.Generator:
-    if isinstance(seed, np.random.Generator):
-        return seed
-    if seed is not None:
-        checks.check_count("seed", seed, least=0)
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
-
-
-def _draw_u(n: int, seed: Seed, stream: int, randomise: bool) -> Floats:
-    return _generator(seed, stream).random((n, 1)) if randomise else np.ones((n, 1))
-
-
-class Predictor:
-    """Anything that makes sets or intervals from a calibration."""
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it at exactly this path, for `load`: an .npz file with a version and no pickle."""
-        from .._core.files import write_object  # here, as it is slow to import
-
-        header: dict[str, Any] = {"predictor": type(self).__name__}
-        stored = vars(self)
-        if isinstance(fitted := getattr(self, "fitted", self), Calibrated):
-            trace = None if fitted.function is None else _trace(fitted.function, fitted.classes)
-            stored = vars(fitted) | stored | {"fitted": None, "options": None, "function": trace}
-            header["options"] = fitted.options
-        arrays = ((name, value) for name, value in stored.items() if value is not None)
-        write_object(Path(path).expanduser(), "predictor", header, arrays)
+    if name not in MINUS_ONE:
+        return fitted
+    # For thr and aps we have worked with s - 1, which is more precise. Users are shown s.
+    return replace(
+        fitted,
+        threshold=tau + 1,
+        scores=scores + 1,
+        _threshold_minus_one=tau,
+        _scores_minus_one=scores,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,23 +175,6 @@ class Calibrated(Predictor):
     _threshold_minus_one: float | None = field(default=None, repr=False)
     _scores_minus_one: Floats | None = field(default=None, repr=False, compare=False)
 
-    @property
-    def _is_minus_one(self) -> bool:
-        """Whether it compares s - 1. A threshold that was set by hand is compared with s."""
-        exact = self._threshold_minus_one
-        return exact is not None and exact + 1 == self.threshold
-
-    @property
-    def _tau(self) -> Any:
-        """The threshold, on the scale that it compares."""
-        return self._threshold_minus_one if self._is_minus_one else self.threshold
-
-    @property
-    def _rank_score(self) -> RankScore:
-        """The built-in score, on that scale."""
-        family = MINUS_ONE if self._is_minus_one else SCORES
-        return partial(family[self.score], **self.options)
-
     def predict(
         self,
         probs: ArrayLike,
@@ -261,40 +198,115 @@ class Calibrated(Predictor):
                 keeps the guarantee, and on any data covers at least as often as either part. It
                 does not promise 1 - alpha under shift, and the upper bound on coverage is lost.
         """
-        return make_sets(self, probs, seed, self._tau, allow_empty, include_credible)
+        p = as_probs_for(self, probs)
+        u = _draw_u(len(p), seed, _PREDICT, self.randomise)
+
+        def make_sets(p: Floats, u: Floats) -> Booleans:
+            if self.score in NEEDS_RANKS:
+                # Each set is the first few labels, so we can compare the scores in rank order.
+                q = ranked(p)
+                scores = self._score(q, u)
+                return first_labels(p, q, scores <= self._tau)
+            scores = self._score(p, u)
+            return scores <= self._tau
+
+        sets = _by_rows(make_sets, np.empty(p.shape, bool), p, u, at_once=callable(self.function))
+        return enlarge(sets, p, self.alpha, allow_empty, include_credible)
+
+    @property
+    def _offset(self) -> int:
+        """The number that is taken from the scores and the threshold before they are compared.
+
+        It is 1 for thr and aps, unless the threshold was set by hand or by an earlier release.
+        """
+        exact = self._threshold_minus_one
+        return int(exact is not None and exact + 1 == self.threshold)
+
+    @property
+    def _tau(self) -> Any:
+        """The threshold, less the offset."""
+        return self._threshold_minus_one if self._offset else self.threshold
+
+    @property
+    def _score(self) -> ScoreFunction:
+        """The score as a function of (p, u), less the offset."""
+        return score_function(self.function or self.score, self.options, exact=self._offset == 1)
 
 
-def check_fitted(fitted: Calibrated) -> None:
-    """Require what `calibrate` returns."""
+def calibration_split(n: int, n_cal: int, seed: Seed = 0) -> tuple[Integers, Integers]:
+    """Split n held-out examples at random into n_cal for calibration and the rest for testing.
+
+    Use the same test indices on every shifted copy of the examples, so that no copy of a
+    calibration image is tested.
+
+    Returns:
+        The calibration indices (n_cal,) and the test indices (n - n_cal,), each in order.
+
+    >>> from helpers import conformal
+    >>> calibration, test = conformal.calibration_split(12, 4)
+    >>> len(calibration), sorted([*calibration, *test]) == list(range(12))
+    (4, True)
+    """
+    check_count("n", n)
+    check_count("n_cal", n_cal)
+    if n_cal >= n:
+        raise ValueError(f"n_cal is {n_cal}, which leaves none of {n} examples to test. Lower it.")
+    order = _generator(seed, _SPLIT).permutation(n)
+    return np.sort(order[:n_cal]), np.sort(order[n_cal:])
+
+
+def score_labels(fitted: Calibrated, p: Floats, seed: Seed) -> Floats:
+    """Return the score of every label of new examples, (n, K), less the offset of `fitted`."""
+    u = _draw_u(len(p), seed, _PREDICT, fitted.randomise)
+    if fitted.score in NEEDS_RANKS:
+        return in_blocks(
+            lambda p, u: in_class_order(fitted._score(ranked(p), u), p), np.empty(p.shape), p, u
+        )
+    return fitted._score(p, u)
+
+
+def enlarge(
+    sets: Booleans, p: Floats, alpha: float, allow_empty: bool, include_credible: bool
+) -> Booleans:
+    """Add to the sets (n, K), in place, the labels that the options of `predict` ask for."""
+    if not allow_empty:
+        is_empty = ~sets.any(axis=1)
+        sets[is_empty, p[is_empty].argmax(axis=1)] = True
+    if include_credible:
+        sets |= credible_sets(p, alpha)
+    return sets
+
+
+def calibration_data(fitted: Calibrated) -> tuple[Floats, Integers]:
+    """Return the calibration examples' scores, less the offset of `fitted`, and their labels."""
     if not isinstance(fitted, Calibrated):
         raise ValueError(
             f"fitted is of type {type(fitted).__name__}. Pass what conformal.calibrate returned."
         )
-
-
-def calibration_data(fitted: Calibrated) -> tuple[Floats, Integers]:
-    """Return the calibration examples' scores, on the scale that `fitted` compares, and labels."""
-    check_fitted(fitted)
-    scores = fitted._scores_minus_one if fitted._is_minus_one else fitted.scores
+    scores = fitted._scores_minus_one if fitted._offset else fitted.scores
     if scores is None or fitted.scores is None or fitted.labels is None:
         raise ValueError("fitted holds no scores. Pass what conformal.calibrate returned.")
     return scores, fitted.labels
 
 
 def with_threshold(fitted: Calibrated, tau: float) -> Calibrated:
-    """Return a copy with another threshold, given on the scale that `fitted` compares.
+    """Return a copy with another threshold, which is given less the offset of `fitted`.
 
     Its scores would not give that threshold, so they are dropped: no method may start from them.
     """
-    bare = replace(fitted, scores=None, labels=None, _scores_minus_one=None)
-    if fitted._is_minus_one:
-        return replace(bare, threshold=tau + 1, _threshold_minus_one=tau)
-    return replace(bare, threshold=tau, _threshold_minus_one=None)
+    return replace(
+        fitted,
+        threshold=tau + fitted._offset,
+        scores=None,
+        labels=None,
+        _threshold_minus_one=tau if fitted._offset else None,
+        _scores_minus_one=None,
+    )
 
 
 def as_probs_for(fitted: Calibrated, probs: ArrayLike, name: str = "probs") -> Floats:
     """Return probabilities (n, K) for the classes that calibration had, in its order."""
-    p = checks.as_probs(probs, name, fitted.names)
+    p = as_probs(probs, name, fitted.names)
     if p.shape[1] != fitted.classes:
         raise ValueError(
             f"{name} has {p.shape[1]} columns, but calibration had {fitted.classes} classes. "
@@ -303,75 +315,36 @@ def as_probs_for(fitted: Calibrated, probs: ArrayLike, name: str = "probs") -> F
     return p
 
 
-def score_labels(fitted: Calibrated, p: Floats, seed: Seed) -> Floats:
-    """Return the score of every label of new examples, (n, K), on the scale of `fitted`."""
-    u = _draw_u(len(p), seed, _PREDICT, fitted.randomise)
-    if fitted.function is not None:
-        return own_scores(fitted.function, p)
-    return in_blocks(partial(scoring.in_class_order, fitted._rank_score), np.empty(p.shape), p, u)
+def _score_options(score: str, penalty: float | None, free_ranks: int | None) -> dict[str, float]:
+    """Check the settings that were given, and that this score has them."""
+    options = {}
+    if penalty is not None:
+        check_positive("penalty", penalty, or_zero=True)
+        if score not in ("raps", "saps"):
+            raise ValueError(f"The score {score!r} has no penalty. Leave it out.")
+        options["penalty"] = penalty
+    if free_ranks is not None:
+        check_count("free_ranks", free_ranks, least=0)
+        if score != "raps":
+            raise ValueError(f"The score {score!r} has no free_ranks. Leave it out.")
+        options["free_ranks"] = free_ranks
+    return options
 
 
-def make_sets(
-    fitted: Calibrated, probs: ArrayLike, seed: Seed, tau: Any, allow_empty: bool, union: bool
-) -> Booleans:
-    """Return the sets (n, K) for one threshold, one for each label (K,), or for each row (n, 1)."""
-
-    def by_rank(p: Floats, u: Floats) -> Booleans:
-        if fitted.score == "thr":  # needs no sorting
-            return fitted._rank_score(p, u) <= tau
-        q = ranked(p)
-        return first_labels(p, q, fitted._rank_score(q, u) <= tau)
-
-    p = as_probs_for(fitted, probs)
-    if np.ndim(tau) or fitted.function is not None:
-        sets = score_labels(fitted, p, seed) <= tau
-    else:  # each set is the first few labels, which is much quicker to find
-        u = _draw_u(len(p), seed, _PREDICT, fitted.randomise)
-        sets = in_blocks(by_rank, np.empty(p.shape, bool), p, u)
-    if not allow_empty:
-        empty = np.flatnonzero(~sets.any(axis=1))
-        sets[empty, p[empty].argmax(axis=1)] = True
-    return sets | scoring.credible_sets(p, fitted.alpha) if union else sets
+def _by_rows(function: Callable[..., Any], out: np.ndarray, *arrays: Any, at_once: bool) -> Any:
+    """Apply a function a few rows at a time, to save memory. A user's score gets all at once."""
+    return function(*arrays) if at_once else in_blocks(function, out, *arrays)
 
 
-def _trace(score: OwnScore, classes: int) -> Floats:
-    """Return a user's score of some fixed rows, to know it again by; all NaN if it is random."""
-    p = np.random.RandomState(0).dirichlet(np.full(classes, 0.5), 32)
-    first, second = (own_scores(score, p).copy() for _ in range(2))
-    return np.where(np.array_equal(first, second), first, np.nan)
+def _generator(seed: Seed, stream: int) -> np.random.Generator:
+    """Return the random numbers for one use of a seed."""
+    if isinstance(seed, np.random.Generator):
+        return seed
+    if seed is not None:
+        check_count("seed", seed, least=0)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
 
 
-def load(path: str | os.PathLike[str], *, score: OwnScore | None = None) -> Any:
-    """Read what `save` wrote: a `Calibrated`, `ByClass`, `Weighted` or `Online`, or intervals.
-
-    Args:
-        path: The file.
-        score: If the score was your own function, that function again, since a file holds no code.
-            It must have the same name and, unless it is random, give the same numbers.
-    """
-    from .._core.files import read_object
-
-    header, arrays = read_object(Path(path).expanduser(), "predictor")
-    stored: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in arrays.items()}
-    stored["names"] = checks.as_names(stored.get("names", ()))
-
-    def build(kind: Any, **more: Any) -> Any:
-        return kind(**{f.name: stored[f.name] for f in fields(kind) if f.name in stored} | more)
-
-    kind = {each.__name__: each for each in Predictor.__subclasses__()}[header["predictor"]]
-    if "options" not in header:
-        if score is not None:
-            raise ValueError(f"{path} holds intervals, whose score is built in. Leave `score` out.")
-        return build(kind)
-    fitted, trace = (
-        build(Calibrated, options=header["options"], function=score),
-        arrays.get("function", 0),
-    )
-    begins = f"{path} was calibrated with the score {fitted.score!r}"
-    if fitted.score in SCORES and score is not None:
-        raise ValueError(f"{begins}, which is built in. Leave `score` out.")
-    if fitted.score not in SCORES and (score is None or score_name(score) != fitted.score):
-        raise ValueError(f"{begins}, a function of your own. Pass that one, as score=...")
-    if score is not None and not np.allclose(_trace(score, fitted.classes), trace, equal_nan=True):
-        raise ValueError(f"{begins}, but this one gives other numbers. Pass the same function.")
-    return fitted if kind is Calibrated else build(kind, fitted=fitted)
+def _draw_u(n: int, seed: Seed, stream: int, randomise: bool) -> Floats:
+    """Return each example's number u, (n, 1): uniform on [0, 1), or else always 1."""
+    return _generator(seed, stream).random((n, 1)) if randomise else np.ones((n, 1))

@@ -2,17 +2,14 @@
 
 import math
 import warnings
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core import checks
-from .._core.checks import Floats
+from .._core.checks import Floats, as_alpha, as_scores, check_choice
 from .scores import MINUS_ONE
 
 RULES = ("exact", "midpoint")
-INTERVAL = "an interval's"  # in place of a score's name; no function is called this
 # A product that should be a whole number can fall just short of it, as 10 * (1 - 0.9) does.
 NUDGE = 1 + 1e-12
 
@@ -30,10 +27,11 @@ def threshold(scores: ArrayLike, alpha: float, *, rule: str = "exact") -> float:
             al., 2022): halfway between the two scores around the (1 - alpha)(1 + 1/n) quantile.
             That misses the guarantee by about 1 / (2n).
 
-    >>> threshold(range(1, 20), alpha=0.1)
+    >>> from helpers import conformal
+    >>> conformal.threshold(range(1, 20), alpha=0.1)
     18.0
     """
-    return float(row_thresholds(checks.as_scores(scores), checks.as_alpha(alpha), rule))
+    return float(row_thresholds(as_scores(scores), as_alpha(alpha), rule))
 
 
 def conformal_rank(n: int, alpha: float) -> int:
@@ -71,30 +69,28 @@ def row_thresholds(scores: Floats, alpha: float, rule: str, score: str | None = 
 
     If `score` is "thr" or "aps", the scores and the thresholds are s - 1.
     """
-    checks.check_choice("rule", rule, RULES)
+    check_choice("rule", rule, RULES)
     n = scores.shape[-1]
     k = conformal_rank(n, alpha)
-    full = "interval is the whole line" if score == INTERVAL else "set holds every label"
     if k > n:
-        needed = least_points(alpha)
         warnings.warn(
-            f"alpha={alpha:g} needs at least {needed} calibration points, but there are {n}. "
-            f"The threshold is infinite, so every {full}.",
+            f"alpha={alpha:g} needs at least {least_points(alpha)} calibration points, but there "
+            f"are {n}. The threshold is infinite, so every set holds every label, and every "
+            "interval is the whole line.",
             stacklevel=3,
         )
         return np.full(scores.shape[:-1], np.inf)
     if rule == "exact":
-        tau = np.partition(scores, k - 1, axis=-1)[..., k - 1]
+        tau = np.partition(scores, k - 1)[..., k - 1]
     else:
         # For thr the paper's library takes a low quantile of p, not a high one of 1 - p.
         level = 1 - alpha * (1 + 1 / n) if score == "thr" else (1 - alpha) * (1 + 1 / n)
-        quantile = partial(np.quantile, scores, np.clip(level, 0, 1), axis=-1)
-        with np.errstate(invalid="ignore"):  # beside an infinite score, the midpoint is NaN
-            tau = np.fmin(quantile(method="midpoint"), quantile(method="higher"))
+        tau = _midpoint_quantile(scores, np.clip(level, 0, 1))
     if np.isposinf(tau).any():
         warnings.warn(
             f"Too many calibration scores are infinite for alpha={alpha:g}. The threshold is "
-            f"infinite too, so every {full}. Use a score that stays finite, or a larger alpha.",
+            "infinite too, so every set holds every label. Use a score that stays finite, or a "
+            "larger alpha.",
             stacklevel=3,
         )
     if score in MINUS_ONE and (tau >= 0).any():
@@ -105,3 +101,10 @@ def row_thresholds(scores: Floats, alpha: float, rule: str, score: str | None = 
             stacklevel=3,
         )
     return tau
+
+
+def _midpoint_quantile(scores: Floats, level: float) -> Floats:
+    """Return the mean of the two scores around a quantile. NumPy's is NaN beside an infinity."""
+    lower = np.quantile(scores, level, axis=-1, method="lower")
+    higher = np.quantile(scores, level, axis=-1, method="higher")
+    return (lower + higher) / 2

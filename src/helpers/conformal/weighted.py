@@ -1,25 +1,21 @@
-"""Sets for a shift from P to Q that reweighting can mend: of the classes, or of the inputs.
+"""Sets for a shift from P to Q that reweighting can correct: of the classes, or of the inputs.
 
 `by_class` needs no weights. `for_label_shift` and `for_covariate_shift` need the ratio Q / P, which
-the functions at the end estimate from unlabelled examples of Q.
+the functions in `weights.py` estimate from unlabelled examples of Q.
 """
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import scipy  # loads scipy.optimize, which is slow to import, on first use
 from numpy.typing import ArrayLike
 
-from .._core import checks
 from .._core.checks import Booleans, Floats
-from .._core.columns import Names, class_names, column_names, match_columns
-from . import split
-from .split import Calibrated, Predictor, Seed, calibration_data, make_sets
+from .._core.columns import class_names, match_columns
+from .saving import Predictor
+from .split import Calibrated, Seed, as_probs_for, calibration_data, enlarge, score_labels
 from .thresholds import NUDGE, least_points, ordered_threshold
-
-_LARGEST_LOG_WEIGHT = 300  # its square is still finite
+from .weights import as_weights, check_some_weight
 
 
 def weighted_thresholds(scores: Floats, weights: Floats, new: Floats, alpha: float) -> Floats:
@@ -31,11 +27,13 @@ def weighted_thresholds(scores: Floats, weights: Floats, new: Floats, alpha: flo
     array([ 2.,  3., inf])
     """
     order = np.argsort(-scores)
+    candidates = np.append(np.inf, scores[order])
     unit = weights.max()  # so that equal weights add up exactly, and give the unweighted threshold
-    above = np.append(0, np.cumsum(weights[order] / unit))
+    weight_above = np.append(0, np.cumsum(weights[order] / unit))
+    # At most alpha of all the weight may lie above the threshold, and the new weight always does.
     with np.errstate(over="ignore"):
-        spare = alpha * NUDGE * above[-1] - (1 - alpha * NUDGE) * (new / unit)
-    return np.append(np.inf, scores[order])[np.searchsorted(above[:-1], spare, side="right")]
+        allowed = alpha * NUDGE * weight_above[-1] - (1 - alpha * NUDGE) * (new / unit)
+    return candidates[np.searchsorted(weight_above[:-1], allowed, side="right")]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,7 +47,7 @@ class ByClass(Predictor):
 
     fitted: Calibrated
     thresholds: Floats
-    _taus: Floats | None = field(default=None, repr=False)  # on the scale that `fitted` compares
+    _taus: Floats | None = field(default=None, repr=False)  # the same, less the offset
 
     def predict(
         self,
@@ -60,34 +58,28 @@ class ByClass(Predictor):
         include_credible: bool = False,
     ) -> Booleans:
         """Return the sets {y : s(x, y) <= thresholds[y]}, (n, K). See `Calibrated.predict`."""
-        fitted, taus = self.fitted, self._taus
-        if taus is None or not np.array_equal(taus + fitted._is_minus_one, self.thresholds):
+        fitted = self.fitted
+        taus = self._taus
+        if taus is None or not np.array_equal(taus + fitted._offset, self.thresholds):
             fitted = replace(fitted, _threshold_minus_one=None)  # they were set by hand
             taus = self.thresholds
-        return make_sets(fitted, probs, seed, taus, allow_empty, include_credible)
+        p = as_probs_for(fitted, probs)
+        sets = score_labels(fitted, p, seed) <= taus
+        return enlarge(sets, p, fitted.alpha, allow_empty, include_credible)
 
 
-def _for_each_class(
-    fitted: Calibrated, thresholds_of: Callable[[Floats], Floats], if_too_few: str
-) -> ByClass:
-    """Turn the calibration scores into thresholds (K,), and say why any of them is infinite."""
-    scores, _ = calibration_data(fitted)
-    taus = thresholds_of(scores)
-    has_too_few = np.isinf(thresholds_of(np.zeros_like(scores)))  # whatever the scores are
-    causes = {
-        if_too_few: has_too_few,
-        "Too many calibration scores are infinite. Use a score that stays finite.": (
-            np.isposinf(taus) & ~has_too_few
-        ),
-    }
-    for cause, is_affected in causes.items():
-        if is_affected.any():
-            listed = np.array2string(np.flatnonzero(is_affected), threshold=10, separator=", ")
-            warnings.warn(
-                f"Classes {listed} have infinite thresholds, so they are in every set. {cause}",
-                stacklevel=3,
-            )
-    return ByClass(fitted=fitted, thresholds=taus + fitted._is_minus_one, _taus=taus)
+def _with_thresholds(fitted: Calibrated, taus: Floats, cause: str) -> ByClass:
+    """Return the predictor with these thresholds (K,). If any is infinite, warn of the `cause`."""
+    unbounded = np.flatnonzero(np.isposinf(taus))
+    if len(unbounded):
+        if np.isposinf(calibration_data(fitted)[0]).any():
+            cause = "Some calibration scores are infinite. Use a score that stays finite."
+        listed = np.array2string(unbounded, threshold=10, separator=", ")
+        warnings.warn(
+            f"Classes {listed} have infinite thresholds, so they are in every set. {cause}",
+            stacklevel=3,
+        )
+    return ByClass(fitted=fitted, thresholds=taus + fitted._offset, _taus=taus)
 
 
 def by_class(fitted: Calibrated) -> ByClass:
@@ -98,20 +90,21 @@ def by_class(fitted: Calibrated) -> ByClass:
     Each threshold rests on a share of the examples, so it varies more, and a class with fewer than
     1/alpha - 1 is put in every set, with a warning.
 
-    >>> from helpers.conformal import calibrate
+    Returns:
+        A `ByClass`, whose `predict` makes the sets.
+
+    >>> from helpers import conformal
     >>> probs = [[0.875, 0.125], [0.75, 0.25]]
-    >>> by_class(calibrate(probs, [0, 1], alpha=0.5, score="thr")).thresholds
+    >>> fitted = conformal.calibrate(probs, [0, 1], alpha=0.5, score="thr")
+    >>> conformal.by_class(fitted).thresholds
     array([0.125, 0.75 ])
     """
-    _, labels = calibration_data(fitted)
-
-    def thresholds_of(scores: Floats) -> Floats:
-        of_class = (np.sort(scores[labels == k]) for k in range(fitted.classes))
-        return np.array([ordered_threshold(ordered, fitted.alpha) for ordered in of_class])
-
-    needed = least_points(fitted.alpha)
-    if_too_few = f"alpha={fitted.alpha:g} needs {needed} calibration points a class."
-    return _for_each_class(fitted, thresholds_of, if_too_few)
+    scores, labels = calibration_data(fitted)
+    taus = np.empty(fitted.classes)
+    for k in range(fitted.classes):
+        taus[k] = ordered_threshold(np.sort(scores[labels == k]), fitted.alpha)
+    cause = f"This alpha needs {least_points(fitted.alpha)} calibration points a class."
+    return _with_thresholds(fitted, taus, cause)
 
 
 def for_label_shift(fitted: Calibrated, weights: ArrayLike) -> ByClass:
@@ -127,23 +120,23 @@ def for_label_shift(fitted: Calibrated, weights: ArrayLike) -> ByClass:
         weights: One for each class (K,). `label_shift_weights` estimates them. A pandas Series is
             matched to the classes by its index.
 
-    >>> from helpers.conformal import calibrate
-    >>> fitted = calibrate([[0.75, 0.25]] * 6, [0, 0, 0, 0, 1, 1], alpha=0.5, score="thr")
-    >>> fitted.threshold, for_label_shift(fitted, [1, 3]).thresholds
+    Returns:
+        A `ByClass`, whose `predict` makes the sets.
+
+    >>> from helpers import conformal
+    >>> fitted = conformal.calibrate([[0.75, 0.25]] * 6, [0, 0, 0, 0, 1, 1], 0.5, score="thr")
+    >>> fitted.threshold, conformal.for_label_shift(fitted, [1, 3]).thresholds
     (0.25, array([0.75, 0.75]))
     """
-    _, labels = calibration_data(fitted)
+    scores, labels = calibration_data(fitted)
     if hasattr(weights, "to_frame"):  # as from value_counts, which sorts by count
         row = weights.to_frame().T
         weights = np.ravel(match_columns(row, fitted.names or class_names(row), "weights"))
-    w = _as_weights(weights, fitted.classes, "classes")
-    _check_some_weight(w[labels])
-
-    def thresholds_of(scores: Floats) -> Floats:
-        return weighted_thresholds(scores, w[labels], w, fitted.alpha)
-
-    if_too_few = "One example of each would hold more than alpha of all the weight."
-    return _for_each_class(fitted, thresholds_of, if_too_few)
+    w = as_weights(weights, fitted.classes, "classes")
+    check_some_weight(w[labels])
+    taus = weighted_thresholds(scores, w[labels], w, fitted.alpha)
+    cause = "One example of each would hold more than alpha of all the weight."
+    return _with_thresholds(fitted, taus, cause)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -172,11 +165,13 @@ class Weighted(Predictor):
         The weights must come from the function that weighted the calibration examples, on the same
         scale. For the other arguments see `Calibrated.predict`.
         """
-        p = split.as_probs_for(self.fitted, probs)
-        scores, _ = calibration_data(self.fitted)
-        new = _as_weights(weights, len(p), "rows of probs")
-        taus = weighted_thresholds(scores, self.weights, new, self.fitted.alpha)
-        return make_sets(self.fitted, p, seed, taus[:, None], allow_empty, include_credible)
+        fitted = self.fitted
+        p = as_probs_for(fitted, probs)
+        scores, _ = calibration_data(fitted)
+        new_weights = as_weights(weights, len(p), "rows of probs")
+        taus = weighted_thresholds(scores, self.weights, new_weights, fitted.alpha)
+        sets = score_labels(fitted, p, seed) <= taus[:, None]
+        return enlarge(sets, p, fitted.alpha, allow_empty, include_credible)
 
 
 def for_covariate_shift(fitted: Calibrated, weights: ArrayLike) -> Weighted:
@@ -193,159 +188,16 @@ def for_covariate_shift(fitted: Calibrated, weights: ArrayLike) -> Weighted:
         weights: One for each calibration example (n,), in their order. `covariate_shift_weights`
             estimates them.
 
-    >>> from helpers.conformal import calibrate
-    >>> fitted = calibrate([[0.9, 0.1], [0.6, 0.4]], [0, 1], alpha=0.5, score="thr")
-    >>> for_covariate_shift(fitted, [9, 1]).predict([[0.95, 0.05]] * 2, weights=[1, 20])
+    Returns:
+        A `Weighted`, whose `predict` makes the sets.
+
+    >>> from helpers import conformal
+    >>> fitted = conformal.calibrate([[0.9, 0.1], [0.6, 0.4]], [0, 1], alpha=0.5, score="thr")
+    >>> conformal.for_covariate_shift(fitted, [9, 1]).predict([[0.95, 0.05]] * 2, weights=[1, 20])
     array([[ True, False],
            [ True,  True]])
     """
     scores, _ = calibration_data(fitted)
-    w = _as_weights(weights, len(scores), "calibration examples")
-    _check_some_weight(w)
+    w = as_weights(weights, len(scores), "calibration examples")
+    check_some_weight(w)
     return Weighted(fitted=fitted, weights=w.copy())
-
-
-def _as_weights(weights: ArrayLike, n: int | None = None, things: str = "") -> Floats:
-    """Return finite weights of 0 or more: if n is given, one for each of n `things`."""
-    w = checks.as_scores(weights, "weights")
-    if n is not None and len(w) != n:
-        raise ValueError(f"weights has length {len(w)}, but there are {n} {things}. Pass one each.")
-    if (wrong := (w < 0) | np.isinf(w)).any():
-        raise ValueError(
-            f"weights[{wrong.argmax()}] is {w[wrong][0]:g}, but must be finite, and 0 or more. "
-            "If these are logarithms, pass their exponentials."
-        )
-    return w
-
-
-def _check_some_weight(w: Floats) -> None:
-    """Require that the calibration examples' weights are not all 0."""
-    if not w.any():
-        raise ValueError(
-            "weights gives no calibration example a weight above 0, so none stands for the shifted "
-            "data. Calibrate on labelled shifted examples instead."
-        )
-
-
-def effective_sample_size(weights: ArrayLike) -> float:
-    """Return (sum w)^2 / sum w^2: the number of equal weights that would average as steadily.
-
-    Pass the weight of each calibration example (n,); under label shift that is `weights[labels]`.
-    A small value warns of erratic or full sets. A large one does not prove the weights right.
-
-    >>> effective_sample_size([2, 2, 0, 0])
-    2.0
-    """
-    w = _as_weights(weights)
-    _check_some_weight(w)
-    w = w / w.max()
-    return float(w.sum() ** 2 / (w @ w))
-
-
-def label_shift_weights(probs: ArrayLike, labels: ArrayLike, shifted_probs: ArrayLike) -> Floats:
-    """Estimate w_y = Q(y) / P(y), (K,), from the mix of top labels (Lipton et al., 2018).
-
-    If only the mix of classes has changed, then for each top label a,
-
-        Q(top label is a) = sum_y P(top label is a, label is y) w_y.
-
-    We solve this by least squares with w >= 0. The model need not be calibrated. But any other
-    shift that changes its predictions is mistaken for a change of classes, without warning.
-
-    Args:
-        probs: Probabilities (n, K) on held-out examples from P, best not those of calibration.
-        labels: Their true classes (n,).
-        shifted_probs: The same model's probabilities (m, K) on unlabelled examples from Q.
-
-    >>> label_shift_weights([[1, 0], [0, 1]], [0, 1], [[1, 0]] * 3 + [[0, 1]]).round(6)
-    array([1.5, 0.5])
-    """
-    p, y = checks.as_labelled(probs, labels)
-    q = checks.as_probs(shifted_probs, "shifted_probs", class_names(probs))
-    classes = p.shape[1]
-    if len(q) == 0 or q.shape[1] != classes:
-        raise ValueError(
-            f"shifted_probs has shape {q.shape}, but must have at least one row, and the {classes} "
-            "columns of probs. Pass probabilities from the same model."
-        )
-    confusion = np.zeros((classes, classes))
-    np.add.at(confusion, (p.argmax(axis=1), y), 1 / len(p))
-    if np.linalg.matrix_rank(confusion) < classes:
-        raise ValueError(
-            "probs and labels give a singular confusion matrix: a class never occurs, is never "
-            "predicted, or can't be told from others. Pass more examples, or use by_class."
-        )
-    predicted = np.bincount(q.argmax(axis=1), minlength=classes) / len(q)
-    w, _ = scipy.optimize.nnls(confusion, predicted)
-    return w / w[y].mean()
-
-
-def _as_features(
-    features: ArrayLike, name: str, columns: int | None = None, names: Names = ()
-) -> Floats:
-    x = checks.as_floats(match_columns(features, names, name), name)
-    x = x[:, None] if x.ndim == 1 else x
-    if x.ndim != 2 or x.size == 0 or columns not in (None, x.shape[1]):
-        raise ValueError(
-            f"{name} has shape {np.shape(features)}, but must have shape (n, {columns or 'd'}) "
-            "with n >= 1. Pass one row per input, with the same columns each time."
-        )
-    if (wrong := ~np.isfinite(x)).any():
-        i, j = np.argwhere(wrong)[0]
-        raise ValueError(f"{name}[{i}, {j}] is {x[i, j]}, but must be finite. Clip or remove it.")
-    return x
-
-
-def _logistic_regression(x: Floats, z: Floats, precision: float) -> Floats:
-    """Return the intercept and slopes b of P(z = 1 | x), with a Gaussian prior on the slopes."""
-
-    def loss(b: Floats) -> tuple[float, Floats]:
-        logits, slopes = b[0] + x @ b[1:], b[1:]
-        value = (np.logaddexp(0, logits) - z * logits).sum() + precision * slopes @ slopes / 2
-        errors = scipy.special.expit(logits) - z
-        return value, np.append(errors.sum(), errors @ x + precision * slopes)
-
-    return scipy.optimize.minimize(loss, np.zeros(x.shape[1] + 1), jac=True, method="L-BFGS-B").x
-
-
-def covariate_shift_weights(
-    features: ArrayLike, shifted_features: ArrayLike, *, prior_precision: float = 1.0
-) -> Callable[[ArrayLike], Floats]:
-    """Estimate the function w(x) = Q(x) / P(x), by learning to tell Q's inputs from P's.
-
-    With n inputs from P and m from Q, a logistic regression gives the chance c(x) that x is Q's:
-
-        w(x) = (n / m) c(x) / (1 - c(x))
-
-    That is right only if log w is linear in the features. For `for_covariate_shift`, the labels
-    must also depend on these features in the same way under P and Q, which unlabelled data can't
-    confirm. Fit on other inputs than those that you will calibrate on or predict.
-
-    Args:
-        features: Inputs from P, or summaries of them such as an embedding: (n, d) or (n,).
-        shifted_features: The same for inputs from Q, (m, d) or (m,). A DataFrame's columns are
-            matched by name, here and in the function returned.
-        prior_precision: Of the slopes, on standardised features. More gives more even weights.
-
-    Returns:
-        A function from features (rows, d) to weights (rows,).
-
-    >>> weight = covariate_shift_weights([0, 0, 0, 1], [0, 1, 1, 1], prior_precision=1e-6)
-    >>> weight([0, 1]).round(2)
-    array([0.33, 3.  ])
-    """
-    source = _as_features(features, "features")
-    names = column_names(features) or column_names(shifted_features)
-    target = _as_features(shifted_features, "shifted_features", source.shape[1], names)
-    checks.check_positive("prior_precision", prior_precision)
-    x, is_target = np.vstack([source, target]), np.repeat([0.0, 1.0], [len(source), len(target)])
-    centre, scale = x.mean(axis=0), np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
-    b = _logistic_regression((x - centre) / scale, is_target, prior_precision)
-    intercept, slopes = b[0] + np.log(len(source) / len(target)), b[1:] / scale
-
-    def weight(features: ArrayLike) -> Floats:
-        new = _as_features(features, "features", len(centre), names)
-        log_w = intercept + (new - centre) @ slopes
-        return np.exp(np.clip(log_w, -_LARGEST_LOG_WEIGHT, _LARGEST_LOG_WEIGHT))
-
-    return weight
