@@ -15,7 +15,9 @@ from numpyro.infer import MCMC, NUTS
 from helpers import toy
 from helpers._core.files import FORMAT_VERSION, write_arrays
 
-CHAINS, KEPT, THINNING = 4, 250, 16
+CHAINS = 4
+KEPT = 250  # draws from each chain
+THINNING = 16
 
 
 def diagnose(w: np.ndarray) -> tuple[float, float]:

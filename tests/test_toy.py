@@ -9,7 +9,7 @@ from numpyro.infer.util import log_density
 from scipy.stats import norm
 
 from helpers import toy
-from helpers._core.files import read_arrays, write_arrays
+from helpers._core.files import read_arrays
 from studies import sample_toy
 
 PROBLEM = toy.load()
@@ -54,14 +54,8 @@ def test_the_stored_chains_agree_and_the_check_can_fail():
     assert sample_toy.diagnose(chains)[0] > 1.1
 
 
-def test_the_stored_draws_are_small_and_versioned(tmp_path, monkeypatch):
+def test_the_stored_draws_are_small():
     assert toy.DRAWS.stat().st_size < 200_000
-    write_arrays(tmp_path / "nuts.npz", read_arrays(toy.DRAWS) | {"format_version": 99})
-    monkeypatch.setattr(toy, "DRAWS", tmp_path / "nuts.npz")
-    with pytest.raises(ValueError, match="another release"):
-        toy.load()
-    write_arrays(toy.DRAWS, read_arrays(toy.DRAWS) | {"format_version": 0})
-    np.testing.assert_array_equal(toy.load().nuts, PROBLEM.nuts)
 
 
 def test_distances():

@@ -43,7 +43,6 @@ def test_tiles_give_what_the_whole_image_does(apply):
         np.testing.assert_allclose(joined, pick(whole), rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["classes", "channels", "inducing"])
-def test_bad_sizes_are_named(name):
-    with pytest.raises(ValueError, match=f"^{name} is 0"):
-        gp.segmenter(**{name: 0})
+def test_too_few_classes_are_named():
+    with pytest.raises(ValueError, match=r"^classes is 0"):
+        gp.segmenter(0)

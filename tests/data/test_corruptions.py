@@ -11,7 +11,7 @@ from scipy import stats
 
 from helpers._core import progress as _progress
 from helpers.data import corruptions, weather
-from helpers.data.corruptions import CORRUPTIONS, canonical_name, check_severity, corrupt
+from helpers.data.corruptions import CORRUPTIONS, canonical_name, corrupt
 
 DETERMINISTIC = [
     "brightness",
@@ -165,8 +165,9 @@ def test_other_spellings(spelling, name):
     assert canonical_name(spelling) == name
 
 
-def test_numpy_severities_become_python_integers():
-    assert type(check_severity(np.uint8(5))) is int
+def test_a_severity_may_be_a_numpy_integer():
+    images = random_images(1, 8, 8)
+    np.testing.assert_array_equal(corrupt(images, "fog", np.uint8(5)), corrupt(images, "fog", 5))
 
 
 @pytest.mark.parametrize(
@@ -181,10 +182,13 @@ def test_numpy_severities_become_python_integers():
         ({"images": random_images(2, 3, 32, 32)}, r"images has shape \(2, 3, 32, 32\)"),
         ({"images": random_images(2, 8, 8, 4)}, r"images has shape \(2, 8, 8, 4\)"),
         ({"images": [random_images(8, 8), random_images(9, 9)]}, "images has .* different shapes"),
-        ({"name": "rain"}, "name='rain'.*brightness, contrast.*zoom_blur"),
-        ({"name": None}, "name=None"),
-        *[({"severity": s}, f"severity={s!r}.*1 to 5") for s in (0, 6, 2.5, 2.0, True, "3")],
-        *[({"seed": s}, f"seed={s!r}.*non-negative integer") for s in (-1, 0.5, None, True)],
+        ({"name": "rain"}, "name is 'rain'.*'brightness', 'contrast'.*zoom_blur"),
+        ({"name": None}, "name is 'none'"),
+        *[
+            ({"severity": s}, f"severity is {s!r}, but must be")
+            for s in (0, 6, 2.5, 2.0, True, "3")
+        ],
+        *[({"seed": s}, f"seed is {s!r}.*whole number, at least 0") for s in (-1, 0.5, None, True)],
     ],
 )
 def test_bad_input_names_the_argument_the_value_and_the_mend(bad, message):

@@ -67,7 +67,7 @@ def test_a_trained_network_reaches_one_plus_count_times_the_label_frequencies():
         (lambda: gp.dirichlet_gp([[0.0], [1.0]], [0], 2), "labels has shape"),
         (lambda: gp.dirichlet_gp([[0.0]], [0], 1), "classes is 1"),
         (lambda: gp.dirichlet_gp([[0.0]], [0], 2, pseudo_count=0), "pseudo_count is 0"),
-        (lambda: gp.dirichlet_loss([[1.0, -1.0]], [0]), "concentrations holds -1"),
+        (lambda: gp.dirichlet_loss([[1.0, -1.0]], [0]), r"concentrations\[0, 1\] is -1"),
         (lambda: gp.dirichlet_loss([[1.0, 1.0]], [[0]]), "one label for each row"),
         (lambda: gp.dirichlet_loss([[1.0, 1.0]], [2]), r"labels\[0\] is 2"),
         (lambda: gp.dirichlet_loss([[1.0, 1.0]], [0], count=0), "count is 0"),

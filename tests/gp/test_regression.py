@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from compiling import quick_jit
 from numpy.testing import assert_allclose
-from scipy.stats import multivariate_normal, norm
+from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
@@ -142,11 +142,6 @@ def test_whitened_and_unwhitened_forms_agree():
     assert_allclose(kl_of(ANY_Q), kl, rtol=1e-8)
 
 
-def test_the_outlier_score_is_a_gaussians_entropy():
-    f = gp.Marginals(np.zeros((2, 1)), np.array([1.0, 9.0]), np.ones((2, 1)))
-    assert_allclose(f.entropy, [1.418939, norm(scale=3).entropy()], atol=1e-6)
-
-
 def test_minibatch_elbos_average_to_the_whole():
     f, kl = jax.device_get(predict(ANY_Q, X)), kl_of(ANY_Q)
     parts = [
@@ -178,11 +173,11 @@ def test_a_singular_kernel_matrix_fails_aloud():
         ({"x": [1.0, 2.0, 3.0]}, r"x has shape \(3,\).*x\[:, None\]"),
         ({"x": np.zeros((0, 1))}, "one or more points"),
         ({"y": [1.0, 2.0]}, r"y has shape \(2,\)"),
-        ({"y": [1.0, np.nan, 2.0]}, "y holds nan"),
+        ({"y": [1.0, np.nan, 2.0]}, r"y\[1\] is NaN"),
         ({"y": ["a", "b", "c"]}, "y must be a rectangular array"),
-        ({"noise": 0}, "noise holds 0"),
+        ({"noise": 0}, "noise is 0"),
         ({"noise": [0.1, 0.1]}, r"noise has shape \(2,\)"),
-        ({"variance": -1}, "variance holds -1"),
+        ({"variance": -1}, "variance is -1"),
         ({"variance": [1, 1]}, r"variance has shape \(2,\)"),
         ({"lengthscale": [1, 1]}, r"lengthscale \(2,\)"),
     ],

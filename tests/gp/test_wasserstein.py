@@ -75,8 +75,6 @@ def test_one_inducing_gaussian_by_hand():
     assert_allclose(f.distributional[0], 0.864665, atol=1e-6)
     assert_allclose(f.variance - f.distributional[0], 0.033834, atol=1e-6)
     assert_allclose(gp.total_kl(ONE_POINT), 2.318147, atol=1e-6)
-    score = gp.Marginals(f.mean, f.distributional[0], 0).entropy
-    assert_allclose(score, 1.346232, atol=1e-6)
     assert_allclose(activation(1, 1)(ONE_POINT, x).mean, 1 + 0.735759, atol=1e-6)
 
 

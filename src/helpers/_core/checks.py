@@ -1,5 +1,6 @@
 """Checks on what users pass in. Each error names the argument, its value, and what to do."""
 
+import importlib
 import math
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
@@ -268,3 +269,14 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if value not in list(choices):
         listed = ", ".join(map(repr, choices))
         raise ValueError(f"{name} is {value!r}, but must be one of {listed}.")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import a module that only an optional extra installs, or else say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ValueError(
+            f"This needs {module}, which can't be imported ({error}). In a clone of the project, "
+            f'run pip install ".[{extra}]".'
+        ) from None

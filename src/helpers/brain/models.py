@@ -68,7 +68,7 @@ def _autoencoder(x: jax.Array) -> jax.Array:
 
 
 NETWORKS = {
-    "distgp": gp.segmenter(len(TISSUES), channels=SIZES["channels"], inducing=SIZES["inducing"]),
+    "distgp": gp.segmenter(len(TISSUES)),
     "unet": hk.without_apply_rng(hk.transform(_unet)),
     "autoencoder": hk.without_apply_rng(hk.transform(_autoencoder)),
 }

@@ -84,7 +84,8 @@ def jpeg_compression(x: Bytes, quality: int) -> Bytes:
     _, channels, height, width = x.shape
     mode = "L" if channels == 1 else "RGB"
     images = from_planes(x)
-    canvas, decoded = Image.new(mode, (width, height)), []
+    canvas = Image.new(mode, (width, height))
+    decoded = []
     for image in images:
         canvas.frombytes(image.tobytes())
         file = io.BytesIO()
@@ -156,9 +157,12 @@ def _shot_quantiles(photons: int) -> Bytes:
 
 def impulse_noise(x: Bytes, p: float, rng: Generator) -> Bytes:
     """Replace each value, with probability p, by 0 or 255 at even odds."""
-    ticket, share = tickets(x.shape, rng), round(TICKETS * p / 2)
-    pepper, salt = ticket < share, ticket >= TICKETS - share
-    return np.maximum(x * ~pepper, np.uint8(WHITE) * salt)
+    ticket = tickets(x.shape, rng)
+    share = round(TICKETS * p / 2)
+    noisy = x.copy()
+    noisy[ticket < share] = 0
+    noisy[ticket >= TICKETS - share] = WHITE
+    return noisy
 
 
 def speckle_noise(x: Bytes, sigma: float, rng: Generator) -> Floats:
@@ -216,7 +220,9 @@ def glass_blur(x: Bytes, sigma: float, passes: int, rng: Generator) -> Floats:
     for _ in range(passes):
         a, b = moves & rng.integers(2, size=(2, n, 1, height, width), dtype=bool)
         above = np.roll(x, 1, axis=2)
-        x = _choose(a, _choose(b, np.roll(above, 1, 3), above), _choose(b, np.roll(x, 1, 3), x))
+        from_above = _choose(b, np.roll(above, 1, axis=3), above)
+        from_this_row = _choose(b, np.roll(x, 1, axis=3), x)
+        x = _choose(a, from_above, from_this_row)
     return gaussian_blur(x, sigma)
 
 
@@ -240,7 +246,8 @@ def streak(x: Bytes, radius: int, sigma: float, degrees: Floats) -> Bytes:
     weights = np.exp(-0.5 * (steps / sigma) ** 2)
     theta = np.deg2rad(degrees)[:, None]
     offsets = np.ceil(steps * np.stack([np.sin(theta), np.cos(theta)]) - 0.5).astype(int)
-    before, after = -offsets.min(axis=(1, 2)), offsets.max(axis=(1, 2))
+    before = -offsets.min(axis=(1, 2))
+    after = offsets.max(axis=(1, 2))
 
     padded = np.pad(x, [(0, 0), (0, 0), *zip(before, after, strict=True)], mode="edge")
     windows = sliding_window_view(padded, x.shape[2:], axis=(2, 3))  # every shift, as a view
@@ -327,8 +334,10 @@ def reflect(position: Floats, side: int) -> Floats:
 def bilinear(x: Levels, rows: Floats, columns: Floats) -> Floats:
     """Read the images at fractional positions inside them, each of shape (n, H, W)."""
     n, channels, height, width = x.shape
-    top, left = np.floor(rows), np.floor(columns)
-    s, t = rows - top, columns - left
+    top = np.floor(rows)
+    left = np.floor(columns)
+    down = rows - top
+    across = columns - left
     # One flat index is several times faster than three separate ones.
     corner = (top * width + left).astype(np.intp) + height * width * np.arange(n)[:, None, None]
     result = np.empty(x.shape)
@@ -336,7 +345,7 @@ def bilinear(x: Levels, rows: Floats, columns: Floats) -> Floats:
         plane = x[:, channel].astype(float).ravel()
         # A neighbour beyond the border has no weight, so it does not matter which pixel is read.
         a, b, c, d = (plane[i:].take(corner, mode="clip") for i in (0, 1, width, width + 1))
-        result[:, channel] = _mix(_mix(a, b, t), _mix(c, d, t), s)
+        result[:, channel] = _mix(_mix(a, b, across), _mix(c, d, across), down)
     return result
 
 

@@ -7,7 +7,6 @@ The table of severities is here, and the formulas are in `camera` and `weather`.
 
 import math
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,10 @@ from numpy.random import PCG64, Generator, SeedSequence
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
+from .._core.checks import check_choice, check_count
 from .._core.progress import thread_map
 from . import camera, weather
 from .camera import Bytes, Levels, from_planes, to_bytes, to_planes
-
-__all__ = ["CORRUPTIONS", "canonical_name", "check_severity", "corrupt"]
 
 SMALLEST_SIDE = 8
 VALUES_PER_CHUNK = 2**17  # 1 MB of floats fits the cache. Changing it changes the random draws.
@@ -94,7 +92,7 @@ def corrupt(images: ArrayLike, name: str, severity: int, seed: int = 0) -> Bytes
     Args:
         images: Integers from 0 to 255, of shape (n, H, W, 3), (n, H, W, 1) or (n, H, W), with
             H and W at least 8.
-        name: One of `CORRUPTIONS`, or another spelling that `canonical_name` knows.
+        name: One of `CORRUPTIONS`, or such a name with capitals or spaces.
         severity: From 1 to 5. Higher is usually stronger, but `saturate` removes colour at 1 and
             2 and adds it from 3, and `elastic_transform` trades one kind of warp for another.
         seed: The same seed and stack give the same result. Every image, corruption and severity
@@ -110,17 +108,20 @@ def corrupt(images: ArrayLike, name: str, severity: int, seed: int = 0) -> Bytes
     Examples:
         Severity 2 halves the contrast of stripes about their mean of 100:
 
+        >>> import numpy as np
+        >>> from helpers import data
         >>> stripes = np.tile(np.uint8([0, 200]), (1, 8, 4))
         >>> stripes.shape
         (1, 8, 8)
-        >>> corrupt(stripes, "contrast", severity=2)[0, 0]
+        >>> data.corrupt(stripes, "contrast", severity=2)[0, 0]
         array([ 50, 150,  50, 150,  50, 150,  50, 150], dtype=uint8)
     """
-    name, severity, images = canonical_name(name), check_severity(severity), _check_images(images)
-    if not (_is_integer(seed) and seed >= 0):
-        raise ValueError(f"seed={seed!r} is not a seed. Use a non-negative integer, such as 0.")
+    name = canonical_name(name)
+    check_severity(severity)
+    images = _check_images(images)
+    check_count("seed", seed, least=0)
     # The stream depends on the letters of the name, so adding a corruption changes no other.
-    stream = SeedSequence(int(seed), spawn_key=(severity, *name.encode()))
+    stream = SeedSequence(int(seed), spawn_key=(int(severity), *name.encode()))
 
     formula, settings = RECIPES[name]
     setting = settings[severity - 1]
@@ -147,25 +148,16 @@ def canonical_name(name: str) -> str:
     >>> canonical_name("Gaussian noise"), canonical_name("frosted glass blur")
     ('gaussian_noise', 'glass_blur')
     """
-    if isinstance(name, str):
-        spelling = "_".join(name.lower().split())
-        if spelling in RECIPES or spelling in ALIASES:
-            return ALIASES.get(spelling, spelling)
-    raise ValueError(f"name={name!r} is not a corruption. Use one of: {', '.join(CORRUPTIONS)}.")
+    spelling = "_".join(str(name).lower().split())
+    name = ALIASES.get(spelling, spelling)
+    check_choice("name", name, CORRUPTIONS)
+    return name
 
 
-def check_severity(severity: int) -> int:
-    """Return `severity` as a Python int, or raise a ValueError unless it is 1, 2, 3, 4 or 5."""
-    if not (_is_integer(severity) and 1 <= severity <= 5):
-        raise ValueError(
-            f"severity={severity!r} is not a severity. Use an integer from 1 to 5, "
-            "or the clean images for no corruption."
-        )
-    return int(severity)
-
-
-def _is_integer(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+def check_severity(severity: int) -> None:
+    """Require a severity of 1, 2, 3, 4 or 5."""
+    check_choice("severity", severity, range(1, 6))
+    check_count("severity", severity)  # 2.0 and True are equal to severities, but are not integers
 
 
 def _check_images(images: ArrayLike) -> np.ndarray:
@@ -194,9 +186,11 @@ def _check_images(images: ArrayLike) -> np.ndarray:
 
 
 def rotate(images: ArrayLike, degrees: float) -> Bytes:
-    """Turn uint8 images (n, H, W, C) anticlockwise about their centre; corners fill with black.
+    """Return uint8 images (n, H, W, C), turned anticlockwise. The corners fill with black.
 
-    >>> rotate(np.array([[[0, 9], [0, 0]]], dtype=np.uint8), 90)
+    >>> import numpy as np
+    >>> from helpers import data
+    >>> data.rotate(np.array([[[0, 9], [0, 0]]], dtype=np.uint8), 90)
     array([[[9, 0],
             [0, 0]]], dtype=uint8)
     """

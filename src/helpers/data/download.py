@@ -5,7 +5,6 @@ The readers at the end go through tensorflow-datasets or medmnist, which are opt
 
 import functools
 import hashlib
-import importlib
 import os
 import shutil
 import sys
@@ -19,6 +18,7 @@ import numpy as np
 import pooch
 from tqdm import tqdm
 
+from .._core.checks import import_extra
 from .._core.files import atomic_write, locked
 
 Folder = str | os.PathLike[str] | None
@@ -35,6 +35,7 @@ def data_folder(data_dir: Folder) -> Path:
 
 @functools.cache
 def _hash(path: Path, algorithm: str, stamp: tuple[int, ...]) -> str:
+    """Return a file's digest. `stamp` changes with the file, so that the cache is never stale."""
     return pooch.file_hash(str(path), alg=algorithm)
 
 
@@ -89,7 +90,8 @@ def _resume(part: Path, url: str) -> None:
         for scheme in "http://", "https://":
             session.mount(scheme, adapters.HTTPAdapter(max_retries=retry))  # obeys Retry-After
         while True:
-            starts.append(size := part.stat().st_size if part.exists() else 0)
+            size = part.stat().st_size if part.exists() else 0
+            starts.append(size)
             headers = _HEADERS | {"Range": f"bytes={size}-", "Accept-Encoding": "identity"}
             with session.get(url, headers=headers, stream=True, timeout=(15, 60)) as response:
                 if response.status_code == 416:  # `part` is whole, or too long
@@ -104,13 +106,15 @@ def _resume(part: Path, url: str) -> None:
 
 def _download(path: Path, urls: list[str], known: Collection[str]) -> None:
     """Try each address in turn. What has arrived stays in a .part file, unless it proves wrong."""
-    part, faults = path.with_name(f"{path.name}.part"), []
+    part = path.with_name(f"{path.name}.part")
+    faults = []
     for url in urls:
         print(f"Downloading {url} to {path}", file=sys.stderr)
         try:
             for _ in range(2 if part.exists() else 1):  # the bytes that were kept may be at fault
                 _resume(part, url)
-                if not (fault := _match(part, known)[1]):
+                _, fault = _match(part, known)
+                if not fault:
                     part.replace(path)
                     return
                 part.unlink()
@@ -138,7 +142,8 @@ def _unpack(archive: Path, members: Collection[str]) -> None:
     missing = set(members)
     with tarfile.open(archive) as tar:
         for member in tar:
-            if member.name in missing and member.isfile() and (source := tar.extractfile(member)):
+            if member.name in missing and member.isfile():
+                source: Any = tar.extractfile(member)
                 with atomic_write(archive.parent / member.name) as target:
                     shutil.copyfileobj(source, target)
                 missing.remove(member.name)
@@ -161,26 +166,16 @@ def fetch_members(
     folder = archive.parent
     if not all((folder / name).exists() for name in wanted):
         with locked(folder, _LOCK, wait=True):
-            if missing := [name for name in members if not (folder / name).exists()]:
-                if ours := not archive.exists():
-                    _download(archive, urls, [known])
-                else:
-                    verify(archive, [known], urls[0], archive)
+            missing = [name for name in members if not (folder / name).exists()]
+            if missing and archive.exists():  # the user put it here, so it stays
+                verify(archive, [known], urls[0], archive)
                 _unpack(archive, missing)
-                if ours:
-                    archive.unlink()  # up to 2.9 GB; a copy that the user put here stays
+            elif missing:
+                _download(archive, urls, [known])
+                _unpack(archive, missing)
+                archive.unlink()  # it takes up to 2.9 GB
     for name in wanted:
         verify(folder / name, [members[name]], urls[0], archive)
-
-
-def _import(module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ValueError(
-            f"source is {extra!r}, but {module} can't be imported ({error}). In a clone of the "
-            f'project, run pip install ".[{extra}]"; or leave source out, for the same arrays.'
-        ) from None
 
 
 def tfds_order(split: str, n: int) -> np.ndarray:
@@ -197,8 +192,8 @@ def tfds_order(split: str, n: int) -> np.ndarray:
 
 def from_tfds(name: str, split: str, folder: Path) -> tuple[np.ndarray, np.ndarray]:
     """Prepare a TFDS data set in `folder` if need be, and return a split in its official order."""
-    tf = _import("tensorflow", "tfds")
-    tfds = _import("tensorflow_datasets", "tfds")
+    tf = import_extra("tensorflow", "tfds")
+    tfds = import_extra("tensorflow_datasets", "tfds")
     with suppress(RuntimeError):  # too late, if the caller has already used TensorFlow
         tf.config.set_visible_devices([], "GPU")  # or it would take the memory that JAX needs
     root = folder / "tensorflow_datasets"
@@ -220,10 +215,11 @@ def from_tfds(name: str, split: str, folder: Path) -> tuple[np.ndarray, np.ndarr
 
 def from_medmnist(name: str, folder: Path) -> dict[str, np.ndarray]:
     """Read the file `folder/name.npz` with the medmnist package's class for it."""
-    classes = _import("medmnist.dataset", "medmnist")
-    reader = getattr(classes, _import("medmnist", "medmnist").INFO[name]["python_class"])
-    arrays: dict[str, np.ndarray] = {}
+    classes = import_extra("medmnist.dataset", "medmnist")
+    reader = getattr(classes, import_extra("medmnist", "medmnist").INFO[name]["python_class"])
+    arrays = {}
     for part in "train", "val", "test":
         read = reader(part, root=str(folder))
-        arrays |= {f"{part}_images": read.imgs, f"{part}_labels": read.labels}
+        arrays[f"{part}_images"] = read.imgs
+        arrays[f"{part}_labels"] = read.labels
     return arrays

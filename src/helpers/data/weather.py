@@ -12,6 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image
+from scipy import ndimage
 
 from .._core.checks import Booleans
 from .camera import WHITE, Bytes, Floats, Levels, gaussian_blur, streak, to_bytes, zoom_matrix
@@ -27,6 +28,7 @@ PIXEL = 10_000  # distances are whole numbers of ten-thousandths of a pixel
 # The lengths of a straight, a diagonal and a knight's step, keyed by dr² + dc². They differ a
 # little from 1, √2 and √5, which lowers the worst error over long paths.
 STEP_LENGTHS = {1: 10_000, 2: 14_000, 5: 21_969}
+_NEIGHBOURS = np.ones((3, 3, 1), int)  # a pixel and the eight around it, in a batch (H, W, n)
 
 
 def fog(x: Bytes, a: float, decay: float, rng: Generator) -> Floats:
@@ -107,7 +109,7 @@ def snow(x: Bytes, *setting: Any, rng: Generator) -> Floats:
     n, _, height, width = x.shape
     noise = rng.normal(WHITE * mean, WHITE * sd, (n, 1, height, width))
     field = zoom_matrix(height, z) @ noise @ zoom_matrix(width, z).T
-    flakes = to_bytes(field) * (field >= WHITE * threshold)
+    flakes = np.where(field >= WHITE * threshold, to_bytes(field), 0)
     flakes = streak(flakes, radius, sigma, degrees=rng.uniform(-135, -45, len(x)))
     layer = np.add(flakes, flakes[..., ::-1, ::-1], dtype=float)
     return mix * x + (1 - mix) * np.maximum(x, 1.5 * luma(x) + WHITE / 2) + layer
@@ -135,10 +137,10 @@ def spatter(x: Bytes, *setting: Any, rng: Generator) -> Floats:
     wet = field > threshold
     if liquid == "water":
         # The rare values above 1 wrap round instead of being clipped, as in CIFAR-10-C.
-        drops = (WHITE * field * wet).astype(np.int16).astype(np.uint8)
+        drops = np.where(wet, WHITE * field, 0).astype(np.int16).astype(np.uint8)
         return x + glints(drops)[:, None] * (c * match_channels(WATER, x))
     m = gaussian_blur(wet.astype(float), c)[:, None]
-    return x + m * (m >= 0.8) * (match_channels(MUD, x) - x)
+    return x + np.where(m >= 0.8, m, 0) * (match_channels(MUD, x) - x)
 
 
 def glints(drops: Bytes) -> Floats:
@@ -160,7 +162,8 @@ def glints(drops: Bytes) -> Floats:
 def canny(images: Bytes, low: int, high: int) -> Booleans:
     """Find edges: ridges of |∇| above `low` that are connected to a point above `high`."""
     at = _shifts(images.astype(np.int16), "edge")
-    falling, rising = at(1, 1) - at(-1, -1), at(-1, 1) - at(1, -1)
+    falling = at(1, 1) - at(-1, -1)
+    rising = at(-1, 1) - at(1, -1)
     gx = 2 * (at(0, 1) - at(0, -1)) + falling + rising  # Sobel's derivatives
     gy = 2 * (at(1, 0) - at(-1, 0)) + falling - rising
     size = np.abs(gx) + np.abs(gy)
@@ -168,8 +171,10 @@ def canny(images: Bytes, low: int, high: int) -> Booleans:
     # A ridge beats its two neighbours along the gradient, whose direction is rounded to 45°.
     # A sharp step ties two pixels, and ≥ gives the edge to the upper or left one.
     tan = np.float32(math.tan(math.pi / 8))
-    across, down = np.abs(gy) < tan * np.abs(gx), np.abs(gx) < tan * np.abs(gy)
-    diagonal, same_sign = ~(across | down), (gx > 0) == (gy > 0)
+    across = np.abs(gy) < tan * np.abs(gx)
+    down = np.abs(gx) < tan * np.abs(gy)
+    diagonal = ~(across | down)
+    same_sign = (gx > 0) == (gy > 0)
     at = _shifts(size, "constant")
     ridge = (
         across & (size > at(0, -1)) & (size >= at(0, 1))
@@ -177,15 +182,7 @@ def canny(images: Bytes, low: int, high: int) -> Booleans:
         | diagonal & same_sign & (size > at(-1, -1)) & (size > at(1, 1))
         | diagonal & ~same_sign & (size > at(-1, 1)) & (size > at(1, -1))
     )
-    edges, weak = np.zeros_like(ridge), ridge & (size > low)
-    grown = ridge & (size > high)
-    while not np.array_equal(grown, edges):  # `ndimage.binary_propagation` takes five times as long
-        edges = grown.copy()
-        for lines in grown, grown.swapaxes(0, 1):  # grow to the eight neighbours
-            lines[1:] |= lines[:-1]
-            lines[:-1] |= lines[1:]
-        grown &= weak
-    return edges
+    return ndimage.binary_propagation(ridge & (size > high), _NEIGHBOURS, ridge & (size > low))
 
 
 def distance_to(edges: Booleans, cap: int) -> Integers:
@@ -194,7 +191,7 @@ def distance_to(edges: Booleans, cap: int) -> Integers:
     This "chamfer" distance is within 2% of the Euclidean one. Steps can be taken in any order, so
     it is enough to try each direction once, in jumps of 1, 2, 4, ... steps.
     """
-    distance = np.int32(cap) * ~edges
+    distance = np.where(edges, 0, np.int32(cap))
     for squared, length in STEP_LENGTHS.items():
         farthest = distance.max()  # a longer jump cannot shorten any path
         for dr, dc in itertools.product(range(-2, 3), repeat=2):
@@ -209,7 +206,8 @@ def distance_to(edges: Booleans, cap: int) -> Integers:
 
 def equalise(images: Integers) -> Integers:
     """Map each image's levels through its own cumulative histogram, onto 0, ..., 255."""
-    n, levels = images.shape[-1], int(images.max()) + 1
+    n = images.shape[-1]
+    levels = int(images.max()) + 1
     bins = levels * np.arange(n) + images  # each image has its own run of bins
     counts = np.bincount(bins.ravel(), minlength=levels * n).reshape(n, levels)
     darkest = counts[np.arange(n), images.min(axis=(0, 1)), None]
@@ -233,6 +231,4 @@ def _shifts(images: Integers, mode: Any) -> Callable[[int, int], Integers]:
 
 def _box_sum(images: Integers) -> Integers:
     """Sum each pixel's 3 × 3 neighbourhood."""
-    padded = np.pad(images, [(1, 1), (1, 1), (0, 0)], "reflect")
-    rows = padded[:-2] + padded[1:-1] + padded[2:]
-    return rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]
+    return ndimage.correlate(images, _NEIGHBOURS, mode="mirror")

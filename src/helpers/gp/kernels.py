@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._core.checks import Floats, as_floats
+from .._core.checks import Floats, as_floats, check_each
 
 Array = Floats | jax.Array
 
@@ -25,11 +25,11 @@ def as_finite(values: Any, name: str, *, positive: bool = False) -> Array:
     """Return an array of finite numbers, or as it is if `jax.jit` hides its values."""
     if isinstance(values, jax.core.Tracer):
         return values
-    a = as_floats(values, name)
-    if (wrong := ~np.isfinite(a) | (positive & (a <= 0))).any():
-        rule = "finite and above 0" if positive else "finite. Mend or remove that example"
-        raise ValueError(f"{name} holds {a[wrong][0]:g}, but must be {rule}.")
-    return a
+    array = as_floats(values, name)
+    check_each(name, array, np.isfinite(array), "finite.")
+    if positive:
+        check_each(name, array, array > 0, "above 0.")
+    return array
 
 
 def product(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -51,7 +51,8 @@ def squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
             "For one dimension pass x[:, None]."
         )
     centre = jax.lax.stop_gradient(z.mean(axis=0))  # smaller terms lose less when they cancel
-    x, z = x - centre, z - centre
+    x = x - centre
+    z = z - centre
     return jnp.maximum((x**2).sum(1)[:, None] - 2 * product(x, z.T) + (z**2).sum(1), 0)
 
 
@@ -66,12 +67,12 @@ def centred(x: Any, z: Any) -> tuple[Any, Any]:
     (array([[60.]]), array([[0.]]))
     """
     known = [as_floats(each, "points") for each in (x, z) if not isinstance(each, jax.core.Tracer)]
+    if len(known) == 1:
+        _check_resolution(known[0])
     if len(known) < 2:
-        for points in known:
-            _check_resolution(points)
         return x, z
     x, z = known
-    if x.ndim != 2 or z.ndim != 2 or x.shape[1] != z.shape[1]:
+    if x.shape[1:] != z.shape[1:]:
         return x, z  # for `squared_distances` to refuse
     centre = z.mean(axis=0)
     return x - centre, z - centre
@@ -79,11 +80,11 @@ def centred(x: Any, z: Any) -> tuple[Any, Any]:
 
 def _check_resolution(x: Floats) -> None:
     """Refuse points whose rounding, in JAX's floats, is over a thousandth of their spread."""
-    spread = np.ptp(x, axis=0)
-    rounding = np.abs(x).max(axis=0) * jnp.finfo(jnp.result_type(float)).eps
-    if ((spread > 0) & (rounding > 1e-3 * x.std(axis=0)) & (np.abs(x).max(axis=0) > 100)).any():
+    largest = np.abs(x).max(axis=0)
+    rounding = largest * jnp.finfo(jnp.result_type(float)).eps
+    if ((np.ptp(x, axis=0) > 0) & (rounding > 1e-3 * x.std(axis=0)) & (largest > 100)).any():
         raise ValueError(
-            f"The points lie near {np.abs(x).max():.3g}, so far from 0 that float32 loses their "
+            f"The points lie near {largest.max():.3g}, so far from 0 that float32 loses their "
             "differences. Subtract their mean from them, and from any inducing points."
         )
 
@@ -99,15 +100,17 @@ def rbf(
         variance: The prior variance of a function's value, sigma^2.
         lengthscale: One for all dimensions, or one for each (D,).
 
-    >>> round(rbf([[0.0]], [[2.0]], lengthscale=2.0).item(), 4)
+    >>> from helpers import gp
+    >>> round(gp.rbf([[0.0]], [[2.0]], lengthscale=2.0).item(), 4)
     0.6065
     """
     ell = jnp.asarray(as_finite(lengthscale, "lengthscale", positive=True))
     x, z = centred(x, z)
-    return jnp.exp(-squared_distances(jnp.asarray(x) / ell, jnp.asarray(z) / ell) / 2) * variance
+    squares = squared_distances(jnp.asarray(x) / ell, jnp.asarray(z) / ell)
+    return jnp.exp(-squares / 2) * variance
 
 
-def root(v: jax.Array) -> jax.Array:
+def safe_sqrt(v: jax.Array) -> jax.Array:
     """Return the square root, with a gradient at 0 that is 0 and not infinity."""
     return jnp.where(v == 0, 0, jnp.sqrt(jnp.where(v == 0, 1, v)))
 
@@ -130,7 +133,7 @@ class Gaussians(NamedTuple):
     @property
     def std(self) -> jax.Array:
         """The standard deviations."""
-        return root(jnp.asarray(self.variance))
+        return safe_sqrt(jnp.asarray(self.variance))
 
 
 def stacked(p: Gaussians) -> jax.Array:
@@ -143,10 +146,11 @@ def wasserstein(p: Gaussians, q: Gaussians) -> jax.Array:
 
         W2(P, Q)^2 = sum_d (m_d - m'_d)^2 + (s_d - s'_d)^2,   s the standard deviation
 
-    >>> wasserstein(Gaussians([[0.0]], [[1.0]]), Gaussians([[3.0]], [[25.0]])).item()
+    >>> from helpers import gp
+    >>> gp.wasserstein(gp.Gaussians([[0.0]], [[1.0]]), gp.Gaussians([[3.0]], [[25.0]])).item()
     5.0
     """
-    return root(squared_distances(stacked(p), stacked(q)))
+    return safe_sqrt(squared_distances(stacked(p), stacked(q)))
 
 
 def wasserstein_kernel(
@@ -157,15 +161,18 @@ def wasserstein_kernel(
     It is `rbf` on the points [m, s], and so is positive definite. `lengthscale` is one number, or
     one for each dimension (D,), which that dimension's m and s share.
 
-    >>> p, q = Gaussians([[1.0]], [[4.0]]), Gaussians([[0.0]], [[1.0]])
-    >>> round(wasserstein_kernel(p, q).item(), 4)
+    >>> from helpers import gp
+    >>> p = gp.Gaussians([[1.0]], [[4.0]])
+    >>> q = gp.Gaussians([[0.0]], [[1.0]])
+    >>> round(gp.wasserstein_kernel(p, q).item(), 4)
     0.3679
     """
-    ell = jnp.tile(jnp.broadcast_to(jnp.asarray(lengthscale), jnp.asarray(p.mean).shape[-1:]), 2)
+    ell = jnp.tile(jnp.broadcast_to(jnp.asarray(lengthscale), np.shape(p.mean)[-1]), 2)
     return rbf(stacked(p), stacked(q), variance=variance, lengthscale=ell)
 
 
-def _require(ok: np.ndarray) -> np.ndarray:
+def _raise_unless(ok: Any) -> np.ndarray:
+    """Raise the error of a failed factorisation, unless all is well."""
     if not np.all(ok):
         raise FloatingPointError(_FAILURE)
     return np.asarray(ok)
@@ -188,13 +195,13 @@ def cholesky(k: jax.Array, jitter: float | None = None) -> jax.Array:
     factor = jnp.linalg.cholesky(k + jitter * jnp.diag(k).mean() * jnp.eye(len(k), dtype=k.dtype))
     ok = jnp.isfinite(factor).all()
     if not isinstance(ok, jax.core.Tracer):
-        _require(np.asarray(ok))
+        _raise_unless(ok)
         return factor
 
     # Compiled code can raise only by calling Python, which is slow: so it calls only on failure.
     # The result depends on the call, or else the compiler would drop it.
     def fail(ok: jax.Array) -> jax.Array:
-        return jax.pure_callback(_require, ok, ok, vmap_method="broadcast_all")
+        return jax.pure_callback(_raise_unless, ok, ok, vmap_method="broadcast_all")
 
     return jnp.where(jax.lax.cond(ok, lambda ok: ok, fail, ok), factor, jnp.nan)
 

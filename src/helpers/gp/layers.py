@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from .._core.checks import check_count, check_positive
 from ..networks.layers import times
 from .kernels import Gaussians, stacked
-from .sparse import SparseGP, starting_points
+from .sparse import SparseGP, starting_points, whitened_kl
 
 
 @dataclass(eq=False)
@@ -28,8 +28,12 @@ class GPLayer(hk.Module):
         diagonal: Whether the whitened covariances are diagonal, which is far cheaper.
         name: Haiku's name for the module.
 
-    >>> layer = hk.transform(lambda x: GPLayer(3, inducing=4)(x))
-    >>> key, x = jax.random.key(0), jnp.ones((5, 2))
+    >>> import haiku as hk
+    >>> import jax
+    >>> from helpers import gp
+    >>> layer = hk.transform(lambda x: gp.GPLayer(3, inducing=4)(x))
+    >>> key = jax.random.key(0)
+    >>> x = jax.numpy.ones((5, 2))
     >>> jax.eval_shape(lambda: layer.apply(layer.init(key, x), None, x)).variance.shape
     (5, 3)
     """
@@ -53,7 +57,8 @@ class GPLayer(hk.Module):
     @hk.transparent
     def _gp(self, x: jax.Array, lengthscales: int) -> SparseGP:
         """Fetch the parameters, or make them from the points x (..., D)."""
-        size, outputs = self.inducing, self.outputs
+        size = self.inducing
+        outputs = self.outputs
         z = ell = m = jnp.ones(())  # read only by `init`
         if hk.running_init():
             z, ell = starting_points(hk.next_rng_key(), x.reshape(-1, x.shape[-1]), size)
@@ -74,10 +79,13 @@ class GPLayer(hk.Module):
 
     @hk.transparent
     def _marginals(self, gp: SparseGP, x: jax.Array, *earlier: jax.Array) -> Gaussians:
-        f, shape = gp.predict(x.reshape(-1, x.shape[-1])), x.shape[:-1]
+        """Apply the GP to points (..., D). `earlier` holds the earlier layers' maps."""
+        f = gp.predict(x.reshape(-1, x.shape[-1]))
+        shape = x.shape[:-1]
         share = (f.distributional / gp.variance).reshape(shape)
-        mean, variance = f.mean.reshape(*shape, -1), f.variance.reshape(*shape, -1)
-        return Gaussians(mean, variance, (*earlier, share))
+        return Gaussians(
+            f.mean.reshape(*shape, -1), f.variance.reshape(*shape, -1), (*earlier, share)
+        )
 
 
 @dataclass(eq=False, kw_only=True)
@@ -93,10 +101,14 @@ class DeepGPLayer(GPLayer):
         identity_mean: Whether the prior mean is the input, and not 0. It guards a hidden layer
             against collapse. The layer then needs as many outputs as inputs.
 
+    >>> import haiku as hk
+    >>> import jax
+    >>> from helpers import gp
     >>> def network(x):
-    ...     hidden = DeepGPLayer(2, identity_mean=True, inducing=8)(x)
-    ...     return DeepGPLayer(1, inducing=8)(hidden)
-    >>> list(jax.eval_shape(hk.transform(network).init, jax.random.key(0), jnp.ones((9, 2))))
+    ...     hidden = gp.DeepGPLayer(2, identity_mean=True, inducing=8)(x)
+    ...     return gp.DeepGPLayer(1, inducing=8)(hidden)
+    >>> x = jax.numpy.ones((9, 2))
+    >>> list(jax.eval_shape(hk.transform(network).init, jax.random.key(0), x))
     ['deep_gp_layer', 'deep_gp_layer_1']
     """
 
@@ -168,7 +180,8 @@ class DistGPActivation(GPLayer):
     def __call__(self, x: Gaussians) -> Gaussians:  # type: ignore[override]
         """Map Gaussians (..., C) to Gaussians (..., outputs)."""
         _check_gaussians(x, "DistGPActivation")
-        points, channels = stacked(x), x.mean.shape[-1]
+        points = stacked(x)
+        channels = x.mean.shape[-1]
         gp = self._gp(points, channels)
         # The second half of each inducing point holds standard deviations.
         z = jnp.concatenate([gp.z[:, :channels], jnp.abs(gp.z[:, channels:])], axis=1)
@@ -182,8 +195,7 @@ def total_kl(params: Mapping[str, Mapping[str, jax.Array]]) -> jax.Array:
     layers = [p for p in params.values() if "q_factor" in p]
     if not layers:
         raise ValueError("params holds no GP layer. Pass what a GP network's `init` returns.")
-    anywhere = jnp.empty(0)  # whitened, a KL does not depend on the inducing points
-    return jnp.stack([SparseGP(anywhere, p["q_mean"], p["q_factor"]).kl() for p in layers]).sum()
+    return jnp.stack([whitened_kl(p["q_mean"], p["q_factor"]) for p in layers]).sum()
 
 
 @dataclass(eq=False)
@@ -213,6 +225,7 @@ class GaussianLinear(hk.Module):
 
     @hk.transparent
     def _map(self, x: Gaussians, mean: jax.Array, variance: jax.Array) -> Gaussians:
+        """Multiply the means and variances (..., D) by the weights. Keep the maps of x."""
         fan_in = mean.shape[-1]
         # Stored at unit scale, so that one step size suits it and the GPs. Otherwise a few steps
         # throw the outputs many lengthscales from the next layer's inducing points, for good.
@@ -226,7 +239,8 @@ class GaussianLinear(hk.Module):
     def __call__(self, x: Gaussians) -> Gaussians:
         """Map Gaussians (n, ...), flattened, to Gaussians (n, outputs)."""
         _check_gaussians(x, "GaussianLinear")
-        return self._map(x, *(a.reshape(len(a), -1) for a in (x.mean, x.variance)))
+        n = len(x.mean)
+        return self._map(x, x.mean.reshape(n, -1), x.variance.reshape(n, -1))
 
 
 @dataclass(eq=False)
@@ -261,8 +275,11 @@ def barycentre_pool(x: Gaussians, side: int = 2) -> Gaussians:
     That is the Gaussian nearest to them all in W2. It averages their means and their *standard
     deviations*. Rows and columns that fill no block are dropped.
 
-    >>> mean, variance = jnp.array([0.0, 2, 0, 2]), jnp.array([1.0, 9, 1, 9])
-    >>> pooled = barycentre_pool(Gaussians(mean.reshape(1, 2, 2, 1), variance.reshape(1, 2, 2, 1)))
+    >>> import jax.numpy as jnp
+    >>> from helpers import gp
+    >>> mean = jnp.array([0.0, 2, 0, 2]).reshape(1, 2, 2, 1)
+    >>> variance = jnp.array([1.0, 9, 1, 9]).reshape(1, 2, 2, 1)
+    >>> pooled = gp.barycentre_pool(gp.Gaussians(mean, variance))
     >>> pooled.mean.item(), pooled.variance.item()
     (1.0, 4.0)
     """
@@ -281,8 +298,9 @@ def patches(x: jax.Array, side: int, stride: int = 1, dilation: int = 1) -> jax.
     >>> patches(jnp.arange(6).reshape(1, 2, 3, 1), side=2)[0, 0].tolist()
     [[0, 1, 3, 4], [1, 2, 4, 5]]
     """
-    for name, value in ("side", side), ("stride", stride), ("dilation", dilation):
-        check_count(name, value)
+    check_count("side", side)
+    check_count("stride", stride)
+    check_count("dilation", dilation)
     reach = dilation * (side - 1)
     if x.ndim != 4 or min(x.shape[1:3]) <= reach:
         raise ValueError(
@@ -290,7 +308,8 @@ def patches(x: jax.Array, side: int, stride: int = 1, dilation: int = 1) -> jax.
             f"given shape {x.shape}. Use larger images or fewer layers; if grey, x[..., None]."
         )
     for axis in 2, 1:  # across, and then down: 2 x side slices compile far sooner than side^2
-        length, taps = x.shape[axis] - reach, range(0, reach + 1, dilation)
+        length = x.shape[axis] - reach
+        taps = range(0, reach + 1, dilation)
         x = jnp.concatenate([jax.lax.slice_in_dim(x, i, i + length, stride, axis) for i in taps], 3)
     return x
 

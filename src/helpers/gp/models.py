@@ -8,14 +8,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.scipy.special import digamma, gammaln
 from numpy.typing import ArrayLike
+from numpyro.distributions import Dirichlet, kl_divergence
 from scipy.special import softmax
 from scipy.stats import qmc
 
-from .._core.checks import Floats, as_floats, as_labels, check_count, check_positive
-from . import layers
+from .._core.checks import Floats, as_floats, as_labels, check_count, check_each, check_positive
 from .kernels import Gaussians, as_finite
+from .layers import (
+    ConvGP,
+    DistGPActivation,
+    GaussianConv,
+    GaussianLinear,
+    as_inputs,
+    barycentre_pool,
+    total_kl,
+)
 
 
 def classifier(
@@ -33,7 +41,10 @@ def classifier(
         inducing: The last GP's number of inducing points.
         bound: The most that a linear map may stretch a Wasserstein distance, or None for no limit.
 
-    >>> images, network = jax.numpy.ones((5, 28, 28, 1)), classifier(3)
+    >>> import jax
+    >>> from helpers import gp
+    >>> images = jax.numpy.ones((5, 28, 28, 1))
+    >>> network = gp.classifier(3)
     >>> f = jax.eval_shape(lambda: network.apply(network.init(jax.random.key(0), images), images))
     >>> f.mean.shape, [share.shape for share in f.distributional]
     ((5, 3), [(5, 12, 12), (5, 10, 10), (5,)])
@@ -41,15 +52,17 @@ def classifier(
     check_count("classes", classes, least=2)
 
     def forward(images: jax.Array) -> Gaussians:
-        x = layers.ConvGP(8, 5, stride=2, diagonal=True)(images)
-        x = layers.DistGPActivation(12, diagonal=True)(layers.GaussianConv(12, 3, bound=bound)(x))
-        x = layers.GaussianLinear(features, bound=bound)(layers.barycentre_pool(x))
-        return layers.DistGPActivation(classes, inducing=inducing, diagonal=True, hidden=False)(x)
+        x = ConvGP(8, 5, stride=2, diagonal=True)(images)
+        x = GaussianConv(12, 3, bound=bound)(x)
+        x = DistGPActivation(12, diagonal=True)(x)
+        x = barycentre_pool(x)
+        x = GaussianLinear(features, bound=bound)(x)
+        return DistGPActivation(classes, inducing=inducing, diagonal=True, hidden=False)(x)
 
     return hk.without_apply_rng(hk.transform(forward))
 
 
-def segmenter(classes: int = 3, *, channels: int = 2, inducing: int = 32) -> hk.Transformed:
+def segmenter(classes: int = 3) -> hk.Transformed:
     """Build DistGP-Seg, from images (n, H, W, C) to Gaussian logits (n, H - 16, W - 16, K).
 
     Three GP layers each read 5 x 5 windows, the second with a dilation of 2. So an output sees
@@ -58,28 +71,28 @@ def segmenter(classes: int = 3, *, channels: int = 2, inducing: int = 32) -> hk.
     `distributional` maps have sides H - 4, H - 12 and H - 16, about the same centre.
 
     The layers, filters and dilation are those of Popescu et al. (2022), whose network has three
-    dimensions and 250 inducing points in a layer. The hidden layers' diagonal covariances are ours.
+    dimensions and 250 inducing points in a layer, where ours has 32. The hidden layers' diagonal
+    covariances are ours too.
 
     Args:
         classes: The number of classes, K.
-        channels: The number of Gaussians that a hidden GP layer gives each pixel.
-        inducing: The number of inducing points in each layer.
 
-    >>> network, images = segmenter(), jax.numpy.ones((1, 32, 32, 1))
+    >>> import jax
+    >>> from helpers import gp
+    >>> network = gp.segmenter()
+    >>> images = jax.numpy.ones((1, 32, 32, 1))
     >>> params = jax.eval_shape(network.init, jax.random.key(0), images)
     >>> jax.eval_shape(network.apply, params, images).mean.shape
     (1, 16, 16, 3)
     """
     check_count("classes", classes, least=2)
-    check_count("channels", channels)
-    check_count("inducing", inducing)
 
     def forward(images: jax.Array) -> Gaussians:
-        x = layers.ConvGP(channels, 5, inducing=inducing, diagonal=True)(images)
-        x = layers.GaussianConv(12, 5, dilation=2)(x)
-        x = layers.DistGPActivation(channels, inducing=inducing, diagonal=True)(x)
-        x = layers.GaussianConv(12, 5)(x)
-        return layers.DistGPActivation(classes, inducing=inducing, hidden=False)(x)
+        x = ConvGP(2, 5, diagonal=True)(images)
+        x = GaussianConv(12, 5, dilation=2)(x)
+        x = DistGPActivation(2, diagonal=True)(x)
+        x = GaussianConv(12, 5)(x)
+        return DistGPActivation(classes, hidden=False)(x)
 
     return hk.without_apply_rng(hk.transform(forward))
 
@@ -87,7 +100,7 @@ def segmenter(classes: int = 3, *, channels: int = 2, inducing: int = 32) -> hk.
 def elbo(
     key: jax.Array, params: Mapping[str, Any], f: Gaussians, labels: jax.Array, n: int
 ) -> jax.Array:
-    """Estimate a GP network's objective from a batch: N mean(E log softmax(f)_y) - sum_l KL_l.
+    """Return a batch's estimate of the objective, N mean(E log softmax(f)_y) - sum_l KL_l.
 
     Hidden DistGP layers pass on moments and not samples. So this bounds the evidence of a model
     that is defined on distributions, and not that of an ordinary deep GP.
@@ -106,11 +119,14 @@ def elbo(
             f"labels has shape {np.shape(labels)}, but the logits have {f.mean.shape}. "
             "Pass one label for each vector of logits."
         )
-    is_labelled, y = jnp.asarray(labels) >= 0, jnp.maximum(labels, 0)
+    is_labelled = jnp.asarray(labels) >= 0
+    y = jnp.maximum(labels, 0)
     noise = f.std * jax.random.normal(key, (f.mean.size,)).reshape(f.mean.shape)
     loss = optax.softmax_cross_entropy_with_integer_labels
-    terms = is_labelled * (-(loss(f.mean + noise, y) + loss(f.mean - noise, y)) / 2)
-    return n * terms.sum() / jnp.maximum(is_labelled.sum(), 1) - layers.total_kl(params)
+    log_likelihoods = -(loss(f.mean + noise, y) + loss(f.mean - noise, y)) / 2
+    return n * log_likelihoods.sum(where=is_labelled) / jnp.maximum(
+        is_labelled.sum(), 1
+    ) - total_kl(params)
 
 
 def softmax_samples(mean: ArrayLike, variance: ArrayLike, *, draws: int = 64) -> Floats:
@@ -119,16 +135,18 @@ def softmax_samples(mean: ArrayLike, variance: ArrayLike, *, draws: int = 64) ->
     Their average is the prediction. Every input and every call gets the same evenly spread draws,
     so that a prediction depends on nothing but its own input.
 
-    >>> softmax_samples([[0.0, 0.0]], [[4.0, 4.0]]).mean(axis=0).round(1)
+    >>> from helpers import gp
+    >>> gp.softmax_samples([[0.0, 0.0]], [[4.0, 4.0]]).mean(axis=0).round(1)
     array([[0.5, 0.5]])
     """
     check_count("draws", draws)
-    m, v = as_floats(mean, "mean"), as_floats(variance, "variance")
-    if (v < 0).any():
-        raise ValueError(f"variance holds {v.min():g}, but must not be negative.")
+    m = as_floats(mean, "mean")
+    v = as_floats(variance, "variance")
+    check_each("variance", v, ~(v < 0), "0 or more.")
     normal = qmc.MultivariateNormalQMC(np.zeros(m.shape[-1]), seed=0)
     eps = normal.random(1 << (draws - 1).bit_length())[:draws]  # Sobol points come in powers of 2
-    return softmax(m + np.sqrt(v) * eps.reshape(draws, *[1] * (m.ndim - 1), -1), axis=-1)
+    eps = np.expand_dims(eps, tuple(range(1, m.ndim)))
+    return softmax(m + np.sqrt(v) * eps, axis=-1)
 
 
 def dirichlet_network(classes: int, *, hidden: Sequence[int] = (32, 32)) -> hk.Transformed:
@@ -138,7 +156,10 @@ def dirichlet_network(classes: int, *, hidden: Sequence[int] = (32, 32)) -> hk.T
     `metrics.dirichlet_uncertainty`. It knows nothing of distance: far from its data, its
     concentrations usually grow.
 
-    >>> network, x = dirichlet_network(3, hidden=()), jnp.zeros((5, 2))
+    >>> import jax
+    >>> from helpers import gp
+    >>> network = gp.dirichlet_network(3, hidden=())
+    >>> x = jax.numpy.zeros((5, 2))
     >>> jax.eval_shape(lambda: network.apply(network.init(jax.random.key(0), x), x)).shape
     (5, 3)
     """
@@ -147,7 +168,7 @@ def dirichlet_network(classes: int, *, hidden: Sequence[int] = (32, 32)) -> hk.T
         check_count("Each of hidden", units)
 
     def forward(x: jax.Array) -> jax.Array:
-        x = layers.as_inputs(x)
+        x = as_inputs(x)
         return 1 + jax.nn.softplus(hk.nets.MLP([*hidden, classes])(x.reshape(len(x), -1)))
 
     return hk.without_apply_rng(hk.transform(forward))
@@ -167,7 +188,8 @@ def dirichlet_loss(concentrations: Any, labels: Any, *, count: float = 20.0) -> 
             Labels that `jax.jit` traces can't be checked, and any that is no class counts as -1.
         count: How many observations a label stands for.
 
-    >>> round(dirichlet_loss([[1.0, 1.0]], [0], count=1).item(), 4)  # 1 - log 2
+    >>> from helpers import gp
+    >>> round(gp.dirichlet_loss([[1.0, 1.0]], [0], count=1).item(), 4)  # 1 - log 2
     0.3069
     """
     check_positive("count", count)
@@ -180,10 +202,5 @@ def dirichlet_loss(concentrations: Any, labels: Any, *, count: float = 20.0) -> 
     if not isinstance(labels, jax.core.Tracer):
         labels = np.asarray(labels)
         as_labels(np.where(labels == -1, 0, labels), *a.shape)
-    b = 1 + count * (labels[:, None] == np.arange(a.shape[1]))
-
-    def log_beta(c: Any) -> jax.Array:
-        return gammaln(c).sum(axis=1) - gammaln(c.sum(axis=1))
-
-    expected_log_p = digamma(a) - digamma(a.sum(axis=1, keepdims=True))
-    return (log_beta(b) - log_beta(a) + ((a - b) * expected_log_p).sum(axis=1)).mean()
+    b = 1 + count * jax.nn.one_hot(labels, a.shape[1])
+    return kl_divergence(Dirichlet(a), Dirichlet(b)).mean()

@@ -32,7 +32,8 @@ class ExactGP:
         variance: The kernel's variance, sigma^2.
         lengthscale: The kernel's lengthscale: one, or one for each dimension (D,).
 
-    >>> f = ExactGP([[0.0]], [4.0], noise=3.0).predict([[0.0], [50.0]])
+    >>> from helpers import gp
+    >>> f = gp.ExactGP([[0.0]], [4.0], noise=3.0).predict([[0.0], [50.0]])
     >>> f.mean.ravel().tolist(), f.variance.ravel().tolist()
     ([1.0, 0.0], [0.75, 1.0])
     """
@@ -61,7 +62,7 @@ class ExactGP:
 
         log p(y) = -y^T K_y^-1 y / 2 - log |K_y| / 2 - N log(2 pi) / 2
         """
-        return _run(_log_evidence, self)
+        return _run(_log_evidence, self, self.x)
 
     def predict(self, x: Any) -> Gaussians:
         """Return the posterior of the functions' values (n, C) at inputs (n, D), without the noise.
@@ -82,24 +83,27 @@ class ExactGP:
         return _run(_optimal_q, self, z)._replace(z=z)  # as given, not centred
 
 
-def _run(formula: Callable[..., Any], gp: ExactGP, *points: Array) -> Any:
+def _run(formula: Callable[..., Any], gp: ExactGP, points: Array) -> Any:
+    """Call a compiled formula on the GP and some more points, after centring them in float64."""
     kernel = {"variance": gp.variance, "lengthscale": gp.lengthscale}
-    new, x = centred(points[0] if points else gp.x, gp.x)
-    moved = [new] if points else []
+    points, x = centred(points, gp.x)
     with plain_errors():
-        return jax.block_until_ready(formula(x, gp.y, gp.noise, kernel, *moved))
+        return jax.block_until_ready(formula(x, gp.y, gp.noise, kernel, points))
 
 
 def _whiten(x: Array, y: Array, noise: Array, kernel: Kernel) -> tuple[jax.Array, jax.Array]:
     """Factor K + diag(noise) for each of noise's G columns (1 or C): L (G, N, N), and L^-1 y."""
-    k, noise = rbf(x, x, **kernel), jnp.atleast_2d(noise)
-    factors = jax.lax.map(lambda v: cholesky(k + v * jnp.eye(len(k)), jitter=0), noise.T)
+    k = rbf(x, x, **kernel)
+    factors = jax.lax.map(
+        lambda v: cholesky(k + v * jnp.eye(len(k)), jitter=0), jnp.atleast_2d(noise).T
+    )
     columns = y.T.reshape(len(factors), -1, len(y)).mT  # (G, N, C / G)
     return factors, solve_triangular(factors, columns, lower=True)
 
 
 @jax.jit
-def _log_evidence(x: Array, y: Array, noise: Array, kernel: Kernel) -> jax.Array:
+def _log_evidence(x: Array, y: Array, noise: Array, kernel: Kernel, _: Array) -> jax.Array:
+    """Return `ExactGP.log_evidence`. It needs no new points."""
     factors, white = _whiten(x, y, noise, kernel)
     half_log_det = jnp.log(jnp.diagonal(factors, axis1=1, axis2=2)).sum() * white.shape[2]
     return -(white**2).sum() / 2 - half_log_det - y.size * jnp.log(2 * jnp.pi) / 2
@@ -107,6 +111,7 @@ def _log_evidence(x: Array, y: Array, noise: Array, kernel: Kernel) -> jax.Array
 
 @jax.jit
 def _predict(x: Array, y: Array, noise: Array, kernel: Kernel, new: Array) -> Gaussians:
+    """Return `ExactGP.predict` at the new points."""
     factors, white = _whiten(x, y, noise, kernel)
     k = rbf(new, x, **kernel).T
     a = jax.lax.map(lambda factor: solve_triangular(factor, k, lower=True), factors)
@@ -117,7 +122,9 @@ def _predict(x: Array, y: Array, noise: Array, kernel: Kernel, new: Array) -> Ga
 
 @jax.jit
 def _optimal_q(x: Array, y: Array, noise: Array, kernel: Kernel, z: jax.Array) -> SparseGP:
-    identity, outputs = jnp.eye(len(z)), y.shape[1]
+    """Return the `SparseGP` of `ExactGP.sparse`, one output at a time."""
+    identity = jnp.eye(len(z))
+    outputs = y.shape[1]
     prior = SparseGP(z, jnp.zeros((len(z), outputs)), jnp.ones((outputs, len(z))), **kernel)
     a = prior.features(x)
 
@@ -148,8 +155,10 @@ def gaussian_elbo(
         kl: `SparseGP.kl()`, or a network's `total_kl(params)`.
         n: The number of training points, N. By default the batch is all of them.
 
-    >>> f = Gaussians(jnp.zeros((1, 1)), jnp.ones((1, 1)))
-    >>> round(gaussian_elbo(f, [1.0], noise=1.0, kl=2.0).item(), 4)
+    >>> import numpy as np
+    >>> from helpers import gp
+    >>> f = gp.Gaussians(np.zeros((1, 1)), np.ones((1, 1)))
+    >>> round(gp.gaussian_elbo(f, [1.0], noise=1.0, kl=2.0).item(), 4)
     -3.9189
     """
     batch = len(f.mean)
@@ -158,10 +167,10 @@ def gaussian_elbo(
         raise ValueError(
             f"y has shape {y.shape}, but f has {f.mean.shape}. Pass one target for each output."
         )
-    if n is not None:
-        check_count("n", n)
+    n = batch if n is None else n
+    check_count("n", n)
     terms = jnp.log(2 * jnp.pi * noise) + ((y - f.mean) ** 2 + f.variance) / noise
-    return -(n or batch) / batch * terms.sum() / 2 - kl
+    return -n / batch * terms.sum() / 2 - kl
 
 
 def dirichlet_gp(
@@ -191,7 +200,8 @@ def dirichlet_gp(
         variance: As for `ExactGP`. The targets lie a few units from 0, so try 10.
         lengthscale: As for `ExactGP`.
 
-    >>> model = dirichlet_gp([[-1.0], [1.0]], [0, 1], 2, variance=10.0)
+    >>> from helpers import gp
+    >>> model = gp.dirichlet_gp([[-1.0], [1.0]], [0, 1], 2, variance=10.0)
     >>> model.predict([[-2.0], [0.5]]).mean.argmax(axis=1).tolist()
     [0, 1]
     """
@@ -229,7 +239,8 @@ def maximise(
     Raises:
         FloatingPointError: If a Cholesky factorisation fails, or training diverges.
 
-    >>> w, history = maximise(lambda w, key: -((w - 2) ** 2), 0.0)
+    >>> from helpers import gp
+    >>> w, history = gp.maximise(lambda w, key: -((w - 2) ** 2), 0.0)
     >>> round(w.item(), 2), history[0].item()
     (2.0, -4.0)
     """
@@ -247,13 +258,13 @@ def maximise(
         return (optax.apply_updates(params, updates), moments), -loss
 
     @jax.jit
-    def climb(params: Any) -> tuple[Any, jax.Array]:
+    def optimise(params: Any) -> tuple[Any, jax.Array]:
         params = jax.tree.map(lambda p: jnp.asarray(p, float), params)
         (params, _), history = jax.lax.scan(step, (params, adam.init(params)), jnp.arange(steps))
         return params, history
 
     with plain_errors():
-        params, history = jax.block_until_ready(climb(params))
+        params, history = jax.block_until_ready(optimise(params))
     if not all(np.isfinite(a).all() for a in jax.tree.leaves((params, history))):
         raise FloatingPointError(
             "The objective or its gradient became NaN or infinite. Check that the data are "
@@ -275,7 +286,8 @@ def _as_points(values: Any, name: str, dimensions: int | None = None) -> Array:
 
 def _as_observations(y: Any, noise: Any, n: int) -> tuple[Array, Array]:
     """Return targets (n, C), and noise variances of shape (), (n, 1) or (n, C)."""
-    y, noise = as_finite(y, "y"), as_finite(noise, "noise", positive=True)
+    y = as_finite(y, "y")
+    noise = as_finite(noise, "noise", positive=True)
     if y.ndim not in (1, 2) or len(y) != n or not y.size:
         raise ValueError(f"y has shape {y.shape}, but must have ({n},) or ({n}, C): a row a point.")
     y = y.reshape(n, -1)

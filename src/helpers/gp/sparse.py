@@ -12,7 +12,8 @@ from jax.typing import ArrayLike
 
 from .kernels import cholesky, product, rbf, squared_distances
 
-_MOST_POINTS, _ROUNDS = 2048, 5  # of k-means
+_MOST_POINTS = 2048  # that k-means looks at
+_ROUNDS = 5  # of k-means
 
 
 class Marginals(NamedTuple):
@@ -35,14 +36,6 @@ class Marginals(NamedTuple):
         """The sum of the two parts (n, C)."""
         return self.distributional[:, None] + self.within
 
-    @property
-    def entropy(self) -> jax.Array:
-        """The distributional part's entropy, log(2 pi e v_dist) / 2: the paper's outlier score.
-
-        It ranks inputs as v_dist does, and is minus infinity where that is 0.
-        """
-        return jnp.log(2 * jnp.pi * jnp.e * self.distributional) / 2
-
 
 class SparseGP(NamedTuple):
     """C functions with one RBF kernel and zero prior mean, summarised at M inducing points z.
@@ -58,9 +51,11 @@ class SparseGP(NamedTuple):
         variance: The kernel's variance, sigma^2.
         lengthscale: The kernel's lengthscale: one, or one for each dimension (D,).
 
-    >>> gp = SparseGP(z=jnp.zeros((1, 1)), m=jnp.array([[2.0]]), r=jnp.array([[0.5]]))
-    >>> far = gp.predict([[10.0]])
-    >>> far.distributional.item(), round(far.within.item(), 6), round(gp.kl().item(), 4)
+    >>> import numpy as np
+    >>> from helpers import gp
+    >>> model = gp.SparseGP(z=np.zeros((1, 1)), m=np.array([[2.0]]), r=np.array([[0.5]]))
+    >>> far = model.predict([[10.0]])
+    >>> far.distributional.item(), round(far.within.item(), 6), round(model.kl().item(), 4)
     (1.0, 0.0, 2.3181)
     """
 
@@ -70,44 +65,55 @@ class SparseGP(NamedTuple):
     variance: ArrayLike = 1.0
     lengthscale: ArrayLike = 1.0
 
-    def features(self, x: ArrayLike, *, jitter: float | None = None) -> jax.Array:
+    def features(self, x: ArrayLike) -> jax.Array:
         """Return phi(x) = L^-1 k(z, x) for each input (n, D), as rows (n, M).
 
-        `jitter` times sigma^2 is added to k(z, z)'s diagonal: by default 1e-4, or 1e-10 in float64.
+        A jitter is added to the diagonal of k(z, z): 1e-4 sigma^2, or in float64 1e-10 sigma^2.
         """
         kernel = {"variance": self.variance, "lengthscale": self.lengthscale}
-        factor = cholesky(rbf(self.z, self.z, **kernel), jitter)
+        factor = cholesky(rbf(self.z, self.z, **kernel))
         # A layer has far more pixels than inducing points, and multiplying beats solving.
         inverse = solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
         return product(rbf(x, self.z, **kernel), inverse.T)
 
-    def predict(self, x: ArrayLike, *, jitter: float | None = None) -> Marginals:
+    def predict(self, x: ArrayLike) -> Marginals:
         """Return the marginals at inputs (n, D).
 
         With phi = `features(x)`:
 
             mean_c = phi . m_c,   distributional = sigma^2 - |phi|^2,   within_c = |R_c^T phi|^2
         """
-        size, outputs = len(self.z), self.m.shape[-1]
+        size = len(self.z)
+        outputs = self.m.shape[-1]
         shapes = (outputs, size), (outputs, size, size)
         if self.m.shape != (size, outputs) or self.r.shape not in shapes:
             raise ValueError(
                 f"m has shape {self.m.shape} and r {self.r.shape}, but with M = {size} inducing "
                 "points they must have (M, C), and (C, M, M) or (C, M)."
             )
-        phi = self.features(x, jitter=jitter)
-        m, r = _written_out(self.m, phi), _written_out(self.r, phi)
+        phi = self.features(x)
+        m = _written_out(self.m, phi)
+        r = _written_out(self.r, phi)
         if r.ndim == 2:
             within = phi**2 @ (r**2).T
         else:
             within = (jnp.einsum("nm,cmk->nck", phi, jnp.tril(r)) ** 2).sum(axis=2)
-        return Marginals(phi @ m, jnp.maximum(self.variance - (phi**2).sum(axis=1), 0), within)
+        mean = phi @ m
+        distributional = jnp.maximum(self.variance - (phi**2).sum(axis=1), 0)
+        return Marginals(mean, distributional, within)
 
     def kl(self) -> jax.Array:
         """Return KL(q || prior) = sum_c (|R_c|^2 + |m_c|^2 - M - sum_i log (R_c)_ii^2) / 2."""
-        m, r = self.m, jnp.tril(self.r) if self.r.ndim == 3 else self.r
-        diagonal = jnp.diagonal(r, axis1=1, axis2=2) if r.ndim == 3 else r
-        return ((r**2).sum() + (m**2).sum() - m.size - jnp.log(diagonal**2).sum()) / 2
+        return whitened_kl(self.m, self.r)
+
+
+def whitened_kl(m: jax.Array, r: jax.Array) -> jax.Array:
+    """Return KL(N(m, R R^T) || N(0, I)), summed over outputs. It is the same for any kernel."""
+    diagonal = r
+    if r.ndim == 3:
+        r = jnp.tril(r)
+        diagonal = jnp.diagonal(r, axis1=1, axis2=2)
+    return ((r**2).sum() + (m**2).sum() - m.size - jnp.log(diagonal**2).sum()) / 2
 
 
 def _written_out(w: jax.Array, phi: jax.Array) -> jax.Array:
@@ -130,9 +136,9 @@ def starting_points(key: jax.Array, x: jax.Array, count: int) -> tuple[jax.Array
     >>> sorted(z.ravel().round().tolist()), lengthscale.item()
     ([1.0, 5.0], 2.0)
     """
-    rows, picks, nudges = jax.random.split(key, 3)
+    rows_key, picks_key, nudge_key = jax.random.split(key, 3)
     if len(x) > _MOST_POINTS:
-        x = x[jax.random.randint(rows, (_MOST_POINTS,), 0, len(x))]
+        x = x[jax.random.randint(rows_key, (_MOST_POINTS,), 0, len(x))]
 
     def pick(nearest: jax.Array, u: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Pick a row in proportion to its squared distance from those before, as k-means++ does."""
@@ -146,10 +152,10 @@ def starting_points(key: jax.Array, x: jax.Array, count: int) -> tuple[jax.Array
         return (z + is_nearest.T @ x) / (1 + is_nearest.sum(axis=0))[:, None]
 
     far = jnp.full(len(x), 4 * (x**2).sum(axis=1).max())
-    _, z = jax.lax.scan(pick, far, jax.random.uniform(picks, (count,)))
+    _, z = jax.lax.scan(pick, far, jax.random.uniform(picks_key, (count,)))
     z = jax.lax.fori_loop(0, _ROUNDS, move, z)
     spread = jnp.sqrt(x.var(axis=0).sum())
     lengthscale = jnp.where(spread > 1e-6, spread, 1)
     # With fewer distinct points than centres some coincide, and would then stay together for ever.
-    nudge = jax.random.uniform(nudges, (z.size,), x.dtype, -0.01, 0.01).reshape(z.shape)
+    nudge = jax.random.uniform(nudge_key, (z.size,), x.dtype, -0.01, 0.01).reshape(z.shape)
     return z + nudge * lengthscale / x.shape[1] ** 0.5, lengthscale

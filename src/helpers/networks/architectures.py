@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._core.checks import check_count, check_positive
 from .layers import Conv, ConvPool, max_pool
@@ -19,9 +20,10 @@ class Separable(hk.TransformedWithState):
     rows: int  # this many examples' activations fit in a CPU's cache, so such parts are quickest
 
 
-def _standardise(x: jax.Array, mean: Numbers, std: Numbers) -> jax.Array:
+def standardise(x: jax.Array, mean: Numbers, std: Numbers) -> jax.Array:
+    """Return (x - mean) / std, channel by channel."""
     for name, value in ("mean", mean), ("std", std):
-        if jnp.asarray(value).size not in (1, x.shape[-1]):
+        if np.size(value) not in (1, x.shape[-1]):
             raise ValueError(
                 f"{name} is {value}, but the inputs, of shape {x.shape}, have {x.shape[-1]} "
                 f"channel(s). Build the network with one {name} per channel, or one for all."
@@ -29,7 +31,8 @@ def _standardise(x: jax.Array, mean: Numbers, std: Numbers) -> jax.Array:
     return (x - jnp.asarray(mean, jnp.float32)) / jnp.asarray(std, jnp.float32)
 
 
-def _check_images(x: jax.Array) -> None:
+def check_images(x: jax.Array) -> None:
+    """Require a batch of images with an axis of channels."""
     # Haiku would take (n, H, W) for one image with W channels, and mix the examples together.
     if x.ndim != 4:
         raise ValueError(
@@ -39,10 +42,12 @@ def _check_images(x: jax.Array) -> None:
 
 
 def _scaled(channels: int, width: float) -> int:
+    """Return the number of channels at this width."""
     return max(1, round(channels * width))
 
 
 def _dense_layers(x: jax.Array, hidden: Sequence[int], classes: int) -> jax.Array:
+    """Flatten the inputs, and apply dense layers with swish, and then one without."""
     x = x.reshape(len(x), -1)
     for units in hidden:
         x = jax.nn.swish(hk.Linear(units)(x))
@@ -56,7 +61,10 @@ def mlp(
 
     With `hidden=()` this is logistic regression.
 
-    >>> params, state = mlp(3, hidden=()).init(jax.random.key(0), jnp.ones((1, 2)), True)
+    >>> import jax
+    >>> from helpers import networks
+    >>> network = networks.mlp(3, hidden=())
+    >>> params, state = network.init(jax.random.key(0), jax.numpy.ones((1, 2)), True)
     >>> params["linear"]["w"].shape
     (2, 3)
     """
@@ -65,7 +73,7 @@ def mlp(
         check_count("Each of hidden", units)
 
     def forward(x: jax.Array, is_training: bool = False) -> jax.Array:
-        return _dense_layers(_standardise(x, mean, std), hidden, classes)
+        return _dense_layers(standardise(x, mean, std), hidden, classes)
 
     return hk.transform_with_state(forward)
 
@@ -89,14 +97,14 @@ def alexnet(
     check_positive("width", width)
 
     def forward(x: jax.Array, is_training: bool = False) -> jax.Array:
-        _check_images(x)
+        check_images(x)
         if min(x.shape[1:3]) < 4:
             raise ValueError(
                 f"Images have shape {x.shape}, but AlexNet halves them twice, so they must be at "
                 "least 4 x 4. Use mlp."
             )
         papers_mean = (0.49, 0.48, 0.44) if x.shape[-1] == 3 else 0.49
-        x = _standardise(x, papers_mean if mean is None else mean, std)
+        x = standardise(x, papers_mean if mean is None else mean, std)
         for channels in 64, 128:
             x = ConvPool(_scaled(channels, width), 3)(x, is_training)
         for channels in 256, 128, 64:
@@ -124,11 +132,15 @@ def resnet18(
     def forward(x: jax.Array, is_training: bool = False) -> jax.Array:
         def layer(x: jax.Array, channels: int, side: int, stride: int, name: str) -> jax.Array:
             y = Conv(_scaled(channels, width), side, stride, bias=False, name=name % "conv")(x)
-            norm = hk.BatchNorm(True, True, 0.9, name=name % "batchnorm")  # scale, offset, decay
+            norm = hk.BatchNorm(
+                create_scale=True, create_offset=True, decay_rate=0.9, name=name % "batchnorm"
+            )
             return norm(y, is_training)
 
-        _check_images(x)
-        x = max_pool(jax.nn.relu(layer(_standardise(x, mean, std), 64, 7, 2, "initial_%s")), 3, 2)
+        check_images(x)
+        x = standardise(x, mean, std)
+        x = jax.nn.relu(layer(x, 64, 7, 2, "initial_%s"))
+        x = max_pool(x, 3, 2)
         for group, channels in enumerate((64, 128, 256, 512)):
             with hk.name_scope(f"block_group_{group}"):
                 for block, stride in enumerate((2 if group else 1, 1)):

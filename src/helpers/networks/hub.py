@@ -12,11 +12,12 @@ import numpy as np
 
 from .._core.checks import check_count
 from .._core.inputs import check_pixel_range
-from .architectures import _check_images, _standardise
+from .architectures import check_images, standardise
 
 Tree = dict[str, dict[str, Any]]
 
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's three channels
+_MEAN = 0.485, 0.456, 0.406  # of ImageNet's three channels
+_STD = 0.229, 0.224, 0.225
 _IN_PYTORCH = {"w": "weight", "b": "bias"}
 
 
@@ -31,10 +32,8 @@ class _FrozenNorm(hk.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = x.shape[-1:]
-        w, b = (
-            hk.get_parameter("w", shape, init=jnp.ones),
-            hk.get_parameter("b", shape, init=jnp.zeros),
-        )
+        w = hk.get_parameter("w", shape, init=jnp.ones)
+        b = hk.get_parameter("b", shape, init=jnp.zeros)
         mean = hk.get_state("running_mean", shape, init=jnp.zeros)
         variance = hk.get_state("running_var", shape, init=jnp.ones)
         return (x - mean) * (w / jnp.sqrt(variance + 1e-5)) + b
@@ -49,18 +48,17 @@ def _resnet18(side: int) -> hk.TransformedWithState:
         return _FrozenNorm(norm)(y)
 
     def forward(x: jax.Array, is_training: bool = False, *, features: bool = False) -> jax.Array:
-        _check_images(x)
+        check_images(x)
         if not isinstance(x, jax.core.Tracer):  # compiled code can't look at its inputs
-            check_pixel_range(x, ForPixels.largest_input, "images")
+            check_pixel_range(np.asarray(x), ForPixels.largest_input, "images")
         if x.shape[-1] not in (1, 3):
             raise ValueError(f"Images have shape {x.shape}, but must be (n, H, W, 3), or grey.")
         x = x / 255 if x.dtype == jnp.uint8 else x
         x = jax.image.resize(x, (len(x), side, side, x.shape[-1]), "bilinear")
-        x = _standardise(jnp.broadcast_to(x, (len(x), side, side, 3)), _MEAN, _STD)
+        x = standardise(jnp.broadcast_to(x, (len(x), side, side, 3)), _MEAN, _STD)
         x = jax.nn.relu(layer(x, 64, 7, 2, "conv1", "bn1"))
-        x = hk.max_pool(
-            jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (1, 3, 3, 1), (1, 2, 2, 1), "VALID"
-        )
+        x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+        x = hk.max_pool(x, (1, 3, 3, 1), (1, 2, 2, 1), "VALID")
         for group, channels in enumerate((64, 128, 256, 512), start=1):
             for block, stride in enumerate((2 if group > 1 else 1, 1)):
                 at = f"layer{group}_{block}_"
@@ -74,7 +72,7 @@ def _resnet18(side: int) -> hk.TransformedWithState:
     return ForPixels(*hk.transform_with_state(forward))
 
 
-def _from_pytorch(tensors: Mapping[str, Any], like: tuple[Tree, Tree], source: str) -> list[Tree]:
+def _from_pytorch(tensors: Mapping[str, Any], like: tuple[Tree, Tree], source: str) -> list[Any]:
     """Fill trees of shapes with PyTorch's arrays, turning (out, in, ...) into (..., in, out).
 
     >>> like = {"fc": {"w": np.empty((2, 1))}}, {}
@@ -84,26 +82,27 @@ def _from_pytorch(tensors: Mapping[str, Any], like: tuple[Tree, Tree], source: s
     # A wrapper puts its own name before every array's: "module." or "_orig_mod.", say.
     firsts = [name for name in tensors if name.endswith("conv1.weight")]
     prefix = min(firsts, key=len, default="").removesuffix("conv1.weight")
-    left = {
+    unused = {
         name.removeprefix(prefix): array
         for name, array in tensors.items()
         if "num_batches_tracked" not in name
     }
 
-    def take(module: str, name: str, ours: tuple[int, ...]) -> jax.Array:
+    def convert(module: str, name: str, ours: Any) -> jax.Array:
         key = f"{module.replace('_', '.')}.{_IN_PYTORCH.get(name, name)}"
-        found, wanted = left[key].shape if key in left else "missing", ours[::-1][:2] + ours[:-2]
+        wanted = ours.shape[::-1][:2] + ours.shape[:-2]
+        found = unused[key].shape if key in unused else "missing"
         if found != wanted:
             raise ValueError(
                 f"{source} is not an ImageNet ResNet-18: {key!r} is {found}, where the shape "
                 f"{wanted} is needed. For another model, save its features, as Chapter 21 shows."
             )
-        axes = [*range(2, len(ours)), *range(min(2, len(ours)))[::-1]]
-        return jnp.asarray(np.transpose(left.pop(key), axes), jnp.float32)
+        axes = (2, 3, 1, 0) if ours.ndim == 4 else None  # None reverses them
+        return jnp.asarray(unused.pop(key).transpose(axes), jnp.float32)
 
-    trees = [{m: {k: take(m, k, t[m][k].shape) for k in t[m]} for m in t} for t in like]
-    if left:  # a ResNet-34 has every array of a ResNet-18, and more
-        raise ValueError(f"{source} is not an ImageNet ResNet-18: it also has {min(left)!r}.")
+    trees = [hk.data_structures.map(convert, tree) for tree in like]
+    if unused:  # a ResNet-34 has every array of a ResNet-18, and more
+        raise ValueError(f"{source} is not an ImageNet ResNet-18: it also has {min(unused)!r}.")
     return trees
 
 
@@ -152,13 +151,16 @@ def pretrained(
         OSError: If the weights can't be fetched.
         ValueError: If they are another network's.
 
-    >>> network, params, state = pretrained(side=64)  # doctest: +SKIP
+    >>> import jax.numpy as jnp
+    >>> from helpers import networks
+    >>> network, params, state = networks.pretrained(side=64)  # doctest: +SKIP
     >>> grey = jnp.ones((5, 28, 28, 1))
     >>> network.apply(params, state, None, grey, features=True)[0].shape  # doctest: +SKIP
     (5, 512)
     """
     check_count("side", side)
-    network, name = _resnet18(side), os.fspath(source)
+    network = _resnet18(side)
+    name = os.fspath(source)
     tensors = _read(name)
     like = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((1, side, side, 3)))
     params, state = _from_pytorch(tensors, like, name)

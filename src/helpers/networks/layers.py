@@ -7,6 +7,7 @@ a matrix product, and pooling compares slices. Images are (n, H, W, C), and padd
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.floa
 _AT = (1, 1, 1, 0), (0, 1, -1, -1)
 
 
+@dataclass(eq=False)
 class Conv(hk.Module):
     """`hk.Conv2D` with "SAME" padding, less any weights that only ever multiply that padding.
 
@@ -34,19 +36,21 @@ class Conv(hk.Module):
     independent of the rest, and leaving them out changes no prediction.
     """
 
-    def __init__(
-        self, channels: int, side: int, stride: int = 1, bias: bool = True, name: str = "conv2_d"
-    ) -> None:
-        super().__init__(name=name)
-        self.channels, self.side, self.stride, self.bias = channels, side, stride, bias
+    channels: int
+    side: int
+    stride: int = 1
+    bias: bool = True
+    name: str = "conv2_d"
 
     @hk.transparent
     def _weights(self, x: Array) -> tuple[Array, Any]:
+        """Return the kernel's live taps, and the bias or None."""
         taps = [live_window(size, self.side, self.stride).taps for size in x.shape[1:3]]
         # Haiku's default for the whole kernel, so that the live weights start as they would there.
         init = hk.initializers.TruncatedNormal((self.side**2 * x.shape[3]) ** -0.5)
         w = hk.get_parameter("w", (*taps, x.shape[3], self.channels), x.dtype, init)
-        return w, hk.get_parameter("b", (self.channels,), x.dtype, jnp.zeros) if self.bias else None
+        b = hk.get_parameter("b", (self.channels,), x.dtype, jnp.zeros) if self.bias else None
+        return w, b
 
     def __call__(self, x: Array) -> Array:
         """Map images (n, H, W, C) to (n, H / stride, W / stride, channels)."""
@@ -62,8 +66,7 @@ class ConvPool(Conv):
         """Map images (n, H, W, C) to (n, H // 2, W // 2, channels)."""
         w, b = self._weights(x)
         if is_accelerated():
-            h, v = x.shape[1] // 2, x.shape[2] // 2
-            return max_pool(swish(convolve(x, w, 3) + b)[:, : 2 * h, : 2 * v], 2, 2)
+            return max_pool(_even_sides(swish(convolve(x, w, 3) + b)), 2, 2)
         if is_training:
             return swish_and_pool(convolve(x, w, 3), b)
         low, high = extremes(convolve_tiles(x, w))
@@ -90,18 +93,19 @@ def live_window(size: int, side: int, stride: int) -> Window:
     outputs = math.ceil(size / stride)
     travel = (outputs - 1) * stride
     zeros = max(travel + side - size, 0)
-    before, after = zeros // 2, zeros - zeros // 2
     # A tap is dead if it is still in the padding when the kernel has travelled all the way.
-    live_before, live_after = min(before, travel), min(after, travel)
-    taps = side - (before - live_before) - (after - live_after)
-    return Window(taps, live_before, live_after, outputs)
+    before = min(zeros // 2, travel)
+    after = min(zeros - zeros // 2, travel)
+    dead_taps = zeros - before - after
+    return Window(side - dead_taps, before, after, outputs)
 
 
 def shifts(x: Array, down: Window, across: Window, stride: int, fill: float) -> list[Array]:
     """Return what each tap sees as the kernel slides over x: arrays (n, H', W', C), row by row."""
     padding = (0, 0), (down.before, down.after), (across.before, across.after), (0, 0)
     x = jnp.pad(x, padding, constant_values=fill)
-    h, w = (down.outputs - 1) * stride + 1, (across.outputs - 1) * stride + 1
+    h = (down.outputs - 1) * stride + 1
+    w = (across.outputs - 1) * stride + 1
     return [
         jax.lax.slice(x, (0, i, j, 0), (len(x), i + h, j + w, x.shape[3]), (1, stride, stride, 1))
         for i in range(down.taps)
@@ -119,12 +123,17 @@ def _by_pixels(x: Array, w: Array, down: Window, across: Window, stride: int) ->
 
     def overlap(window: Window, output: int, size: int) -> tuple[slice, slice]:
         corner = output * stride - window.before
-        first, end = max(corner, 0), min(corner + window.taps, size)
+        first = max(corner, 0)
+        end = min(corner + window.taps, size)
         return slice(first, end), slice(first - corner, end - corner)
 
     rows = [overlap(down, i, x.shape[1]) for i in range(down.outputs)]
     columns = [overlap(across, j, x.shape[2]) for j in range(across.outputs)]
-    y = [times(x[:, i, j].reshape(len(x), -1), w[a, b]) for i, a in rows for j, b in columns]
+    y = [
+        times(x[:, pixel_rows, pixel_columns].reshape(len(x), -1), w[tap_rows, tap_columns])
+        for pixel_rows, tap_rows in rows
+        for pixel_columns, tap_columns in columns
+    ]
     return jnp.stack(y, axis=1).reshape(len(x), down.outputs, across.outputs, -1)
 
 
@@ -139,7 +148,9 @@ def convolve(x: Array, w: Array, side: int, stride: int = 1) -> Array:
     down, across = (live_window(size, side, stride) for size in x.shape[1:3])
     if is_accelerated() or side > 3:  # patches of a large kernel cost more than they save
         padding = [(window.before, window.after) for window in (down, across)]
-        return jax.lax.conv_general_dilated(x, w, (stride, stride), padding, None, None, _LAYOUT)
+        return jax.lax.conv_general_dilated(
+            x, w, (stride, stride), padding, dimension_numbers=_LAYOUT
+        )
     if down.outputs * across.outputs <= 4:  # the patches would be mostly padding
         return _by_pixels(x, w, down, across, stride)
     patches = jnp.concatenate(shifts(x, down, across, stride, 0), axis=-1)  # a row for each output
@@ -159,7 +170,14 @@ def extremes(values: Sequence[Array]) -> tuple[Array, Array]:
     return reduce(jnp.minimum, values), reduce(jnp.maximum, values)
 
 
+def _even_sides(x: Array) -> Array:
+    """Cut an odd last row or column from images (n, H, W, C)."""
+    _, h, w, _ = x.shape
+    return x[:, : h // 2 * 2, : w // 2 * 2]
+
+
 def _corners(blocks: Array) -> list[Array]:
+    """Return the four pixels of each block (n, H/2, 2, W/2, 2, C)."""
     return [blocks[:, :, i, :, j] for i in (0, 1) for j in (0, 1)]
 
 
@@ -173,7 +191,8 @@ def _winner(blocks: Array, b: Array) -> Array:
 @_winner.defjvp
 def _winner_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     """The winner moves as its own pixel does. Equal winners share, as they do in `jnp.max`."""
-    (blocks, b), (d_blocks, _) = primals, tangents
+    blocks, b = primals
+    d_blocks, _ = tangents
     y = _winner(blocks, b)
     ties = sum((corner == y).astype(y.dtype) for corner in _corners(blocks))
     return y, jnp.where(blocks == y[:, :, None, :, None], d_blocks, 0).sum(axis=(2, 4)) / ties
@@ -189,7 +208,7 @@ def swish_and_pool(y: Array, b: Array) -> Array:
     True
     """
     n, h, w, c = y.shape
-    blocks = y[:, : h // 2 * 2, : w // 2 * 2].reshape(n, h // 2, 2, w // 2, 2, c)
+    blocks = _even_sides(y).reshape(n, h // 2, 2, w // 2, 2, c)
     return swish(_winner(blocks, b) + b)
 
 
@@ -205,11 +224,13 @@ def _sandwich(M: Sequence[Sequence[int]], X: Grid) -> Grid:
 
 def _by_winograd(x: Array, w: Array) -> list[Array]:
     """Return A^T [(G w G^T) * (B^T d B)] A for each tile d: 16 multiplications, in place of 36."""
-    h, v = x.shape[1] // 2 - 1, x.shape[2] // 2 - 1
+    h = x.shape[1] // 2 - 1
+    v = x.shape[2] // 2 - 1
     pairs = x.reshape(len(x), h + 1, 2, v + 1, 2, -1)
     taps = [divmod(tap, 2) for tap in range(4)]  # which pair, and which pixel of it
     d = [[pairs[:, i : i + h, a, j : j + v, b] for j, b in taps] for i, a in taps]
-    U, V = jnp.einsum("ai,bj,ijcd->abcd", _G, _G, w), _sandwich(_BT, d)
+    U = jnp.einsum("ai,bj,ijcd->abcd", _G, _G, w)
+    V = _sandwich(_BT, d)
     products = [[times(V[i][j], U[i, j]) for j in range(4)] for i in range(4)]
     return [y for row in _sandwich(_AT, products) for y in row]
 

@@ -26,19 +26,21 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
 from .._core.checks import Floats, Integers, as_floats, as_probs
-from .._core.files import FORMAT_VERSION, read_arrays
+from .._core.files import read_arrays
 from ..metrics import uncertainty
 
 __all__ = ["compare", "distances", "draw", "load", "logits", "model", "predict"]
 
 DRAWS = Path(__file__).parents[1] / "shipped" / "toy_nuts.npz"  # from studies/sample_toy.py
-CLASSES, HIDDEN = 3, 5
+CLASSES = 3
+HIDDEN = 5
 WEIGHTS = 3 * HIDDEN + (HIDDEN + 1) * CLASSES
 PRIOR_PRECISION = 0.25
 AXIS = np.linspace(-5, 5, 51, dtype=np.float32)
 GRID = np.stack(np.meshgrid(AXIS, AXIS), axis=-1).reshape(-1, 2)
 _SQUARE = len(AXIS), len(AXIS)
-_NEAR, _SURE = 0.5, 0.9  # a distance from the training points, and a top probability
+_NEAR = 0.5  # a distance from the training points
+_SURE = 0.9  # a top probability
 _COLOURS = to_rgba_array(["#56B4E9", "#E69F00", "#009E73"])[:, :3]  # Okabe and Ito's
 
 
@@ -64,7 +66,10 @@ def spirals(n: int = 90) -> tuple[NDArray[np.float32], Integers]:
 
 
 def _network(x: jax.Array) -> jax.Array:
-    return hk.Linear(CLASSES, name="last")(jnp.tanh(hk.Linear(HIDDEN, name="first")(x)))
+    """The Haiku form of `logits`."""
+    last = hk.Linear(CLASSES, name="last")
+    first = hk.Linear(HIDDEN, name="first")
+    return last(jnp.tanh(first(x)))
 
 
 def load() -> Problem:
@@ -75,19 +80,19 @@ def load() -> Problem:
         are compared; `network`, the Haiku form of `logits`, for `posteriors.fit`;
         `prior_precision`; and `nuts` (1000, 33), draws of the weights from the true posterior.
 
-    >>> load().nuts.shape
+    >>> from helpers import toy
+    >>> toy.load().nuts.shape
     (1000, 33)
     """
-    stored = read_arrays(DRAWS)
-    if stored["format_version"] > FORMAT_VERSION:
-        raise ValueError(f"{DRAWS} is from another release. Reinstall bayes-conformal-book.")
-    draws = stored["w"].reshape(-1, WEIGHTS)
-    return Problem(*spirals(), GRID.copy(), _network, PRIOR_PRECISION, draws)
+    x, y = spirals()
+    draws = read_arrays(DRAWS)["w"].reshape(-1, WEIGHTS)
+    return Problem(x, y, GRID.copy(), _network, PRIOR_PRECISION, draws)
 
 
 def _dense(x: jax.Array, w: jax.Array, units: int) -> jax.Array:
     """Apply a layer whose biases, and then weights, lie along the last axis of w."""
-    b, W = w[..., None, :units], w[..., units:].reshape(*w.shape[:-1], 1, -1, units)
+    b = w[..., None, :units]
+    W = w[..., units:].reshape(*w.shape[:-1], 1, -1, units)
     # For matrices this small, a sum of products is three times quicker than x @ W.
     return (x[..., None] * W).sum(axis=-2) + b
 
@@ -106,13 +111,16 @@ def logits(w: ArrayLike, x: ArrayLike) -> jax.Array:
             which is how `jax.flatten_util.ravel_pytree` flattens the Haiku network's parameters.
         x: Points (n, 2).
 
-    >>> logits(np.zeros((4, 33)), [[0.0, 1.0]]).shape
+    >>> import numpy as np
+    >>> from helpers import toy
+    >>> toy.logits(np.zeros((4, 33)), [[0.0, 1.0]]).shape
     (4, 1, 3)
     """
-    weights, points = jnp.asarray(w), jnp.asarray(x)
+    weights = jnp.asarray(w)
+    points = jnp.asarray(x)
     if weights.shape[-1:] != (WEIGHTS,):
         raise ValueError(f"w has shape {weights.shape}, but must have shape (..., {WEIGHTS}).")
-    if points.ndim != 2 or points.shape[1] != 2:
+    if points.shape[1:] != (2,):
         raise ValueError(f"x has shape {points.shape}, but must be (n, 2). For one point pass [x].")
     return _logits(weights, points)
 
@@ -120,7 +128,9 @@ def logits(w: ArrayLike, x: ArrayLike) -> jax.Array:
 def predict(w: ArrayLike, x: ArrayLike | None = None) -> Floats:
     """Return softmax f_w(x), as float64 (..., n, 3). By default x is the grid.
 
-    >>> predict(np.zeros(33), [[0.0, 1.0]]).round(2)
+    >>> import numpy as np
+    >>> from helpers import toy
+    >>> toy.predict(np.zeros(33), [[0.0, 1.0]]).round(2)
     array([[0.33, 0.33, 0.33]])
     """
     return softmax(np.asarray(logits(w, GRID if x is None else x), np.float64), axis=-1)
@@ -133,12 +143,13 @@ def model(x: ArrayLike, y: ArrayLike) -> None:
     """
     if np.shape(y) != np.shape(x)[:1]:  # labels (n, 1) would silently broadcast to (n, n)
         raise ValueError(f"y has shape {np.shape(y)}, but must hold one label for each row of x.")
-    w = numpyro.sample("w", dist.Normal(0.0, PRIOR_PRECISION**-0.5).expand([WEIGHTS]).to_event())
+    prior = dist.Normal(0.0, PRIOR_PRECISION**-0.5).expand([WEIGHTS]).to_event()
+    w = numpyro.sample("w", prior)
     numpyro.sample("y", dist.Categorical(logits=logits(w, x)), obs=y)
 
 
 def distances(predictions: Mapping[str, ArrayLike]) -> pd.DataFrame:
-    """Tabulate each method against NUTS, near the training points (within 0.5) and far from them.
+    """Return a table of each method against NUTS, near the training points (within 0.5) and far.
 
     The distance is the total variation between the two average predictions, sum_k |p_k - q_k| / 2:
     the share of the probability that is on the wrong label. The disagreement is the mutual
@@ -149,23 +160,26 @@ def distances(predictions: Mapping[str, ArrayLike]) -> pd.DataFrame:
         predictions: By name, each sample's probabilities on the grid (S, M, K). An average with no
             samples behind it, (M, K), has NaN for its disagreement.
 
-    >>> distances({"the same": predict(load().nuts)})["distance, far"].tolist()
+    >>> from helpers import toy
+    >>> toy.distances({"the same": toy.predict(toy.load().nuts)})["distance, far"].tolist()
     [0.0, 0.0]
     """
     is_near = np.linalg.norm(GRID[:, None] - spirals()[0], axis=2).min(axis=1) < _NEAR
     rows = {}
     for name, (average, disagreement) in _beside_nuts(predictions).items():
-        distance = np.abs(average - _reference()[0]).sum(axis=1) / 2
+        distance = np.abs(average - _reference().average).sum(axis=1) / 2
         rows[name] = {
-            f"{measure}, {place}": values[where].mean()
-            for measure, values in (("distance", distance), ("disagreement", disagreement))
-            for place, where in (("near", is_near), ("far", ~is_near))
-        } | {"top probability": average.max(axis=1).mean()}
+            "distance, near": distance[is_near].mean(),
+            "distance, far": distance[~is_near].mean(),
+            "disagreement, near": disagreement[is_near].mean(),
+            "disagreement, far": disagreement[~is_near].mean(),
+            "top probability": average.max(axis=1).mean(),
+        }
     return pd.DataFrame(rows).T
 
 
 def draw(panels: Mapping[str, ArrayLike | None]) -> plt.Figure:
-    """Draw a row of predictions over the training points.
+    """Return a figure with a row of predictions, each drawn over the training points.
 
     Args:
         panels: By title, probabilities on the grid (M, K), samples of them (S, M, K) to be
@@ -173,24 +187,27 @@ def draw(panels: Mapping[str, ArrayLike | None]) -> plt.Figure:
     """
     if not (isinstance(panels, Mapping) and panels):
         raise ValueError('panels must be a dictionary such as {"SGD": toy.predict(w)}.')
-    averages = {t: None if p is None else _summarise(t, p)[0] for t, p in panels.items()}
+    averages = {
+        title: _summarise(title, probs).average
+        for title, probs in panels.items()
+        if probs is not None
+    }
     figure, axes = _panels(1, len(panels))
-    for ax, (title, average) in zip(axes[0], averages.items(), strict=True):
-        _map_prediction(ax, title, average)
+    for ax, title in zip(axes[0], panels, strict=True):
+        _map_prediction(ax, title, averages.get(title))
     return figure
 
 
 def compare(predictions: Mapping[str, ArrayLike]) -> plt.Figure:
-    """Draw NUTS and each method: above, the average prediction; below, its mutual information.
+    """Return a figure of NUTS and each method: the average prediction, and mutual information.
 
     Args:
         predictions: As for `distances`.
     """
     summaries = _beside_nuts(predictions)
     figure, axes = _panels(2, len(summaries))
-    for (above, below), (name, (average, information)) in zip(
-        axes.T, summaries.items(), strict=True
-    ):
+    for name, above, below in zip(summaries, *axes, strict=True):
+        average, information = summaries[name]
         _map_prediction(above, name, average)
         image = _show(below, information, cmap="magma_r", vmin=0, vmax=0.7)  # in every chapter
         if np.isnan(information).all():
@@ -199,8 +216,15 @@ def compare(predictions: Mapping[str, ArrayLike]) -> plt.Figure:
     return figure
 
 
-def _summarise(name: str, probs: ArrayLike) -> tuple[Floats, Floats]:
-    """Return the average prediction (M, K), and the disagreement about it (M,), NaN if unknown."""
+class _Summary(NamedTuple):
+    """The average prediction (M, K), and the disagreement about it (M,), which may be NaN."""
+
+    average: Floats
+    disagreement: Floats
+
+
+def _summarise(name: str, probs: ArrayLike) -> _Summary:
+    """Summarise samples of probabilities on the grid (S, M, K), or just their average (M, K)."""
     p = as_floats(probs, name)
     if p.ndim not in (2, 3) or p.shape[-2:] != (len(GRID), CLASSES) or not p.size:
         raise ValueError(
@@ -208,16 +232,16 @@ def _summarise(name: str, probs: ArrayLike) -> tuple[Floats, Floats]:
             f"(S, {len(GRID)}, {CLASSES}). Make them with toy.predict."
         )
     if p.ndim == 2:
-        return as_probs(p, name), np.full(len(GRID), np.nan)
-    return as_probs(p.mean(axis=0), name), uncertainty(p).mutual_information
+        return _Summary(as_probs(p, name), np.full(len(GRID), np.nan))
+    return _Summary(p.mean(axis=0), uncertainty(p).mutual_information)
 
 
 @cache
-def _reference() -> tuple[Floats, Floats]:
+def _reference() -> _Summary:
     return _summarise("NUTS", predict(load().nuts))
 
 
-def _beside_nuts(predictions: Mapping[str, ArrayLike]) -> dict[str, tuple[Floats, Floats]]:
+def _beside_nuts(predictions: Mapping[str, ArrayLike]) -> dict[str, _Summary]:
     """Summarise NUTS's predictions, and then each of these."""
     if not isinstance(predictions, Mapping) or "NUTS" in predictions:
         raise ValueError(
@@ -228,20 +252,25 @@ def _beside_nuts(predictions: Mapping[str, ArrayLike]) -> dict[str, tuple[Floats
 
 
 def _panels(rows: int, columns: int) -> tuple[plt.Figure, Any]:
+    """Return an empty figure, and its axes (rows, columns)."""
     side = min(3.2, 8.4 / columns)
     size = max(7.0, 1.2 + side * columns), 1.1 + side * rows
     figure = plt.figure(figsize=size, layout="compressed")
     axes = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
-    key = f"Colour: the likeliest class, paler when less likely. Line: top probability {_SURE}."
-    figure.suptitle(f"Toy spirals. {key}", fontsize=10)
+    figure.suptitle(
+        "Toy spirals. Colour: the likeliest class, paler when less likely. "
+        f"Line: top probability {_SURE}.",
+        fontsize=10,
+    )
     for ax in axes.flat:
-        ax.set(xlim=(AXIS[0], AXIS[-1]), ylim=(AXIS[0], AXIS[-1]), aspect="equal")
+        ax.set(xlim=(-5, 5), ylim=(-5, 5), aspect="equal")
         ax.set(xticks=[-4, 0, 4], yticks=[-4, 0, 4], xlabel="$x_1$", ylabel="$x_2$")
         ax.label_outer()
     return figure, axes
 
 
 def _map_prediction(ax: Any, title: str, average: Floats | None) -> None:
+    """Draw the training points, over the average prediction (M, K) if there is one."""
     if average is not None:
         top = average.max(axis=1)
         strength = 0.75 * ((CLASSES * top - 1) / (CLASSES - 1))[:, None] ** 2
@@ -255,8 +284,8 @@ def _map_prediction(ax: Any, title: str, average: Floats | None) -> None:
     ax.set_title(title, fontsize=10, parse_math=False)
 
 
-def _show(ax: plt.Axes, values: Floats, **style: Any) -> Any:
+def _show(ax: Any, values: Floats, **style: Any) -> Any:
     """Draw a value, or a colour, for each point of the grid."""
-    square, edge = values.reshape(_SQUARE + values.shape[1:]), AXIS[-1] + (AXIS[1] - AXIS[0]) / 2
-    style |= {"origin": "lower", "interpolation": "bilinear", "extent": 2 * (-edge, edge)}
-    return ax.imshow(square, **style)
+    square = values.reshape(_SQUARE + values.shape[1:])
+    edges = (-5.1, 5.1) * 2  # half a step beyond the grid
+    return ax.imshow(square, origin="lower", interpolation="bilinear", extent=edges, **style)
