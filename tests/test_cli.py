@@ -72,7 +72,7 @@ def test_outliers_are_for_whole_runs_of_two_experiments(call, tmp_path):
 
 
 def test_brain_refuses_another_experiments_folder(call, copied):
-    assert "not of brain MRI" in call("brain", "--out", copied)
+    assert "not of brain" in call("brain", "--out", copied)
 
 
 def test_the_choices_are_the_packages():

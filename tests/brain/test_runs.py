@@ -2,7 +2,6 @@ import inspect
 import json
 import re
 import shutil
-from functools import partial
 from pathlib import Path
 
 import haiku as hk
@@ -13,7 +12,7 @@ import pandas as pd
 import pytest
 
 from helpers import brain
-from helpers.brain import models, runner, slices
+from helpers.brain import models, runner, scoring, slices, training
 from helpers.brain.slices import heights, template
 
 MANUAL = Path(__file__).parents[2] / "book" / "users.md"
@@ -32,8 +31,8 @@ def test_detection_by_hand():
     calibration = np.append(np.arange(1.0, 2000), np.nan)  # the ranks are 2000 (1 - rate)
     healthy = np.array([0, 1950, 1990, 5000, np.nan])
     lesioned, lesions = np.array([3000, 1985, 0, 1950, 1, np.nan]), np.arange(6) < 3
-    alarms = list(runner.false_alarms(calibration, healthy))
-    table = pd.DataFrame(runner.detection_rows(alarms, lesioned, lesions))
+    alarms = list(scoring.false_alarms(calibration, healthy))
+    table = pd.DataFrame(scoring.detection_rows(alarms, lesioned, lesions))
     assert table["threshold"].tolist() == [1998, 1990, 1980, 1900]
     assert table["false_positive_rate"].tolist() == [1 / 4, 1 / 4, 2 / 4, 3 / 4]
     assert table["dice"].tolist() == [2 / 4, 2 / 4, 4 / 5, 4 / 6]
@@ -49,9 +48,13 @@ def test_smoothing_averages_over_the_brain_alone():
 
 
 def test_a_stopped_fit_resumes_bit_for_bit(tmp_path, monkeypatch, linear):
-    tiles = models.Tiles(brain.simulate("validation"))
-    fit = partial(models.train, "unet", tiles, n=1, steps=9, seed=0, progress=False)
-    unbroken, step, taken = fit(tmp_path / "a.npz"), models._step, []
+    tiles = training.Tiles(brain.simulate("validation"))
+
+    def fit(checkpoint):
+        trained = training.fit("unet", tiles, checkpoint, n=1, steps=9, seed=0, progress=False)
+        return trained.state, [row["loss"] for row in trained.history]
+
+    unbroken, step, taken = fit(tmp_path / "a.npz"), training._step, []
 
     def stop_once(*arguments):
         taken.append(None)
@@ -59,7 +62,7 @@ def test_a_stopped_fit_resumes_bit_for_bit(tmp_path, monkeypatch, linear):
             raise KeyboardInterrupt
         return step(*arguments)
 
-    monkeypatch.setattr(models, "_step", stop_once)
+    monkeypatch.setattr(training, "_step", stop_once)
     with pytest.raises(KeyboardInterrupt):
         fit(tmp_path / "b.npz")
     jax.tree.map(np.testing.assert_array_equal, fit(tmp_path / "b.npz"), unbroken)
@@ -76,7 +79,7 @@ def test_a_run_finishes_and_does_nothing_twice(tmp_path, monkeypatch, linear):
     assert list(run.detection) == list(brain.load().detection)
     assert set(run.manifest) >= set(brain.load().manifest)
     assert {"jax", "nilearn"} <= set(run.manifest["versions"])
-    monkeypatch.setattr(models, "train", None)
+    monkeypatch.setattr(runner, "fit", None)
     (tmp_path / "tissue.csv").unlink()
     with pytest.raises(ValueError, match=r"no tissue\.csv"):
         brain.load(tmp_path)
@@ -87,14 +90,15 @@ def test_a_folder_for_other_work_is_refused(tmp_path):
     out = shutil.copytree(runner.SHIPPED, tmp_path / "run")
     with pytest.raises(ValueError, match=r"steps is \d+ there and 3 here"):
         brain.run(out, **TINY)
-    for content, message in (
-        ({"format_version": 1, "experiment": "digits"}, "not of brain MRI"),
-        ({"format_version": 99}, "Upgrade"),
-    ):
-        (out / "manifest.json").write_text(json.dumps(content))
-        for call in brain.load, brain.run:
-            with pytest.raises(ValueError, match=message):
-                call(out)
+    (out / "manifest.json").write_text(json.dumps({"format_version": 1, "experiment": "digits"}))
+    with pytest.raises(ValueError, match="'digits', and not of brain"):
+        brain.run(out)
+    with pytest.raises(ValueError, match="not a finished brain MRI run"):
+        brain.load(runner.SHIPPED.with_name("runs") / "digits")
+    (out / "manifest.json").write_text(json.dumps({"format_version": 99}))
+    for call in brain.load, brain.run:
+        with pytest.raises(ValueError, match="Upgrade"):
+            call(out)
     (out / "manifest.json").unlink()
     with pytest.raises(ValueError, match="write over"):
         brain.run(out)
@@ -119,7 +123,7 @@ def test_the_shipped_weights_give_the_shipped_tables():
     run, test = brain.load(), brain.simulate("test", repeats=2)
     maps = run.predict(test.images)
     stored = run.tissue.query("seed == 0 and part == 'test'")
-    again = pd.DataFrame(runner.tissue_rows("test", test, maps))
+    again = pd.DataFrame(scoring.tissue_rows("test", test, maps))
     np.testing.assert_allclose(again["dice"], stored["dice"], atol=1e-3)
     rows = run.detection.query("seed == 0 and window == 5 and target_rate == 0.05")
     for name, score in maps.smoothed(5).scores.items():

@@ -1,6 +1,7 @@
 import nibabel as nib
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from helpers import brain
 from helpers.brain.scans import LANDMARKS, QUANTILES
@@ -79,6 +80,24 @@ def test_voxels_that_are_not_finite_are_left_out(save):
     images = brain.read_scan(save(voxels)).images
     assert np.isfinite(images).all()
     assert 0 < (whole > 0).sum() - (images > 0).sum() <= 2 * 12  # each is 12 mm^3
+
+
+@pytest.mark.parametrize("least", [None, 0], ids=["signed", "unsigned"])
+def test_the_ripples_that_splines_leave_around_a_brain_are_background(save, least):
+    voxels = np.pad(phantom(), 6)
+    moved = ndimage.shift(voxels, (0.3, 0.4, 0.2)).round().clip(least, np.inf)
+    assert (moved != 0).sum() > 1.3 * (voxels > 0).sum()
+    found, right = ((brain.read_scan(save(each)).images > 0).sum() for each in (moved, voxels))
+    assert found == pytest.approx(right, rel=0.15)
+
+
+def test_dark_ventricles_and_standardised_tissue_are_not_taken_for_ripples(save):
+    voxels = phantom()
+    is_brain = brain.read_scan(save(voxels)).images > 0
+    standardised = np.where(voxels > 0, voxels - 500.5, 0)
+    voxels[23:28, 28:33, 6:9] = 5
+    for each in voxels, standardised:
+        np.testing.assert_array_equal(brain.read_scan(save(each)).images > 0, is_brain)
 
 
 def scaled(factor):

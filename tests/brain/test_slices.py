@@ -6,8 +6,9 @@ import pytest
 
 from helpers import brain, metrics
 from helpers.brain import scans
-from helpers.brain.models import Tiles, as_inputs
+from helpers.brain.models import as_inputs
 from helpers.brain.slices import SLABS, heights, template
+from helpers.brain.training import Tiles
 
 
 def test_the_template_is_as_published_and_its_own_mirror_image():
@@ -84,5 +85,5 @@ def test_bad_options_are_named(options):
 
 def test_a_missing_extra_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "nibabel", None)
-    with pytest.raises(ValueError, match="pip install nilearn nibabel"):
+    with pytest.raises(ValueError, match=r'pip install "\.\[mri\]"'):
         brain.read_scan("t1.nii")

@@ -3,7 +3,7 @@
 This is for teaching, and is no medical tool. It needs the `mri` extra: nilearn and nibabel.
 """
 
-from .models import Maps
+from .maps import Maps
 from .runner import Run, load, run
 from .scans import Scan, read_scan
 from .slices import TISSUES, Slices, simulate

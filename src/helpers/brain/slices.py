@@ -5,15 +5,14 @@ and right would test on the training data. Neighbouring slices are nearly alike 
 into slabs, with four slices left out between any two.
 """
 
-import importlib
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt
 
-from .._core.checks import Booleans, Floats, check_choice, check_count, check_positive
+from .._core.checks import Booleans, Floats, check_choice, check_count, check_positive, import_extra
 
 Images = NDArray[np.float32]
 Labels = NDArray[np.int8]
@@ -29,9 +28,12 @@ SLABS = {
     "calibration": (range(45, 48), range(85, 88), range(125, 128)),
 }
 LESIONS = "bright", "dark", "striped", "speckled"  # of our own design: none imitates a disease
-NOISE, BIAS = 0.05, 0.1
+NOISE = 0.05  # the standard deviation of the noise
+BIAS = 0.1  # the most by which the gain differs from 1
 _AROUND_BRAIN = np.s_[26:171, 27:208]
-_DARKEST_TISSUE, _GREY, _WHITE = 0.2, 0.65, 0.84  # intensities in the template
+_DARKEST_TISSUE = 0.2  # intensities in the template
+_GREY = 0.65
+_WHITE = 0.84
 _RADII = 10.0, 18.0  # of a lesion, in mm
 
 
@@ -65,7 +67,11 @@ def simulate(
         seed: With an equal seed, the lesions of all kinds are in the same places, and the slices
             are the same outside them.
 
-    >>> simulate("test", lesion="striped").images.shape
+    Returns:
+        The `Slices`, with their labels and lesions.
+
+    >>> from helpers import brain
+    >>> brain.simulate("test", lesion="striped").images.shape
     (12, 181, 145)
     """
     check_choice("part", part, SLABS)
@@ -75,13 +81,14 @@ def simulate(
     check_count("seed", seed, least=0)
     t1, labels = template()
 
-    def scan(z: int, repeat: int) -> tuple[Images, Labels, Booleans]:
+    def scan(z: int, repeat: int) -> tuple:
         for_lesion, for_scanner = np.random.default_rng([seed, z, repeat]).spawn(2)
-        image, mask = t1[z], np.zeros(t1[z].shape, bool)
+        image = t1[z]
+        mask = np.zeros(image.shape, bool)
         if lesion is not None:
             mask = _ellipse(for_lesion, image > 0)
             image = np.where(mask, _filling(for_lesion, image, lesion), image).astype(np.float32)
-        return _scanned(for_scanner, image, noise), np.where(mask, -1, labels[z]), mask
+        return _add_gain_and_noise(for_scanner, image, noise), np.where(mask, -1, labels[z]), mask
 
     scans = [scan(z, repeat) for repeat in range(repeats) for z in heights(part)]
     return Slices(*map(np.stack, zip(*scans, strict=True)))
@@ -93,14 +100,18 @@ def template() -> tuple[Images, Labels]:
 
     Outside the brain the intensity is 0 and the label is -1.
     """
-    datasets = require("nilearn.datasets")
+    datasets = import_extra("nilearn.datasets", "mri")
     t1, grey, white = (
-        np.asarray(getattr(datasets, f"load_mni152_{name}")().dataobj, np.float32)[_AROUND_BRAIN].T
-        for name in ("template", "gm_template", "wm_template")
+        np.asarray(load().dataobj, np.float32)[_AROUND_BRAIN].T
+        for load in (
+            datasets.load_mni152_template,
+            datasets.load_mni152_gm_template,
+            datasets.load_mni152_wm_template,
+        )
     )
     is_brain = t1 > _DARKEST_TISSUE
     labels = np.stack([1 - grey - white, grey, white]).argmax(axis=0)
-    return t1 * is_brain, np.where(is_brain, labels, -1).astype(np.int8)
+    return np.where(is_brain, t1, 0), np.where(is_brain, labels, -1).astype(np.int8)
 
 
 def heights(part: str) -> list[int]:
@@ -112,7 +123,7 @@ def heights(part: str) -> list[int]:
     return [z for slab in SLABS[part] for z in slab]
 
 
-def _scanned(rng: np.random.Generator, image: Images, noise: float) -> Images:
+def _add_gain_and_noise(rng: np.random.Generator, image: Images, noise: float) -> Images:
     """Apply a smooth gain, a random quadratic, and the Rician noise of a complex signal's size."""
     real, imaginary = noise * rng.normal(size=(2, *image.shape))
     u, v = np.meshgrid(*(np.linspace(-1, 1, side) for side in image.shape), indexing="ij")
@@ -121,9 +132,10 @@ def _scanned(rng: np.random.Generator, image: Images, noise: float) -> Images:
     return np.where(image > 0, np.hypot(gain * image + real, imaginary), 0).astype(np.float32)
 
 
-def _along(rng: np.random.Generator, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
+def _random_axes(rng: np.random.Generator, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
     """Return each pixel's coordinates on two perpendicular axes, turned by a random angle."""
-    (i, j), angle = np.indices(shape), rng.uniform(0, np.pi)
+    i, j = np.indices(shape)
+    angle = rng.uniform(0, np.pi)
     return i * np.cos(angle) + j * np.sin(angle), j * np.cos(angle) - i * np.sin(angle)
 
 
@@ -131,7 +143,9 @@ def _ellipse(rng: np.random.Generator, is_brain: Booleans) -> Booleans:
     """Draw an ellipse about a point well inside the brain, and keep the part that is in it."""
     depth = distance_transform_edt(np.pad(is_brain, 1))[1:-1, 1:-1]
     centre = tuple(rng.choice(np.argwhere(depth >= min(_RADII[0], depth.max()))))
-    u, v = ((axis - axis[centre]) / rng.uniform(*_RADII) for axis in _along(rng, is_brain.shape))
+    u, v = (
+        (axis - axis[centre]) / rng.uniform(*_RADII) for axis in _random_axes(rng, is_brain.shape)
+    )
     return is_brain & (u**2 + v**2 <= 1)
 
 
@@ -142,18 +156,7 @@ def _filling(rng: np.random.Generator, image: Images, kind: str) -> Floats | flo
     if kind == "dark":  # between CSF and grey matter: normal, but flat over too large an area
         return rng.uniform(0.45, 0.55)
     if kind == "striped":  # waves from grey matter's intensity to white matter's, 3 to 6 mm long
-        wave = np.sin(2 * np.pi * _along(rng, image.shape)[0] / rng.uniform(3, 6))
+        wave = np.sin(2 * np.pi * _random_axes(rng, image.shape)[0] / rng.uniform(3, 6))
         return _GREY + (_WHITE - _GREY) * (1 + wave) / 2
     # Speckled: the slice's own pixels, drawn at random, so that no one intensity gives it away.
     return rng.choice(image[image > 0], image.shape).astype(np.float64)
-
-
-def require(module: str) -> Any:
-    """Import a module of the optional and slow `mri` extra, or say how to get it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ValueError(
-            f"Brain MRI needs {module}, which can't be imported ({error}). Run "
-            'pip install nilearn nibabel; or, in a clone of the project, pip install ".[mri]".'
-        ) from None
