@@ -3,7 +3,7 @@
 Usage: python -m studies.choose_steps EXPERIMENT SCALE
 
 Tries a few step sizes for SGD, then for MFV and SGHMC, which start from the best SGD network if
-the scale says so. Copy the winners into helpers/experiments/catalogue.py. With `--stand-in` as a
+the scale says so. Copy the winners into helpers/experiments/scales.py. With `--stand-in` as a
 third argument it trains on 13,000 Fashion-MNIST images, the size and shape of OrganCMNIST's.
 """
 
@@ -11,6 +11,7 @@ import sys
 from dataclasses import replace
 
 from helpers import data, experiments, metrics, posteriors
+from helpers.experiments.catalogue import build_network, load_task
 
 SGD_RATES = (0.02, 0.04, 0.08, 0.16, 0.32)  # step size times N
 STEPS = {"mfv": (1e-3, 3e-3, 1e-2, 3e-2), "sghmc": (3e-5, 1e-4, 3e-4, 1e-3, 3e-3)}
@@ -18,7 +19,7 @@ STEPS = {"mfv": (1e-3, 3e-3, 1e-2, 3e-2), "sghmc": (3e-5, 1e-4, 3e-4, 1e-3, 3e-3
 
 def choose(settings: experiments.Settings, dataset: data.Dataset) -> None:
     """Print each candidate's validation scores and diagnostics, and each method's winner."""
-    network = settings._network(dataset.classes)
+    network = build_network(settings.network, settings.width, dataset.classes)
     steps = STEPS | {"sgd": [float(f"{r / len(dataset.train.labels):.2g}") for r in SGD_RATES]}
     images, labels = dataset.validation
     winners = {}
@@ -59,4 +60,4 @@ if __name__ == "__main__":
         fashion = data.load_fashion_mnist()
         choose(chosen, replace(fashion, train=fashion.train.take(slice(13_000))))
     else:
-        choose(chosen, chosen._task(None, None).dataset)
+        choose(chosen, load_task(chosen).dataset)

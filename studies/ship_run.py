@@ -18,9 +18,13 @@ import pandas as pd
 
 from helpers import experiments, posteriors, results
 from helpers._core.files import to_csv, write_arrays, write_text
-from helpers.experiments.plan import EvaluationSet, Job, Task
-from helpers.experiments.predicting import save_ensemble, save_tempered
-from helpers.experiments.runner import Worker, find
+from helpers.experiments.catalogue import load_task
+from helpers.experiments.description import Job
+from helpers.experiments.folders import list_sets, read_manifest
+from helpers.experiments.predicting import save_ensemble, save_predictions
+from helpers.experiments.task import EvaluationSet, Task
+from helpers.experiments.tempering import save_tempered
+from helpers.experiments.trainer import Trainer
 from helpers.results import folder as layout
 from helpers.results.summary import write_summary
 from studies.excerpts import MIXED, dealt, write_excerpt
@@ -41,25 +45,25 @@ def mixed_set(task: Task, severity: int) -> tuple[EvaluationSet, np.ndarray]:
 
 
 def predicted_again(
-    run: results.Run, worker: Worker, fitted: dict[Job, posteriors.Posterior]
+    run: results.Run, trainer: Trainer, fitted: dict[Job, posteriors.Posterior]
 ) -> Iterator[results.Predictions]:
-    """Run the first seeds, and the ensemble's members, over the worker's clean and mixed sets."""
-    task = worker.task
+    """Run the first seeds, and the ensemble's members, over the trainer's clean and mixed sets."""
+    task = trainer.task
     mixed = [mixed_set(task, s) for s in sorted({each.severity for each in task.shifted})]
     sets = [task.sets[0], *(each for each, _ in mixed)]
     truth = {f"{k}/{each.name}": getattr(each, k) for each in sets for k in ("labels", "index")}
     truth |= {f"shift/{each.name}": names for each, names in mixed}
-    places = [{"dataset": each.dataset, "severity": each.severity} for each in sets]
     with TemporaryDirectory() as name:
-        write_arrays((folder := Path(name)) / layout.LABELS, truth)
+        folder = Path(name)
+        write_arrays(folder / layout.LABELS, truth)
         for job, posterior in fitted.items():
             if job.fit._is_default_sgd or job.seed == job.fit.seeds[0]:
-                worker.predict(job, posterior, sets, folder)
-        save_ensemble(worker.plan, folder)
-        save_tempered(run.manifest, folder)
+                save_predictions(folder, job, posterior, sets, progress=False)
+        save_ensemble(folder, trainer.settings)
+        save_tempered(folder, run.manifest)
         paths = ((job, layout.job_name(**job)) for job in run.manifest["jobs"])
         jobs = [job for job, name in paths if layout.predictions_path(folder, name).exists()]
-        manifest = run.manifest | {"jobs": jobs, "datasets": places}
+        manifest = run.manifest | {"jobs": jobs, "datasets": list_sets(sets)}
         yield from results.Run(folder, manifest).predictions()
 
 
@@ -89,10 +93,10 @@ def ship(run: results.Run, settings: experiments.Settings, target: Path) -> None
 
     A run that has scored outliers brings those tables instead of the last two, to save room.
     """
-    find(run.folder, settings)
-    task = settings._task(run.manifest, None)
-    worker = Worker(settings, run.folder, task, progress=False)
-    fitted = {job: worker.train([job])[0] for job in settings._jobs()}
+    read_manifest(run.folder, settings)
+    task = load_task(settings, manifest=run.manifest)
+    trainer = Trainer(settings, run.folder, task)
+    fitted = {job: trainer.posterior_of(job) for job in settings._jobs()}
     history = [
         {"method": job.fit.name, "variant": job.fit.variant, "seed": job.seed, **row}
         for job, posterior in fitted.items()
@@ -108,8 +112,8 @@ def ship(run: results.Run, settings: experiments.Settings, target: Path) -> None
 
     saved = run.predictions()
     if settings.experiment == "cifar10":
-        task = replace(settings, n_shifted=CIFAR10_IMAGES)._task(run.manifest, None)
-        saved = predicted_again(run, replace(worker, task=task), fitted)
+        task = load_task(replace(settings, n_shifted=CIFAR10_IMAGES), manifest=run.manifest)
+        saved = predicted_again(run, trainer._replace(task=task), fitted)
     write_excerpt(saved, target / layout.EXCERPT)
     if settings.experiment == "organamnist":
         write_pictures(task, target / "pictures.npz")

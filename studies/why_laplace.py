@@ -3,7 +3,7 @@
 Usage: python -m studies.why_laplace FOLDER
 
 It trains one SGD network for each row of NETWORKS, in FOLDER, where it resumes. It then measures
-LAPLACE's credible sets on the clean test images, and writes the table that Chapter 12 reads.
+LAPLACE's credible sets on the clean test images, and writes the replication report's table.
 """
 
 import sys

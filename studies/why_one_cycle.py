@@ -2,8 +2,8 @@
 
 Usage: python -m studies.why_one_cycle FOLDER
 
-It trains in FOLDER, where it resumes, and writes the histories that Chapter 12 draws. The two
-chains of a seed are the same until their burn-in ends. No test image is used.
+It trains in FOLDER, where it resumes, and writes the histories that the replication report draws.
+The two chains of a seed are the same until their burn-in ends. No test image is used.
 """
 
 import sys
@@ -17,6 +17,7 @@ import pandas as pd
 
 from helpers import data, experiments, posteriors
 from helpers._core.files import to_csv, write_text
+from helpers.experiments.catalogue import build_network
 from helpers.results.folder import SHIPPED
 
 SEEDS = 1, 2, 3
@@ -31,8 +32,8 @@ def rows(cifar: data.Dataset, seed: int, folder: Path) -> Iterator[dict[str, flo
     """Yield each epoch of one seed's two chains."""
     overnight = experiments.settings("cifar10", "overnight")
     one_cycle = method_of(overnight, "sghmc")
-    task = {"network": overnight._network(cifar.classes), "train": cifar.train, "seed": seed}
-    task |= {"validation": cifar.validation}
+    network = build_network(overnight.network, overnight.width, cifar.classes)
+    task = {"network": network, "train": cifar.train, "validation": cifar.validation, "seed": seed}
     start = posteriors.fit(method_of(overnight, "sgd"), folder=folder / f"sgd-{seed}", **task)
     for method in replace(one_cycle, cycle_epochs=6), one_cycle:
         own = folder / f"cycle-{method.cycle_epochs}-{seed}"

@@ -53,7 +53,7 @@ def path(request, monkeypatch):
 @pytest.fixture
 def at_chance(monkeypatch):
     """Let a run go on with models that have learnt nothing, as they must on images of noise."""
-    monkeypatch.setattr("helpers.experiments.runner.is_at_chance", lambda skill, n: False)
+    monkeypatch.setattr("helpers.experiments.trainer.is_at_chance", lambda skill, n: False)
 
 
 def _finder(folder, variable):

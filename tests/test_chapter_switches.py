@@ -24,7 +24,7 @@ SMALL = {"network": "mlp", "width": 0.05, "fits": ONE_EPOCH, "n_cal": 20, "split
 
 def use_as_the_books(settings, monkeypatch):
     fields = {k: v for k, v in vars(settings).items() if k not in ("experiment", "scale")}
-    scales = experiments.catalogue.EXPERIMENTS[settings.experiment].scales
+    scales = experiments.scales.SCALES[settings.experiment]
     monkeypatch.setitem(scales, settings.scale, fields)
 
 

@@ -77,7 +77,7 @@ def test_brain_refuses_another_experiments_folder(call, copied):
 
 def test_the_choices_are_the_packages():
     assert list(cli._Experiment) == list(experiments.catalogue.EXPERIMENTS)
-    assert list(cli._Scale) == list(experiments.catalogue.EXPERIMENTS["digits"].scales)
+    assert list(cli._Scale) == list(experiments.scales.SCALES["digits"])
 
 
 def test_mistakes_end_in_one_message(call, copied, tmp_path):
@@ -155,7 +155,7 @@ def test_jobs_dry_runs_and_precision(call, monkeypatch, copied, capsys):
     assert "only with --slurm" in call(*run, "--sbatch", "gres=gpu:1")
     assert "long option" in call(*run, "--slurm", "--sbatch", "-p gpu")
     assert cli._sbatch_options(["export=A=1", "exclusive"]) == {"export": "A=1", "exclusive": True}
-    assert list(cli._Precision) == list(experiments.plan.PRECISIONS)
+    assert list(cli._Precision) == list(experiments.description.PRECISIONS)
 
 
 def test_help_loads_neither_jax_nor_numpy():

@@ -1,7 +1,6 @@
 """`source=` against the real TFDS and medmnist, on local data. Run by `make test-sources`."""
 
 import sys
-from dataclasses import replace
 
 import medmnist
 import numpy as np
@@ -60,8 +59,7 @@ def test_a_run_through_tfds_sees_all_95_corrupted_sets_as_the_files_hold_them(
     monkeypatch.setattr(cifar10_corrupted, "_DOWNLOAD_URL", server.url("CIFAR-10-C.tar"))
     small = {"network": "mlp", "width": 0.05, "n_cal": 10, "alphas": (0.2,), "n_shifted": 20}
     small |= {"fits": (Fit(SGD(epochs=1, step_size=1e-6)),), "splits": (Splits(3),)}
-    settings = replace(experiments.settings("cifar10"), **small)
-    monkeypatch.setitem(experiments.scales.SCALES["cifar10"], "quick", settings)
+    monkeypatch.setitem(experiments.scales.SCALES["cifar10"], "quick", small)
     for name, options in ("tfds", "--source=tfds"), ("files", "--corruptions=official"):
         monkeypatch.setattr(
             sys, "argv", ["", "run", "cifar10", f"--out={tmp_path / name}", options]

@@ -9,7 +9,7 @@ from published import publish_cifar10, publish_organs
 
 from helpers import data, experiments
 from helpers.data import datasets, download
-from helpers.experiments.catalogue import EXPERIMENTS
+from helpers.experiments.catalogue import has_official_corruptions
 
 
 def test_the_order_of_tfds():
@@ -40,9 +40,8 @@ def test_a_copy_in_another_order_is_refused(server, monkeypatch, tmp_path):
 
 def test_tfds_brings_the_official_corruptions_unless_told_otherwise():
     settings = replace(experiments.settings("cifar10"), source="tfds")
-    sizes = EXPERIMENTS["cifar10"].sizes
-    assert not sizes(settings, None).generators
-    assert sizes(replace(settings, corruptions="regenerated"), None).generators
+    assert has_official_corruptions(settings, None)
+    assert not has_official_corruptions(replace(settings, corruptions="regenerated"), None)
 
 
 def test_presence_downloads_nothing(server, monkeypatch):

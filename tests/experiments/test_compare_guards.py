@@ -168,8 +168,8 @@ def test_a_fit_at_chance_stops_the_run_and_leaves_no_table(tmp_path):
 
 
 def test_the_books_experiments_keep_the_papers_choices():
-    for name, experiment in experiments.catalogue.EXPERIMENTS.items():
-        for scale in experiment.scales:
+    for name, scales in experiments.scales.SCALES.items():
+        for scale in scales:
             fits = experiments.settings(name, scale).fits
             of = {fit.name: fit.method for fit in fits if fit.variant == "default"}
             assert of["sghmc"].keep_adapting

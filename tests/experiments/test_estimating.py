@@ -6,8 +6,8 @@ from tiny import SETTINGS
 
 from helpers import data, experiments
 from helpers.experiments import Fit, estimating
-from helpers.experiments.catalogue import EXPERIMENTS
-from helpers.experiments.estimating import as_text
+from helpers.experiments.catalogue import load_task
+from helpers.experiments.estimating import as_text, sizes_of
 from helpers.posteriors import MFV, SGHMC
 
 
@@ -21,15 +21,12 @@ def test_the_sizes_are_the_real_datas(experiment, data_file):
     folder = data_file("cifar-10-batches-bin").parent if experiment == "cifar10" else None
     settings = experiments.settings(experiment, "paper")
     settings = replace(settings, corruptions=settings.corruptions and "regenerated")
-    size = EXPERIMENTS[experiment].sizes(settings, folder)
-    task = EXPERIMENTS[experiment].load(settings, folder)
+    size = sizes_of(settings)
+    task = load_task(settings, folder)
     assert (size.train, *size.image) == task.dataset.train.images.shape
     assert size.validation == len(task.dataset.validation.labels)
     assert size.classes == task.dataset.classes
-    assert [len(each.labels) for each in task.sets] == [
-        size.test,
-        *[size.shifted] * size.shifted_sets,
-    ]
+    assert [len(each.labels) for each in task.sets] == [size.test, *size.shifted]
 
 
 def test_a_dry_run_foretells_the_disk_and_reads_and_writes_nothing(
@@ -38,27 +35,30 @@ def test_a_dry_run_foretells_the_disk_and_reads_and_writes_nothing(
     monkeypatch.setattr(data, "load_digits", None)
     plan = experiments.estimate(SETTINGS, tmp_path / "run")
     assert not (tmp_path / "run").exists()
-    assert (plan.index[0], plan.index[-1], len(plan)) == ("shifted data", "tables", 8)
-    for job in plan.index[1:-1]:
+    assert (plan.index[-1], len(plan)) == ("shared files", 7)
+    for job in plan.index[:-1]:
         files = [*finished.folder.glob(f"*/{job}.npz"), *finished.folder.glob(f"*/{job}/**/*.npz")]
         real = sum(file.stat().st_size for file in files) / 1e9
         assert plan.loc[job, "disk_gb"] == pytest.approx(real, rel=0.05)
         assert (plan.loc[job, ["train_hours", "predict_hours", "memory_gb"]] > 0).all()
-    assert plan.loc["shifted data", "temporary_gb"] == 5 * 200 * 28 * 28 / 1e9
+    derived = [*finished.folder.glob("*/ens-*.npz"), *finished.folder.glob("*/tempered-*.npz")]
+    real = sum(file.stat().st_size for file in derived) / 1e9
+    assert plan.loc["shared files", "disk_gb"] == pytest.approx(real, rel=0.05)
+    assert plan.loc["shared files", "temporary_gb"] == 5 * 200 * 28 * 28 / 1e9
     assert "sghmc-default-1" in as_text(plan, SETTINGS)
 
 
 def test_hours_follow_from_the_timings(monkeypatch):
-    # Compiling takes a minute, and a call one second: 4 steps, or 1,024 images.
+    # A call takes one second: 4 steps, or 1,024 images.
     monkeypatch.setenv("BAYES_CONFORMAL_PATH", "cpu")
-    monkeypatch.setattr(estimating, "_time", lambda work: (60.0, 1.0))
+    monkeypatch.setattr(estimating, "_hours", lambda work: 1 / 3600)
     mfv = MFV(epochs=25, step_size=0.1, draws=7, validate_every=10)
     sghmc = SGHMC(epochs=100, step_size=0.1, burn_in_epochs=10, sample_every=30)
     plan = experiments.estimate(replace(SETTINGS, fits=(Fit(mfv), Fit(sghmc))))
-    seconds = 3600 * plan.iloc[1:3][["train_hours", "predict_hours"]]
+    seconds = 3600 * plan.iloc[:2][["train_hours", "predict_hours"]]
     expected = [
-        [60 + 25 * 31 / 4 + 3 * 7 * 500 / 1024, 7 * 3000 / 1024],
-        [60 + 100 * 31 / 4 + 3 * 500 / 1024, 3 * 3000 / 1024],
+        [25 * 31 / 4 + 3 * 7 * 500 / 1024, 7 * 3000 / 1024],
+        [100 * 31 / 4 + 3 * 500 / 1024, 3 * 3000 / 1024],
     ]
     np.testing.assert_allclose(seconds, expected)
 
@@ -67,14 +67,14 @@ def test_finished_jobs_are_left_out(copied):
     assert as_text(experiments.estimate(SETTINGS, copied), SETTINGS) == "Nothing is left to do."
     (copied / "predictions/laplace-tuned-1.npz").unlink()
     plan = experiments.estimate(SETTINGS, copied, jobs=["laplace"])
-    assert list(plan.index) == ["shifted data", "laplace-tuned-1"]
+    assert list(plan.index) == ["laplace-tuned-1", "shared files"]
     with pytest.raises(ValueError, match="other settings"):
         experiments.estimate(replace(SETTINGS, n_cal=9), copied)
 
 
 def test_only_seeds_that_train_together_share_an_accelerators_time(monkeypatch):
     monkeypatch.setenv("BAYES_CONFORMAL_PATH", "accelerator")
-    monkeypatch.setattr(estimating, "_time", lambda work: (0.0, 1.0))  # a second for an epoch
+    monkeypatch.setattr(estimating, "_hours", lambda work: 1 / 3600)  # a second for an epoch
     for options, rate in [
         ({"jobs": ["sgd"]}, 62),
         ({"jobs": ["sgd-default-2"]}, 31),

@@ -13,7 +13,7 @@ from tiny import SETTINGS
 from helpers import experiments, results
 from helpers._core import backend as _backend
 from helpers._core import progress as _progress
-from helpers.experiments import Fit, cluster, predicting, runner
+from helpers.experiments import Fit, cluster, folders, predicting, runner
 from helpers.posteriors import SGD
 
 
@@ -49,7 +49,7 @@ def test_an_error_frees_its_job(copied, monkeypatch):
         patch.setattr(runner, "save_predictions", None)
         with pytest.raises(TypeError) as kept_by_a_notebook:
             experiments.run(SETTINGS, copied)
-    monkeypatch.setattr(runner.time, "sleep", lambda _: pytest.fail("still locked"))
+    monkeypatch.setattr(folders.time, "sleep", lambda _: pytest.fail("still locked"))
     experiments.run(SETTINGS, copied)
     assert kept_by_a_notebook.tb
     assert "laplace-tuned-1" in finished_jobs(copied)
@@ -83,17 +83,17 @@ def test_on_an_accelerator_compiled_code_is_kept_in_the_users_cache(tmp_path, mo
 
 @pytest.mark.parametrize("began", ["cpu", "accelerator"])
 def test_predictions_stopped_on_one_path_resume_on_another(finished, copied, monkeypatch, began):
-    def add_until_interrupted(*arguments, **parts):
+    def terms_until_interrupted(prediction):
         if next(calls) == 8:  # part of the way through the second sample, or the first group
             raise KeyboardInterrupt
-        add(*arguments, **parts)
+        return terms(prediction)
 
-    add, calls = predicting._add, iter(range(99))
+    terms, calls = predicting._terms, iter(range(99))
     (copied / "predictions/mfv-default-1.npz").unlink()
     monkeypatch.setattr(_progress, "_LONGEST_GAP", 0)
     with monkeypatch.context() as patch:
         patch.setenv(_backend.VARIABLE, began)
-        patch.setattr(predicting, "_add", add_until_interrupted)
+        patch.setattr(predicting, "_terms", terms_until_interrupted)
         with pytest.raises(KeyboardInterrupt):
             experiments.run(SETTINGS, copied)
     monkeypatch.setenv(_backend.VARIABLE, "accelerator" if began == "cpu" else "cpu")
@@ -142,7 +142,7 @@ def test_slurm_is_told_what_each_job_waits_for(slurm, tmp_path):
 
 
 def test_a_job_out_of_time_queues_the_same_work_again(tmp_path):
-    work = cluster._Work(SETTINGS, tmp_path, tmp_path, "sgd-default-2")
+    work = cluster._Requeued(experiments.run, SETTINGS, tmp_path, jobs=["sgd-default-2"])
     work.checkpoint().result()
     assert finished_jobs(tmp_path) == {"sgd-default-2"}
 

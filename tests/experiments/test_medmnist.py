@@ -10,7 +10,9 @@ from tiny import ONE_EPOCH
 
 from helpers import cli, data, experiments, results
 from helpers.experiments import Fit, Splits
-from helpers.experiments.catalogue import EXPERIMENTS
+from helpers.experiments.catalogue import load_task
+from helpers.experiments.estimating import sizes_of
+from helpers.experiments.scales import scale_name
 from helpers.posteriors import SGD
 from studies import ship_run
 
@@ -48,7 +50,7 @@ def test_organamnist_calibrates_on_images_that_choose_nothing(server, monkeypatc
     assert all(len(fit.seeds) >= 3 for fit in books.fits)
     settings = replace(books, **SMALL, n_cal=9, alphas=[0.2])
     official = data.load_medmnist("organamnist")
-    task = settings._task(None, None)
+    task = load_task(settings)
 
     def images(*parts):
         return sorted(image.tobytes() for part in parts for image in part.images)
@@ -87,9 +89,9 @@ def test_another_set_is_corrupted_and_calibrates_on_half(data_file, tmp_path):
     run = experiments.run(settings, tmp_path, data_dir=data_file("breastmnist.npz").parent)
     assert set(run.coverage["dataset"]) == {"clean", *data.CORRUPTIONS}
     assert run.coverage[["n_cal", "n_test"]].eq(156 / 2).all(axis=None)
-    size = EXPERIMENTS["medmnist"].sizes(books, None)
-    assert [each["n"] for each in run.manifest["datasets"]] == [size.test, *[size.shifted] * 95]
-    assert (books._scale(), run.manifest["scale"]) == ("quick", "modified quick")
+    size = sizes_of(books)
+    assert [each["n"] for each in run.manifest["datasets"]] == [size.test, *size.shifted]
+    assert (scale_name(books), run.manifest["scale"]) == ("quick", "modified quick")
     assert books.fits[0].method.epochs == 25
     assert set(results.verdicts(run)["verdict"]) == {"not run"}
 

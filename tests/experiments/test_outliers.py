@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
 
 from helpers import data, experiments, gp, posteriors, results
-from helpers.experiments import Fit, Splits, runner
+from helpers.experiments import Fit, Splits, outliers
 from helpers.posteriors import DistGP, distgp
 from studies import ship_run
 
@@ -61,7 +61,7 @@ def test_the_table_is_what_fitting_by_hand_gives(scored):
 def test_a_second_call_predicts_nothing_and_writes_the_same_tables(scored, tmp_path):
     run, _, data_dir = scored
     copy = shutil.copytree(run.folder, tmp_path / "run", ignore=shutil.ignore_patterns("fl*.csv"))
-    with patch.object(runner, "save_predictions", side_effect=AssertionError):
+    with patch.object(outliers, "save_predictions", side_effect=AssertionError):
         experiments.score_outliers(SETTINGS, copy, data_dir=data_dir, progress=False)
     for name in "outliers.csv", "flagged.csv":
         assert (copy / name).read_bytes() == (run.folder / name).read_bytes()

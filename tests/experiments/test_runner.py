@@ -12,6 +12,7 @@ from tiny import SETTINGS
 
 from helpers import data, experiments, networks, posteriors
 from helpers.experiments import Fit, Splits, predicting
+from helpers.experiments.catalogue import load_task
 from helpers.posteriors import SGD
 from helpers.posteriors.network import Network
 
@@ -149,6 +150,24 @@ def test_other_data_is_refused_but_other_hardware_is_noted(copied):
         experiments.run(SETTINGS, copied)
 
 
+def test_a_folder_that_is_refused_loses_nothing_of_an_edited_function(tmp_path):
+    def mine(network, train, *, seed, start):
+        return start if is_first else None
+
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    is_first = True
+    settings = replace(SETTINGS, fits=[SETTINGS.fits[0], Fit(mine, from_sgd=True)])
+    experiments.run(settings, tmp_path)
+    edit_manifest(tmp_path, lambda m: m["data"].update(checksums={}))
+    before = contents()
+    is_first = False
+    with pytest.raises(ValueError, match="other data"):
+        experiments.run(settings, tmp_path)
+    assert contents() == before
+
+
 @pytest.mark.parametrize("name", ["coverage.csv", "manifest.json", "cache/notes"])
 def test_a_users_own_files_are_not_written_over(tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -162,8 +181,8 @@ def test_predictions_that_are_nan_stop_the_run(tmp_path):
     x, y = np.float32([[0], [1]]), np.array([0, 1])
     sgd = posteriors.fit(SGD(epochs=1), networks.mlp(2), (x, y))
     broken = predicting.EvaluationSet("fog", 1, lambda: x * np.nan, y, y)
-    with pytest.raises(FloatingPointError, match="SGD predicts NaN on fog-1"):
-        predicting.save_predictions(sgd, [broken], tmp_path / "p.npz", "SGD", False)
+    with pytest.raises(FloatingPointError, match=r"SGD \(seed 1\) predicts NaN on fog-1"):
+        predicting.save_predictions(tmp_path, SETTINGS._jobs()[0], sgd, [broken], progress=False)
 
 
 def small(experiment, scale="quick", **changes):
@@ -198,7 +217,7 @@ def test_cifar10_regenerates_its_corruptions_and_says_so(server, monkeypatch, tm
 
 def test_the_paper_scale_downloads_the_official_corruptions(server, monkeypatch):
     publish_cifar10c(server, monkeypatch, publish_cifar10(server, monkeypatch)[1])
-    task = small("cifar10", "paper")._task(None, None)
+    task = load_task(small("cifar10", "paper"))
     assert server.requests == ["cifar", "cifar-c"]
     snow = next(each for each in task.shifted if each.name == "snow-4")
     np.testing.assert_array_equal(snow.images()[:, 0, 0, 0], 3 * 40 + snow.index)

@@ -8,7 +8,8 @@ import pytest
 
 from helpers import experiments, networks
 from helpers.experiments import Fit, Splits
-from helpers.experiments.catalogue import EXPERIMENTS
+from helpers.experiments.catalogue import build_network
+from helpers.experiments.estimating import sizes_of
 from helpers.posteriors import SGD, Laplace
 from helpers.posteriors import method as training
 from helpers.posteriors.fitting import make_jobs
@@ -82,7 +83,9 @@ def test_the_paper_scale_normalises_as_the_paper_does(experiment, mean):
         return jax.jit(network.apply)(params, state, None, x)[0]
 
     expected = logits(raw, (x - np.float32(mean)) / np.float32(0.2))
-    np.testing.assert_allclose(logits(settings._network(10), x), expected, rtol=1e-4)
+    np.testing.assert_allclose(
+        logits(build_network(settings.network, settings.width, 10), x), expected, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", ["sgd", "mfv", "sghmc", "laplace"])
@@ -91,13 +94,14 @@ def test_each_job_of_the_large_scales_takes_real_steps(experiment, name):
     """At full width, with the settings unchanged, on made-up images as many as the real ones."""
     paper, colab = (experiments.settings(experiment, scale) for scale in ("paper", "colab"))
     assert (colab.network, colab.width) == (paper.network, paper.width)
-    size, rng = EXPERIMENTS[experiment].sizes(paper, None), np.random.default_rng(0)
+    size, rng = sizes_of(paper), np.random.default_rng(0)
     images = rng.integers(256, size=(size.train, *size.image), dtype=np.uint8)
     methods = {fit.method for fit in [*paper.fits, *colab.fits] if fit.name == name}
     if name == "mfv":  # this setting plays no part in a step, which is slow to compile
         methods = {replace(method, statistics_batches=0) for method in methods}
     train = images, rng.integers(size.classes, size=size.train)
-    (job,) = make_jobs(next(iter(methods)), Network(paper._network(size.classes)), train)
+    network = Network(build_network(paper.network, paper.width, size.classes))
+    (job,) = make_jobs(next(iter(methods)), network, train)
     for method in methods:
         if name == "laplace":
             few = replace(job, train=tuple(array[:80] for array in job.train))

@@ -76,7 +76,10 @@ def made_up_images(side):
 
 
 def five_methods(out, settings=SETTINGS):
-    with made_up_images(4), patch.object(Settings, "_network", lambda *_: network):
+    with (
+        made_up_images(4),
+        patch.object(experiments.catalogue, "build_network", lambda *_: network),
+    ):
         return experiments.run(settings, out)
 
 

@@ -10,7 +10,9 @@ import tiny
 from scipy.special import softmax
 
 from helpers import conformal, data, experiments, results
-from helpers.experiments import runner
+from helpers.experiments.catalogue import load_task
+from helpers.experiments.folders import read_manifest
+from helpers.experiments.trainer import Trainer
 from helpers.results import Predictions, folder
 from studies import excerpts, ship_run
 
@@ -65,10 +67,10 @@ def test_shipping_a_run(copied, tmp_path):
 
 def test_predicting_again_gives_the_excerpt_of_the_saved_predictions(copied, tmp_path):
     run = results.load(copied)
-    worker = runner.Worker(tiny.SETTINGS, copied, tiny.SETTINGS._task(run.manifest, None), False)
-    fitted = {job: worker.train([job])[0] for job in tiny.SETTINGS._jobs()}
+    trainer = Trainer(tiny.SETTINGS, copied, load_task(tiny.SETTINGS))
+    fitted = {job: trainer.posterior_of(job) for job in tiny.SETTINGS._jobs()}
     excerpts.write_excerpt(run.predictions(), tmp_path / "saved.npz")
-    excerpts.write_excerpt(ship_run.predicted_again(run, worker, fitted), tmp_path / "again.npz")
+    excerpts.write_excerpt(ship_run.predicted_again(run, trainer, fitted), tmp_path / "again.npz")
     saved, again = (folder.read_excerpt(tmp_path / f"{name}.npz") for name in ("saved", "again"))
     for p, q in zip(saved, again, strict=True):
         assert (p.method, p.variant, p.severity) == (q.method, q.variant, q.severity)
@@ -96,7 +98,7 @@ def test_the_package_zips_to_under_20_mb_with_room_for_the_papers_organs():
 
 def test_the_shipped_organ_run_is_of_todays_settings_with_three_seeds_and_few_pictures():
     run = results.shipped("organamnist")
-    runner.find(run.folder, experiments.settings("organamnist", "laptop"))
+    assert read_manifest(run.folder, experiments.settings("organamnist", "laptop"))
     summary = results.summary_table(run)
     assert summary.query("method != 'ens'")["train_seeds"].min() == 3
     keys = ["method", "set", "alpha"]
@@ -118,7 +120,7 @@ def test_the_pretrained_runs_fit_in_2_mb():
 @pytest.mark.parametrize("experiment", ["digits", "fashion"])
 def test_the_shipped_outlier_runs_are_of_todays_settings(experiment):
     run = results.shipped(experiment)
-    runner.find(run.folder, experiments.settings(experiment, "laptop"))
+    assert read_manifest(run.folder, experiments.settings(experiment, "laptop"))
     for name in folder.AUROCS, folder.FLAGGED:
         assert set(pd.read_csv(run.folder / name)["method"]) == set(run.coverage["method"])
     with pytest.raises(ValueError, match=f"bayes-conformal run {experiment} --scale laptop"):
@@ -127,7 +129,9 @@ def test_the_shipped_outlier_runs_are_of_todays_settings(experiment):
 
 def test_the_shipped_retina_run_is_of_todays_settings_and_the_real_images(data_file):
     run = results.shipped("retinamnist")
-    runner.find(run.folder, experiments.settings("medmnist", "laptop", dataset="retinamnist"))
+    assert read_manifest(
+        run.folder, experiments.settings("medmnist", "laptop", dataset="retinamnist")
+    )
     assert run.coverage[["n_cal", "n_test"]].eq(200).all(axis=None)
     retina = data.load_medmnist("retinamnist", data_dir=data_file("retinamnist.npz").parent)
     assert run.manifest["data"]["checksums"] == retina.checksums
@@ -141,7 +145,7 @@ def cifar():
 
 
 def test_the_shipped_run_is_of_todays_overnight_settings_with_five_seeds(cifar):
-    runner.find(cifar.folder, experiments.settings("cifar10", "overnight"))
+    assert read_manifest(cifar.folder, experiments.settings("cifar10", "overnight"))
     summary = results.summary_table(cifar)
     assert set(summary.query("method != 'ens'")["train_seeds"]) == {5}
     assert not summary["one_seed"].any()

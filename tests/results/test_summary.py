@@ -125,10 +125,10 @@ def test_a_lead_is_zero_for_a_temperature_and_positive_for_the_true_probabilitie
 
 
 def test_the_control_has_sghmcs_size_on_the_validation_images(finished):
-    task = tiny.SETTINGS._task(finished.manifest, None)
-    worker = experiments.runner.Worker(tiny.SETTINGS, finished.folder, task, progress=False)
+    task = experiments.catalogue.load_task(tiny.SETTINGS)
+    trainer = experiments.trainer.Trainer(tiny.SETTINGS, finished.folder, task)
     probs = {
-        job.name: worker.train([job])[0].predict(task.dataset.validation.images)
+        job.name: trainer.posterior_of(job).predict(task.dataset.validation.images)
         for job in tiny.SETTINGS._jobs(["sgd", "sghmc"])
     }
 

@@ -6,7 +6,13 @@ Nothing else in the package knows about earlier formats.
 from typing import Any
 
 # The settings that a run's manifest may lack, with the values that they then had in effect.
-_RUN_DEFAULTS = {"precision": "float32"}
+_RUN_DEFAULTS = {
+    "width": 1.0,
+    "precision": "float32",
+    "scores": ["thr", "aps"],
+    "allow_empty": True,
+    "axial": False,
+}
 
 
 def migrate(content: dict[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,16 @@
-"""The whole comparison, resumably: data and a network in, a run folder out.
+"""The whole comparison, resumably: data and a network go in, and a run folder comes out.
 
-`compare` takes your own. `run(settings("digits", "quick"), "runs/digits")` takes the book's, and
-is what the command line does. To change a setting, use `dataclasses.replace`.
+`compare` takes your own data and network. `run(settings("digits", "quick"), "runs/digits")` takes
+the book's, and is what the command line does. To change a setting, use `dataclasses.replace`.
 """
 
-from .book import Settings, score_outliers, settings
 from .cluster import submit
 from .comparing import compare
+from .description import Fit, Settings, Splits
 from .estimating import estimate
-from .plan import Fit, Splits
+from .outliers import score_outliers
 from .runner import run
+from .scales import settings
 
 __all__ = [
     "Fit",

@@ -1,4 +1,4 @@
-"""Check the arrays that `compare` is given, all at once and before any training."""
+"""Checking the arrays that `compare` is given, all at once and before any training."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -7,69 +7,80 @@ from typing import Any
 import jax
 import numpy as np
 
-from .. import data
-from .._core import files
 from .._core.checks import Integers, as_labels, check_count
+from .._core.files import digest
 from .._core.inputs import as_pair
 from .._core.rows import checked_index, copies_by_labels, exact_copies, reused_rows, row_keys
+from ..data import Dataset, Examples
 from ..data.datasets import fixed_order
 from ..posteriors.fitting import class_names_of
 from ..posteriors.network import Network
 from ..results.folder import CLEAN
-from .plan import EvaluationSet, Task
+from .task import EvaluationSet, Task
 
 
-def as_task(net: Network, name: str, train: Any, held: Any, test: Any, shifted: Any) -> Task:
-    """Return the data as a `Task`. The arguments are `compare`'s, with `held` for validation."""
-    x, train_labels, kind = as_pair(train, "train")
-    classes = net.check(x)
-    names = class_names_of(train_labels, classes)
-    checksums: dict[str, str] = {}
+def as_task(network: Any, name: str, train: Any, validation: Any, test: Any, shifted: Any) -> Task:
+    """Return these arguments of `compare` as a `Task`."""
+    train_inputs, train_labels, kind = as_pair(train, "train")
+    classes = Network(network).check(train_inputs)
+    class_names = class_names_of(train_labels, classes)
+    checksums = {}
 
-    def examples(pair: Any, what: str) -> data.Examples:
+    def as_examples(pair: Any, what: str) -> Examples:
+        """Check some inputs and labels against the training set's, and note their checksum."""
         inputs, labels, _ = as_pair(pair, what, kind)
-        labels = as_labels(labels, len(inputs), classes, f"{what} labels", names)
-        checksums[what] = files.digest(*jax.tree.leaves(inputs), labels)
-        return data.Examples(inputs, labels)
+        labels = as_labels(labels, len(inputs), classes, f"{what} labels", class_names)
+        checksums[what] = digest(*jax.tree.leaves(inputs), labels)
+        return Examples(inputs, labels)
 
-    train = examples(train, "train")
-    test = examples(test, "test")
-    test_keys = _keys(test)
-    _check_held_out(test_keys, train, "train")
-    if held is None:
-        count = min(5000, len(x) // 10 or 1)
-        held, train = map(train.take, np.split(fixed_order(len(x)), [count]))
-        held = examples(held, "validation")
+    train = as_examples(train, "train")
+    test = as_examples(test, "test")
+    _check_held_out(test, train, "train")
+    if validation is None:
+        order = fixed_order(len(train.labels))
+        n_validation = min(5000, len(order) // 10 or 1)
+        validation = as_examples(train.take(order[:n_validation]), "validation")
+        train = train.take(order[n_validation:])
     else:
-        held = examples(held, "validation")
-        _check_held_out(test_keys, held, "validation")
+        validation = as_examples(validation, "validation")
+        _check_held_out(test, validation, "validation")
 
     if not isinstance(shifted, Mapping):
         raise ValueError('shifted must be a dictionary, such as {("noise", 1): (inputs, labels)}.')
     sets = []
-    for key, given in shifted.items():
+    for key, arrays in shifted.items():
         shift, severity = _as_shift(key)
         what = f"shifted {shift!r} at severity {severity}"
         if what in checksums:
             raise ValueError(f"There are two sets {what}. Rename one.")
-        has_index = isinstance(given, tuple | list) and len(given) == 3
-        rows = examples(given[:2] if has_index else given, what)
-        if has_index:
-            index = checked_index(given[2], rows.labels, test.labels, what)
+        if isinstance(arrays, tuple | list) and len(arrays) == 3:
+            examples = as_examples(arrays[:2], what)
+            index = checked_index(arrays[2], examples.labels, test.labels, what)
         else:
-            index = _guess_index(rows, test, test_keys)
-        if not np.array_equal(index, _plain_index(rows.labels, test.labels)):
-            checksums[f"the index of {what}"] = files.digest(index)
-        images = partial(jax.device_get, rows.images)
-        sets.append(EvaluationSet(shift, severity, images, rows.labels, index))
+            examples = as_examples(arrays, what)
+            index = _guess_index(examples, test)
+        # The labels' checksums already imply an index of all the rows in order, or of none.
+        implied = np.arange(len(index)) if np.array_equal(examples.labels, test.labels) else -1
+        if (index != implied).any():
+            checksums[f"the index of {what}"] = digest(index)
+        images = partial(jax.device_get, examples.images)
+        sets.append(EvaluationSet(shift, severity, images, examples.labels, index))
 
-    parts = {"train": train, "validation": held, "test": test}
-    dataset = data.Dataset(name=name, classes=classes, origin="own", checksums=checksums, **parts)
+    dataset = Dataset(
+        name=name,
+        train=train,
+        validation=validation,
+        test=test,
+        classes=classes,
+        origin="own",
+        checksums=checksums,
+    )
     words = ", ".join(dict.fromkeys(each.dataset for each in sets)) or "none"
-    return Task(dataset, sets, words, "own", class_names=names)
+    return Task(network, dataset, sets, words, "own", class_names)
 
 
 def _as_shift(key: Any) -> tuple[str, int]:
+    """Return the name and the severity that a key of `shifted` gives."""
     shift, severity = key if isinstance(key, tuple) and len(key) == 2 else (key, 1)
     if not (isinstance(shift, str) and shift.isprintable()) or shift in ("", CLEAN):
         raise ValueError(f'shifted has the key {key!r}. Use a pair such as ("noise", 1).')
@@ -77,25 +88,22 @@ def _as_shift(key: Any) -> tuple[str, int]:
     return shift, int(severity)
 
 
-def _keys(rows: data.Examples) -> Integers:
-    return row_keys([*jax.tree.leaves(rows.images), rows.labels])
+def _keys(examples: Examples) -> Integers:
+    """Return a number for each example, which only equal examples share."""
+    return row_keys(jax.tree.leaves(examples))
 
 
-def _check_held_out(test_keys: Integers, used: data.Examples, name: str) -> None:
-    if count := reused_rows(test_keys, _keys(used)):
+def _check_held_out(test: Examples, used: Examples, name: str) -> None:
+    count = reused_rows(_keys(test), _keys(used))
+    if count:
         raise ValueError(
-            f"{count:,} of the {len(test_keys):,} rows of test are also in {name}. Rows that a "
+            f"{count:,} of the {len(test.labels):,} rows of test are also in {name}. Rows that a "
             "model was trained or tuned on can't calibrate or test it, since its sets would cover "
             f"them too often. Pass test rows that are not in {name}."
         )
 
 
-def _guess_index(rows: data.Examples, test: data.Examples, test_keys: Integers) -> Integers:
+def _guess_index(shifted: Examples, test: Examples) -> Integers:
     """Find copies of test rows: by the order of the labels, or else by being the very same rows."""
-    index = copies_by_labels(rows.labels, test.labels)
-    return index if (index >= 0).any() else exact_copies(_keys(rows), test_keys)
-
-
-def _plain_index(labels: Integers, test_labels: Integers) -> Integers:
-    """Return the index that the labels' checksums imply: all the rows in order, or none."""
-    return np.where(np.array_equal(labels, test_labels), np.arange(len(labels)), -1)
+    index = copies_by_labels(shifted.labels, test.labels)
+    return index if (index >= 0).any() else exact_copies(_keys(shifted), _keys(test))

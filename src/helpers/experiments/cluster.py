@@ -1,73 +1,37 @@
-"""Hand a run's jobs to Slurm, through submitit."""
+"""Handing a run's jobs to Slurm, through submitit."""
 
 import math
-import operator
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .._core.checks import check_choice
 from ..data.download import Folder, data_folder
-from ..results import folder as layout
-from .book import Settings
-from .plan import check_settings
-from .runner import begin, find, run
+from ..results.folder import COVERAGE
+from .catalogue import load_task
+from .description import Settings, check_settings
+from .folders import check_data, read_manifest
+from .runner import run
 
-LOGS = "slurm"
-_DEFAULTS: dict[str, Any] = {"time": "240", "cpus-per-task": "2", "kill-on-invalid-dep": "yes"}
-_DEFAULTS["ntasks"] = "1"  # or, given a whole node, srun would start a copy for every two CPUs
-_MOST_REQUEUES = 100
+_DEFAULT_OPTIONS = {
+    "time": "240",
+    "cpus-per-task": "2",
+    "ntasks": "1",  # Otherwise, given a whole node, srun would start a copy for every two CPUs.
+    "kill-on-invalid-dep": "yes",
+}
 
 
-@dataclass(frozen=True)
-class _Work:
-    """One job, as submitit runs it on a node."""
-
-    settings: Settings
-    folder: Path
-    data_dir: Path
-    job: str
-
-    def __call__(self) -> None:
-        run(self.settings, self.folder, data_dir=self.data_dir, jobs=[self.job])
+class _Requeued(partial[Any]):
+    """A call that submitit queues again when its time runs out, or its node is wanted."""
 
     def checkpoint(self) -> Any:
-        """When time runs out or the node is wanted, queue the same call again: it resumes."""
-        import submitit
+        """Return the same call, which will resume."""
+        from submitit.helpers import DelayedSubmission
 
-        return submitit.helpers.DelayedSubmission(self)
-
-
-def _minutes(time: Any) -> int:
-    """Read a time limit in any of Slurm's forms, and round it up.
-
-    >>> [_minutes(time) for time in ("90", "89:30", "1:30:00", "2-1", "0-1:30", "0-1:29:30")]
-    [90, 90, 90, 2940, 90, 90]
-    """
-    if found := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(time)):
-        days, parts = found[1], [int(part) for part in found[2].split(":")]
-        units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
-        seconds = 86_400 * int(days or 0) + sum(map(operator.mul, parts, units))
-        if seconds > 120:  # a job is told to stop 90 seconds before its limit
-            return math.ceil(seconds / 60)
-    raise ValueError(
-        f"The Slurm option time is {time!r}, but must be over 2 minutes, written as 90 or 1:30:00."
-    )
-
-
-def _sbatch_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    named = {str(name).lstrip("-").replace("_", "-"): value for name, value in options.items()}
-    for name in "dependency", "array", "nodes", "ntasks", "ntasks-per-node":
-        if name in named:
-            raise ValueError(
-                f"The Slurm option {name} cannot be set: each job is one process, and waits only "
-                "for the job that it starts from. Leave it out."
-            )
-    return {name: True if value is True else str(value) for name, value in named.items()}
+        return DelayedSubmission(self)
 
 
 def submit(
@@ -95,11 +59,17 @@ def submit(
 
     Returns:
         The submitit job of each name. Its `result()` waits, and raises the error if it failed.
+
+    >>> from helpers import experiments
+    >>> settings = experiments.settings("cifar10", "paper")
+    >>> options = {"partition": "gpu", "gres": "gpu:1"}
+    >>> queued = experiments.submit(settings, "runs/paper", options=options)  # doctest: +SKIP
     """
     check_settings(settings)
     check_choice("cluster", cluster, ("slurm", "local"))
-    chosen, sbatch = settings._jobs(jobs), _DEFAULTS | _sbatch_options(options or {})
-    minutes = _minutes(sbatch.pop("time"))  # submitit needs it, to tell a time-out from preemption
+    chosen = settings._jobs(jobs)
+    sbatch = _sbatch_options(options or {})
+    minutes = _minutes(sbatch.pop("time"))  # submitit needs it, to tell a time-out from preemption.
     try:
         import submitit
     except ImportError:
@@ -108,27 +78,69 @@ def submit(
         ) from None
     if cluster == "slurm" and submitit.SlurmExecutor.affinity() < 0:
         raise ValueError("Slurm's commands are not on the PATH. Submit from a login node.")
-    folder, data_dir = Path(out).expanduser().absolute(), data_folder(data_dir).absolute()
-    found = find(folder, settings)
-    left = [job for job in chosen if not job.is_finished(folder)]
-    if not left and jobs is None and not (folder / layout.COVERAGE).exists():
-        left = chosen[-1:]  # it will find itself finished, and go on to the table
-    if not left:
-        return {}
-    begin(folder, settings, settings._task(found, data_dir), found)  # only checks
 
-    executor = submitit.AutoExecutor(folder / LOGS, cluster, slurm_max_num_timeout=_MOST_REQUEUES)
+    folder = Path(out).expanduser().absolute()
+    data_dir = data_folder(data_dir).absolute()
+    manifest = read_manifest(folder, settings)
+    unfinished = [job for job in chosen if not job.is_finished(folder)]
+    if not unfinished:
+        if jobs or (folder / COVERAGE).exists():
+            return {}
+        unfinished = chosen[-1:]  # It will find itself finished, and go on to the table.
+    check_data(folder, settings, load_task(settings, data_dir, manifest), manifest)
+
+    executor = submitit.AutoExecutor(folder / "slurm", cluster, slurm_max_num_timeout=100)
     queued: dict[str, Any] = {}
-    for job in left:
-        after = job.parent and queued.get(job.parent.name)
-        wait = {"dependency": f"afterok:{after.job_id}"} if after else {}
+    for job in unfinished:
+        dependency = {}
+        if job.parent and job.parent.name in queued:
+            dependency["dependency"] = f"afterok:{queued[job.parent.name].job_id}"
         executor.update_parameters(
-            name=job.name, timeout_min=minutes, slurm_additional_parameters=sbatch | wait
+            name=job.name, timeout_min=minutes, slurm_additional_parameters=sbatch | dependency
         )
+        work = _Requeued(run, settings, folder, data_dir=data_dir, jobs=[job.name])
         try:
-            queued[job.name] = executor.submit(_Work(settings, folder, data_dir, job.name))
+            queued[job.name] = executor.submit(work)
         except submitit.core.utils.FailedJobError as error:
-            ids = shlex.join(each.job_id for each in queued.values())
-            already = f" Jobs {ids} were queued before it, and will run." if ids else ""
-            raise ValueError(f"Slurm refused {job.name}: {str(error).strip()}{already}") from None
+            message = f"Slurm refused {job.name}: {str(error).strip()}"
+            if queued:
+                ids = " ".join(each.job_id for each in queued.values())
+                message += f" Jobs {ids} were queued before it, and will run."
+            raise ValueError(message) from None
     return queued
+
+
+def _sbatch_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the default options of `sbatch`, updated with the user's."""
+    sbatch: dict[str, Any] = dict(_DEFAULT_OPTIONS)
+    for flag, value in options.items():
+        name = flag.lstrip("-").replace("_", "-")
+        if name in ("dependency", "array", "nodes", "ntasks", "ntasks-per-node"):
+            raise ValueError(
+                f"The Slurm option {name} cannot be set: each job is one process, and waits only "
+                "for the job that it starts from. Leave it out."
+            )
+        sbatch[name] = True if value is True else str(value)
+    return sbatch
+
+
+def _minutes(time: Any) -> int:
+    """Read a time limit in any of Slurm's forms, and return it in minutes, rounded up.
+
+    >>> from helpers.experiments.cluster import _minutes
+    >>> [_minutes(time) for time in ("90", "89:30", "1:30:00", "2-1", "0-1:30", "0-1:29:30")]
+    [90, 90, 90, 2940, 90, 90]
+    """
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(time))
+    if match:
+        days, clock = match.groups()
+        numbers = clock.split(":")
+        units = (3600, 60, 1) if days or len(numbers) == 3 else (60, 1)
+        seconds = 86_400 * int(days or 0)
+        for number, unit in zip(numbers, units, strict=False):
+            seconds += int(number) * unit
+        if seconds > 120:  # A job is told to stop 90 seconds before its limit.
+            return math.ceil(seconds / 60)
+    raise ValueError(
+        f"The Slurm option time is {time!r}, but must be over 2 minutes, written as 90 or 1:30:00."
+    )

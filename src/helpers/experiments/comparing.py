@@ -3,16 +3,16 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from .. import posteriors, results
-from .._core import files
+from .. import posteriors
 from .._core.checks import check_count
+from .._core.files import Manifest, check_same, find_manifest, to_json, write_manifest
 from .._core.inputs import as_pair
 from ..conformal.scores import named_scores
 from ..posteriors import MFV, SGD, SGHMC, Laplace
@@ -20,11 +20,15 @@ from ..posteriors.fitting import Method, Pair
 from ..posteriors.health import check_scale
 from ..posteriors.method import BATCH_SIZE, Trained
 from ..posteriors.network import Network, initial_weights, nest
-from ..results import folder as layout
+from ..results import Predictions, Run, coverage_table, load
+from ..results.folder import COVERAGE
 from .arrays import as_task
-from .plan import Fit, Plan, Splits, Task, options_of
-from .runner import OUTPUTS, Worker, begin, check_settings_match, run, turn
+from .description import CUSTOM, Fit, Settings, Splits, describe, list_models
+from .folders import OUTPUTS, begin_run, lock_folder
+from .runner import do_jobs
 from .steps import choose_step
+from .task import Task
+from .trainer import Trainer
 
 
 def compare(
@@ -44,7 +48,7 @@ def compare(
     allow_empty: bool = True,
     name: str = "Your data",
     progress: bool = True,
-) -> results.Run:
+) -> Run:
     """Fit each method, and measure its prediction sets on the test set and under each shift.
 
     If it is stopped, call it again to resume. If one of our methods ends no better than a guess on
@@ -82,130 +86,134 @@ def compare(
         allow_empty: As for `results.coverage_table`.
         name: What figures call the data.
         progress: Whether to show progress bars.
+
+    Returns:
+        The run folder, as `results.load` opens it. Its `coverage` is the table.
+
+    >>> import tempfile
+    >>> import numpy as np
+    >>> from helpers import experiments, networks, posteriors
+    >>> x = np.random.default_rng(0).normal(size=(600, 2))
+    >>> y = (x[:, 0] > 0).astype(int)
+    >>> train, test = (x[:300], y[:300]), (x[300:], y[300:])
+    >>> shifted = {"moved": (x[300:] + 0.5, y[300:])}
+    >>> fits = [experiments.Fit(posteriors.SGD(epochs=5, step_size=1e-4))]
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     table = experiments.compare(
+    ...         networks.mlp(2), train, test, shifted, out, fits=fits, n_cal=100, progress=False
+    ...     ).coverage
+    >>> table["dataset"].unique().tolist()
+    ['clean', 'moved']
     """
     folder = Path(out).expanduser()
-    net = Network(network).traced(as_pair(train, "train")[2])
-    task = as_task(net, name, train, validation, test, shifted)
-    fits = _five_methods(epochs, seeds) if fits is None else fits
-    table = {"scores": list(named_scores(scores).values()), "allow_empty": allow_empty}
-    plan = _Comparison(
-        network, task, table, fits=_with_seeds(fits, seeds), n_cal=n_cal, alphas=alphas
+    traced = Network(network).traced(as_pair(train, "train")[2])
+    task = as_task(network, name, train, validation, test, shifted)
+    settings = Settings(
+        experiment=CUSTOM,
+        network=traced.like(task.dataset.train.images).shapes(),
+        fits=_list_fits(fits, epochs, seeds),
+        n_cal=n_cal,
+        alphas=alphas,
+        splits=[Splits(100)],
+        scores=list(named_scores(scores).values()),
+        allow_empty=allow_empty,
     )
-    n = len(task.dataset.train.labels)
-    plan = replace(plan, fits=[_with_batch_size(fit, n) for fit in plan.fits])
-    _rehearse(plan, net)
-    with turn(folder, progress):
-        chosen = _with_steps(Worker(plan, folder, task, progress), net)
-    return run(chosen, folder, progress=progress)
+    settings = _with_batch_sizes(settings, n_train=len(task.dataset.train.labels))
+    _rehearse(settings, task, traced)
+
+    with lock_folder(folder, progress):
+        manifest = load(folder).manifest if find_manifest(folder, OUTPUTS) else None
+        if manifest:
+            settings = _with_step_sizes(settings, manifest.get("step_sizes", {}))
+            _accept_mended_fits(folder, settings, manifest)
+            check_same(folder, "settings", manifest["settings"], describe(settings))
+            traced.check_is_that_of(folder, manifest.get("network", {}))
+        manifest = begin_run(folder, settings, task, manifest)
+        manifest["network"] = traced.record()
+        step_sizes = manifest.setdefault("step_sizes", {})
+        write_manifest(folder, manifest)
+        for fit in filter(_lacks_step_size, settings.fits):
+            first_job = next(job for job in settings._jobs() if job.fit == fit)
+            trainer = Trainer(settings, folder, task, progress)
+            step_sizes[fit._full_name] = choose_step(trainer, first_job)
+            settings = _with_step_sizes(settings, step_sizes)
+            write_manifest(folder, manifest | {"settings": describe(settings)})
+    return do_jobs(Trainer(settings, folder, task, progress), settings._jobs())
 
 
-def _five_methods(epochs: int, seeds: int | None) -> list[Fit]:
-    """Return the default fits. They set only the epochs, so writing one out changes nothing."""
-    sgd = Fit(SGD(epochs=epochs), seeds=(1, 2, 3, 4, 5) if seeds is None else (1,))
-    others = MFV(epochs=epochs), SGHMC(epochs=2 * epochs), Laplace()
-    return [sgd, *(Fit(method, from_sgd=True) for method in others)]
-
-
-def _with_seeds(fits: Any, seeds: int | None) -> Any:
-    """Give the seeds 1, 2, ... to each fit that has not been given others."""
+def _list_fits(fits: Any, epochs: int, seeds: int | None) -> Any:
+    """Return the given fits or the default ones, with `seeds` for each that lists none itself."""
+    if fits is None:
+        # They set only the epochs, so writing one of them out changes nothing.
+        fits = [
+            Fit(SGD(epochs=epochs), seeds=[1] if seeds else [1, 2, 3, 4, 5]),
+            Fit(MFV(epochs=epochs), from_sgd=True),
+            Fit(SGHMC(epochs=2 * epochs), from_sgd=True),
+            Fit(Laplace(), from_sgd=True),
+        ]
     if seeds is None or not isinstance(fits, Sequence):
         return fits
     check_count("seeds", seeds)
     return [
-        replace(fit, seeds=tuple(range(1, seeds + 1)))
+        replace(fit, seeds=range(1, seeds + 1))
         if isinstance(fit, Fit) and fit.seeds == (1,)
         else fit
         for fit in fits
     ]
 
 
-def _with_batch_size(fit: Fit, n: int) -> Fit:
-    """Fill in a missing batch size, small enough for 25 steps an epoch."""
-    method: Any = fit.method
-    if not isinstance(fit.method, Trained) or method.batch_size is not None:
-        return fit
-    return replace(fit, method=replace(method, batch_size=min(BATCH_SIZE, max(8, n // 25))))
+def _with_batch_sizes(settings: Settings, n_train: int) -> Settings:
+    """Fill in each missing batch size with one that is small enough for 25 steps an epoch."""
+    fits = []
+    for fit in settings.fits:
+        if isinstance(fit.method, Trained) and fit.method.batch_size is None:
+            fit = fit._with(batch_size=min(BATCH_SIZE, max(8, n_train // 25)))
+        fits.append(fit)
+    return replace(settings, fits=fits)
 
 
-@dataclass(frozen=True)
-class _Comparison(Plan):
-    network: Any
-    task: Task
-    table: dict[str, Any]
-    splits: Sequence[Splits] = field(default=(Splits(100),), kw_only=True)
-
-    def _task(self, found: files.Manifest | None, data_dir: Any) -> Task:
-        return self.task
-
-    def _network(self, classes: int) -> Any:
-        return self.network
-
-    def _table_options(self) -> dict[str, Any]:
-        return self.table
-
-    def _describe(self) -> dict[str, Any]:
-        plain = {k: v for k, v in super()._describe().items() if k not in ("task", "table")}
-        shapes = Network(self.network).like(self.task.dataset.train.images).shapes()
-        named = named_scores(self.table["scores"])
-        options = {name: own for name, score in named.items() if (own := options_of(score))}
-        sets = self.table | {"scores": list(named), "score_options": options or None}
-        return plain | sets | {"experiment": "custom", "network": shapes}
-
-
-def _rehearse(plan: _Comparison, net: Network) -> None:
-    """Try the scores, and the methods that take no steps, so that their mistakes show at once."""
-    dataset = plan.task.dataset
-    few = dataset.train.take(slice(128))
-    weights = initial_weights(net, jax.random.PRNGKey(0), few.images[:2])
-    if any(isinstance(fit.method, Trained) for fit in plan.fits):
-        check_scale(net, weights, dataset.train.images)
-    start = posteriors.from_weights(plan.network, *map(nest, weights))
-    for fit in plan.fits:
-        if isinstance(fit.method, Method) and not isinstance(fit.method, Trained):
-            posteriors.fit(
-                fit.method, plan.network, few, validation=few, start=start, progress=False
-            )
-    probs = np.random.default_rng(0).dirichlet(np.ones(dataset.classes), 4)
-    made_up = results.Predictions(method="trial", probs=probs, labels=np.zeros(4, int))
-    results.coverage_table([made_up], n_cal=2, alphas=[0.5], **plan.table)
-
-
-def _with_steps(worker: Worker, net: Network) -> Plan:
-    """Claim the folder, and return the plan with each missing step size chosen, or recalled."""
-    folder, task = worker.folder, worker.task
-    stored = files.find_manifest(folder, OUTPUTS) and layout.read_manifest(folder)
-
-    def filled(steps: dict[str, Any]) -> Plan:
-        def fill(fit: Any) -> Fit:
-            if not (_lacks_step(fit) and (known := steps.get(f"{fit.name}-{fit.variant}"))):
-                return fit
-            return replace(fit, method=replace(fit.method, step_size=known["chosen"]))
-
-        return replace(worker.plan, fits=tuple(map(fill, worker.plan.fits)))
-
-    plan = filled(stored.get("step_sizes", {}) if stored else {})
-    if stored:
-        wanted = json.loads(files.to_json(plan._describe()))
-        if _may_change_fits(folder, stored["settings"].get("fits", []), wanted["fits"]):
-            stored["settings"]["fits"], stored["jobs"] = wanted["fits"], plan._models()
-        check_settings_match(folder, stored, plan)
-    manifest = begin(folder, plan, task, stored)
-    net.check_is_that_of(folder, manifest.get("network", {}))
-    manifest["network"] = net.record()
-    steps = manifest.setdefault("step_sizes", {})
-    files.write_manifest(folder, manifest)
-    while job := next((job for job in plan._jobs() if _lacks_step(job.fit)), None):
-        steps[f"{job.fit.name}-{job.fit.variant}"] = choose_step(replace(worker, plan=plan), job)
-        plan = filled(steps)
-        files.write_manifest(folder, manifest | {"settings": plan._describe()})
-    return plan
-
-
-def _may_change_fits(folder: Path, stored: list[Any], wanted: list[Any]) -> bool:
-    """In an unfinished run, a fit that has left no file may be mended without losing the others."""
-    begun = [fit for fit in stored if any(folder.glob(f"*/{fit['method']}-{fit['variant']}-*"))]
-    return not (folder / layout.COVERAGE).exists() and all(fit in wanted for fit in begun)
-
-
-def _lacks_step(fit: Fit) -> bool:
+def _lacks_step_size(fit: Fit) -> bool:
     return isinstance(fit.method, Trained) and fit.method.step_size is None
+
+
+def _with_step_sizes(settings: Settings, step_sizes: dict[str, Any]) -> Settings:
+    """Fill in each missing step size that has been chosen."""
+    fits = []
+    for fit in settings.fits:
+        if _lacks_step_size(fit) and fit._full_name in step_sizes:
+            fit = fit._with(step_size=step_sizes[fit._full_name]["chosen"])
+        fits.append(fit)
+    return replace(settings, fits=fits)
+
+
+def _rehearse(settings: Settings, task: Task, network: Network) -> None:
+    """Try the scores, and the methods that take no steps, so that their mistakes show at once."""
+    train = task.dataset.train
+    few = train.take(slice(128))
+    weights = initial_weights(network, jax.random.PRNGKey(0), few.images[:2])
+    methods = [fit.method for fit in settings.fits]
+    if any(isinstance(method, Trained) for method in methods):
+        check_scale(network, weights, train.images)
+    start = posteriors.from_weights(task.network, *map(nest, weights))
+    for method in methods:
+        if isinstance(method, Method) and not isinstance(method, Trained):
+            posteriors.fit(method, task.network, few, validation=few, start=start, progress=False)
+    probs = np.random.default_rng(0).dirichlet(np.ones(task.dataset.classes), 4)
+    made_up = Predictions(method="trial", probs=probs, labels=np.zeros(4, int))
+    coverage_table(
+        [made_up], n_cal=2, alphas=[0.5], scores=settings.scores, allow_empty=settings.allow_empty
+    )
+
+
+def _accept_mended_fits(folder: Path, settings: Settings, manifest: Manifest) -> None:
+    """Put today's fits in an unfinished run's manifest, unless one that has left a file differs.
+
+    So a fit that failed before it began can be mended, without losing the others.
+    """
+    wanted = json.loads(to_json(describe(settings)["fits"]))
+    for fit in manifest["settings"].get("fits", []):
+        if fit not in wanted and any(folder.glob(f"*/{fit['method']}-{fit['variant']}-*")):
+            return
+    if not (folder / COVERAGE).exists():
+        manifest["settings"]["fits"] = wanted
+        manifest["jobs"] = list_models(settings)

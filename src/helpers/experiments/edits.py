@@ -1,55 +1,63 @@
-"""When a user's method or score is edited, what it made in a run folder is made again."""
+"""When a user's method or score has been edited, what it made in a run folder is made again.
+
+The manifest's `functions` holds a list of checksums for each such function. There can be several,
+because a function may change a variable that it reads.
+"""
 
 from pathlib import Path
 
-from .._core import files
 from .._core.code import code_digest
-from ..results import folder as layout
-from .plan import Plan
+from .._core.files import Manifest
+from ..conformal.scores import named_scores
+from ..results.folder import (
+    AUROCS,
+    CALIBRATION,
+    COVERAGE,
+    FIGURES_FOLDER,
+    FLAGGED,
+    LABELS,
+    OUTLIERS,
+    REPORT_FILES,
+    predictions_path,
+)
+from .description import Settings
 
 # All that is worked out from the predictions.
-_DERIVED = (
-    layout.COVERAGE,
-    layout.CALIBRATION,
-    layout.AUROCS,
-    layout.FLAGGED,
-    *(f"{layout.FIGURES_FOLDER}/{name}" for name in layout.REPORT_FILES),
-)
+_DERIVED = [COVERAGE, CALIBRATION, AUROCS, FLAGGED]
+_DERIVED += [f"{FIGURES_FOLDER}/{name}" for name in REPORT_FILES]
 
 
-def own_functions(plan: Plan) -> dict[str, str]:
-    """Return a checksum of each of the plan's methods and scores that is a user's function."""
-    methods = {f"method {fit.name}-{fit.variant}": fit.method for fit in plan.fits}
-    scores = {f"score {name}": score for name, score in plan._scores().items()}
-    return {name: code_digest(f) for name, f in (methods | scores).items() if callable(f)}
+def find_edits(settings: Settings, manifest: Manifest) -> dict[str, str]:
+    """Return the checksum of each of the user's functions that the manifest does not know."""
+    methods = {f"method {fit._full_name}": fit.method for fit in settings.fits}
+    scores = {f"score {name}": score for name, score in named_scores(settings.scores).items()}
+    edits = {}
+    for name, function in (methods | scores).items():
+        if callable(function):
+            checksum = code_digest(function)
+            if checksum not in manifest.get("functions", {}).get(name, []):
+                edits[name] = checksum
+    return edits
 
 
-def drop_outdated(folder: Path, plan: Plan, functions: dict[str, str]) -> None:
-    """Delete what earlier versions of these functions made, and record the present ones."""
-    manifest = layout.read_manifest(folder)
-    known = manifest.get("functions", {})
-    edited = [name for name, checksum in functions.items() if checksum not in known.get(name, [])]
-    if not edited:
-        return
+def drop_outdated(folder: Path, settings: Settings, manifest: Manifest) -> None:
+    """Delete what earlier versions of the functions made, and put today's in the manifest."""
+    edits = find_edits(settings, manifest)
     # Until the run has made something, files with these names can only be the user's own.
-    has_results = (folder / layout.LABELS).exists() or (folder / layout.COVERAGE).exists()
-    for pattern in _DERIVED if has_results else ():
-        for path in folder.glob(pattern):
-            path.unlink()
-    for job in plan._jobs():
-        if f"method {job.fit.name}-{job.fit.variant}" in edited:
-            manifest["seconds"].pop(f"predict {job.name}", None)
-            for place in folder, folder / layout.OUTLIERS:
-                layout.predictions_path(place, job.name).unlink(missing_ok=True)
-    manifest["functions"] = known | {name: [functions[name]] for name in edited}
-    files.write_manifest(folder, manifest)
+    has_results = (folder / LABELS).exists() or (folder / COVERAGE).exists()
+    if edits and has_results:
+        for pattern in _DERIVED:
+            for path in folder.glob(pattern):
+                path.unlink()
+    for job in settings._jobs():
+        if f"method {job.fit._full_name}" in edits:
+            for place in folder, folder / OUTLIERS:
+                predictions_path(place, job.name).unlink(missing_ok=True)
+    for name, checksum in edits.items():
+        manifest.setdefault("functions", {})[name] = [checksum]
 
 
-def note_side_effects(folder: Path, plan: Plan) -> None:
-    """Record the functions as they are after running. One may change a variable that it reads."""
-    manifest = layout.read_manifest(folder)
-    for name, checksum in own_functions(plan).items():
-        known = manifest["functions"][name]
-        if checksum not in known:
-            known.append(checksum)
-            files.write_manifest(folder, manifest)
+def note_side_effects(settings: Settings, manifest: Manifest) -> None:
+    """Put in the manifest the functions' checksums after they have run."""
+    for name, checksum in find_edits(settings, manifest).items():
+        manifest["functions"][name].append(checksum)

@@ -1,118 +1,127 @@
-"""Run each of a posterior's networks once over every data set, into a running average."""
+"""Running each of a posterior's networks once over every data set, into a running average.
+
+With S networks w_s, the saved arrays of a data set are
+
+    probs               p = (1/S) sum_s p(y | x, w_s)                       (n, K)
+    mutual_information  H(p) - (1/S) sum_s H(p(y | x, w_s))                 (n,)
+"""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._core.checks import Floats
-from .._core.files import Manifest, read_arrays, write_arrays
+from .._core.files import read_arrays, write_arrays
 from .._core.progress import Autosave, progress_bar
 from ..metrics import entropy
+from ..posteriors import Posterior
 from ..posteriors.components import Prediction, for_all_rows, groups, load_group
-from ..posteriors.posterior import Posterior
-from ..results.control import TEMPERED, temper
-from ..results.folder import DEFAULT, job_name, predictions_path
-from .plan import ENSEMBLE, EvaluationSet, Plan
-
-Arrays = dict[str, NDArray[Any]]
-
-
-def aleatoric(prediction: Prediction) -> Floats:
-    """Return a component's entropy, less the part that its own samples' disagreement explains."""
-    if prediction.samples is None:
-        return entropy(prediction.probs)
-    count, total, entropies = 0, np.zeros(()), np.zeros(())
-    for p in prediction.samples():  # one at a time, since there may be a hundred
-        count, total, entropies = count + 1, total + p, entropies + entropy(p)
-    information = np.maximum(entropy(total / count) - entropies / count, 0)
-    return entropy(prediction.probs) - information
-
-
-def _measures(p: Prediction) -> dict[str, Floats]:
-    """Return what is averaged over a posterior's components."""
-    if not np.isfinite(p.probs).all():
-        raise FloatingPointError
-    return {"probs": p.probs, "aleatoric": aleatoric(p), **p.scores}
-
-
-def _add(sums: Arrays, name: str, **parts: Floats) -> None:
-    """Add one component's prediction of one data set to the running sums."""
-    for part, value in parts.items():
-        sums[f"{part}/{name}"] = sums.get(f"{part}/{name}", 0) + value
-
-
-def _save_average(path: Path, sums: Arrays, count: int, began: float) -> None:
-    """Write the means, with the mutual information H(p) - E_w H(p_w) in place of E_w H(p_w)."""
-    means = {key: total / count for key, total in sums.items()}
-    for name in [key.removeprefix("probs/") for key in means if key.startswith("probs/")]:
-        information = entropy(means[f"probs/{name}"]) - means.pop(f"aleatoric/{name}")
-        means[f"mutual_information/{name}"] = np.maximum(information, 0)
-    write_arrays(path, {**means, "seconds": time.perf_counter() - began})
+from ..results.folder import job_name, predictions_path
+from .description import ENSEMBLE, Job, Settings
+from .task import EvaluationSet
 
 
 def save_predictions(
-    posterior: Posterior, sets: Sequence[EvaluationSet], path: Path, label: str, progress: bool
+    folder: Path, job: Job, posterior: Posterior, sets: Sequence[EvaluationSet], progress: bool
 ) -> None:
-    """Write the posterior's predictions to `path`, going on from saved sums if there are any.
+    """Write a job's predictions of these sets, going on from saved sums if there are any.
 
-    The outer loop is over samples, so that each is read from disk only once.
+    The outer loop is over networks, so that each is read from the disk only once.
     """
-    unfinished = path.with_suffix(".sums.npz")
-    sums = read_arrays(unfinished) if unfinished.exists() else {}
-    done, began = int(sums.pop("done", 0)), time.perf_counter() - float(sums.pop("seconds", 0))
+    path = predictions_path(folder, job.name)
+    sums_path = path.with_suffix(".sums.npz")
+    sums: dict[str, Any] = defaultdict(float)
+    # A user's method has been called anew, so its networks may not be those that were summed.
+    if sums_path.exists() and not callable(job.fit.method):
+        sums.update(read_arrays(sums_path))
+    done = int(sums.pop("done", 0))  # It counts pairs of a network and a set.
+    began = time.perf_counter() - sums.pop("seconds", 0)
 
-    def save(path: Path) -> None:
-        write_arrays(path, {**sums, "done": done, "seconds": time.perf_counter() - began})
+    def save_sums(path: Path) -> None:
+        write_arrays(path, sums | {"done": done, "seconds": time.perf_counter() - began})
 
-    autosave, sizes = Autosave({unfinished: save}), [len(s.labels) for s in sets] * len(posterior)
-    options: dict[str, Any] = {"initial": sum(sizes[:done]), "unit": "image", "unit_scale": True}
-    left = posterior._components[done // len(sets) :]
-    begun = left[:1] if done % len(sets) else []  # one that is part of the way through the sets
-    with progress_bar(f"{label}, predicting", sum(sizes), show=progress, **options) as bar:
-        for group in groups(begun) + groups(left[len(begun) :]):
+    autosave = Autosave({sums_path: save_sums})
+    networks = posterior._components[done // len(sets) :]
+    # A network that is part of the way through the sets must finish them alone.
+    n_begun = 1 if done % len(sets) else 0
+    sizes = [len(each.labels) for each in sets] * len(posterior)
+    with progress_bar(
+        f"{job.label}, predicting",
+        sum(sizes),
+        show=progress,
+        initial=sum(sizes[:done]),
+        unit="image",
+        unit_scale=True,
+    ) as bar:
+        for group in groups(networks[:n_begun]) + groups(networks[n_begun:]):
             predict = load_group(group)
             for each in sets[done % len(sets) :]:
                 try:
-                    for measures in for_all_rows(predict, each.images(), _measures):
-                        _add(sums, each.name, **measures)
+                    for terms in for_all_rows(predict, each.images(), _terms):
+                        for name, term in terms.items():
+                            sums[f"{name}/{each.name}"] += term
                 except FloatingPointError:
                     raise FloatingPointError(
-                        f"{label} predicts NaN on {each.name}: its weights have grown too "
+                        f"{job.label} predicts NaN on {each.name}: its weights have grown too "
                         "large. Make step_size ten times smaller, in a new folder."
                     ) from None
                 done += len(group)
                 bar.update(len(group) * len(each.labels))
-                # `done` counts sample by sample, which describes a group only at its end.
+                # `done` counts network by network, so it describes a group only at its end.
                 if len(group) == 1 or each is sets[-1]:
                     autosave.offer()
     _save_average(path, sums, len(posterior), began)
-    unfinished.unlink(missing_ok=True)
+    sums_path.unlink(missing_ok=True)
 
 
-def save_ensemble(plan: Plan, folder: Path) -> None:
+def save_ensemble(folder: Path, settings: Settings) -> None:
     """Average the default SGD's saved predictions, so that ENS runs no network again."""
-    began, path = time.perf_counter(), predictions_path(folder, job_name(**ENSEMBLE))
-    members = [job.name for job in plan._jobs() if job.fit._is_default_sgd]
-    if len(members) > 1 and not path.exists():
-        sums: Arrays = {}
-        for member in members:
-            for key, probs in read_arrays(predictions_path(folder, member)).items():
-                if key.startswith("probs/"):
-                    _add(sums, key.removeprefix("probs/"), probs=probs, aleatoric=entropy(probs))
-        _save_average(path, sums, len(members), began)
+    began = time.perf_counter()
+    path = predictions_path(folder, job_name(**ENSEMBLE))
+    members = [job for job in settings._jobs() if job.fit._is_default_sgd]
+    if len(members) < 2 or path.exists():
+        return
+    sums: dict[str, Any] = defaultdict(float)
+    for job in members:
+        for key, probs in read_arrays(predictions_path(folder, job.name)).items():
+            if key.startswith("probs/"):
+                sums[key] += probs
+                sums[key.replace("probs", "aleatoric", 1)] += entropy(probs)
+    _save_average(path, sums, len(members), began)
 
 
-def save_tempered(manifest: Manifest, folder: Path) -> None:
-    """Temper each SGD seed's saved predictions, if the manifest has a temperature for it."""
-    for seed, T in manifest.get("temperatures", {}).items():
-        source, path = (
-            predictions_path(folder, job_name(m, DEFAULT, seed)) for m in ("sgd", TEMPERED)
-        )
-        if not path.exists():
-            arrays = read_arrays(source)  # one network has no mutual information, at any T
-            tempered = {k: temper(p, T) for k, p in arrays.items() if k.startswith("probs/")}
-            write_arrays(path, arrays | tempered | {"seconds": 0.0})
+def aleatoric(prediction: Prediction) -> Floats:
+    """Return the entropy (n,), less the part that its samples' disagreement explains."""
+    if prediction.samples is None:
+        return entropy(prediction.probs)
+    count = 0
+    total: Any = 0
+    entropies: Any = 0
+    for probs in prediction.samples():  # They come one at a time, since there may be a hundred.
+        count += 1
+        total += probs
+        entropies += entropy(probs)
+    information = np.maximum(entropy(total / count) - entropies / count, 0)
+    return entropy(prediction.probs) - information
+
+
+def _terms(prediction: Prediction) -> dict[str, Floats]:
+    """Return what is averaged over a posterior's networks."""
+    if not np.isfinite(prediction.probs).all():
+        raise FloatingPointError
+    return {"probs": prediction.probs, "aleatoric": aleatoric(prediction), **prediction.scores}
+
+
+def _save_average(path: Path, sums: dict[str, Any], count: int, began: float) -> None:
+    """Write the means of the sums, with the mutual information in place of the mean entropy."""
+    means = {key: total / count for key, total in sums.items()}
+    for key in sums:
+        kind, _, name = key.partition("/")
+        if kind == "aleatoric":
+            information = entropy(means[f"probs/{name}"]) - means.pop(key)
+            means[f"mutual_information/{name}"] = np.maximum(information, 0)
+    write_arrays(path, means | {"seconds": time.perf_counter() - began})

@@ -118,3 +118,11 @@ def model_average(components: Sequence[Component], x: Any) -> Any:
         total += probs
     total /= len(components)
     return components[0].network.observed.prediction(total)
+
+
+def measure(components: Sequence[Component], x: Any, y: Any) -> dict[str, float]:
+    """Return how well the components' average predicts these labels, such as its NLL."""
+    prediction = model_average(components, jax.device_get(x))
+    if not np.isfinite(prediction).all():
+        raise FloatingPointError("the predictions")
+    return components[0].network.observed.measure(prediction, y)

@@ -25,7 +25,7 @@ from .._core.files import (
     write_text,
 )
 from .._core.inputs import InputKind, as_pair
-from .components import Component, model_average
+from .components import Component, measure
 from .model import Data
 from .network import Network, Weights, initial_weights
 from .posterior import Posterior
@@ -80,11 +80,7 @@ class Job:
 
     def measure(self, components: Sequence[Component], rows: Data) -> dict[str, float]:
         """Say how well the components' average predicts these inputs and labels."""
-        x, y = rows
-        prediction = model_average(components, jax.device_get(x))
-        if not np.isfinite(prediction).all():
-            raise FloatingPointError("the predictions")
-        return self.network.observed.measure(prediction, y)
+        return measure(components, *rows)
 
     def validate(self, components: Sequence[Component]) -> dict[str, float]:
         """Measure the components' average on the validation set, if there is one."""
