@@ -36,12 +36,14 @@ def test_every_format_has_a_sample():
     assert {f"version-{n + 1}" for n in range(_files.FORMAT_VERSION)} <= SAMPLES.keys()
 
 
-def assert_same_predictions(one, other):
+def assert_same_predictions(one, other, leave_out=()):
     # The oldest samples have no control.
     trained, other = (
         [p for p in each if p.method != "tempered"] for each in (one.predictions(), other)
     )
     for ours, stored in zip(trained, other, strict=True):
+        if (ours.method, ours.seed) in leave_out:
+            continue
         np.testing.assert_allclose(ours.probs, stored.probs, atol=1e-4)
         if stored.distributional_variance is not None:
             variances = ours.distributional_variance, stored.distributional_variance
@@ -70,7 +72,15 @@ def test_an_unfinished_run_resumes(name, sample):
 
     begun = {path.parent: history(path) for path in sample.glob("unfinished/*/*/checkpoint.npz")}
     resumed = SAMPLES[name][0](sample / "unfinished")
-    assert_same_predictions(resumed, results.load(sample / "finished").predictions())
+    # In this sample the second network's last two epochs are equally accurate. Version 1 kept the
+    # earlier one, and now the one with the lower NLL is kept.
+    tied = [("sgd", 2), ("ens", 0)] if name == "version-1" else []
+    assert_same_predictions(resumed, results.load(sample / "finished").predictions(), tied)
+    if tied:
+        stored = history(sample / "finished/checkpoints/sgd-default-2/result.npz")
+        ours = history(sample / "unfinished/checkpoints/sgd-default-2/result.npz")
+        assert ours[-1]["validation_accuracy"] == stored[-2]["validation_accuracy"]
+        assert ours[-1]["validation_nll"] == pytest.approx(stored[-1]["validation_nll"], abs=1e-4)
     assert len(begun) == SAMPLES[name][2]
     for job, epochs in begun.items():
         assert history(job / "result.npz")[:2] == epochs
