@@ -61,3 +61,7 @@ def test_midpoint_for_thr_is_a_low_quantile_of_the_probabilities(n):
 def test_bad_scores(scores, message):
     with pytest.raises(ValueError, match=message):
         conformal.threshold(scores, 0.5)
+
+
+def test_the_midpoint_above_minus_infinity_is_the_higher_score():
+    assert conformal.threshold([-np.inf] * 3 + [1.0], 0.4, rule="midpoint") == 1

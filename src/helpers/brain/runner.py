@@ -117,6 +117,9 @@ def run(
 
     Returns:
         The finished `Run`, as `load` reads it.
+
+    >>> from helpers import brain
+    >>> run = brain.run("runs/brain")  # doctest: +SKIP
     """
     check_count("steps", steps)
     check_count("seeds", seeds)

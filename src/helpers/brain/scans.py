@@ -56,6 +56,10 @@ def read_scan(
 
     Returns:
         A `Scan`, with the slices and their place in space.
+
+    >>> from helpers import brain
+    >>> scan = brain.read_scan("t1.nii.gz")  # doctest: +SKIP
+    >>> maps = brain.load().predict(scan.images)  # doctest: +SKIP
     """
     voxels, affine = _read_volume(path, volume)
     is_brain = _find_brain(path, voxels) if mask is None else _read_mask(mask, voxels, affine)

@@ -104,7 +104,8 @@ def row_thresholds(scores: Floats, alpha: float, rule: str, score: str | None = 
 
 
 def _midpoint_quantile(scores: Floats, level: float) -> Floats:
-    """Return the mean of the two scores around a quantile. NumPy's is NaN beside an infinity."""
+    """Return the mean of the two scores around a quantile. Beside an infinity, take the higher."""
     lower = np.quantile(scores, level, axis=-1, method="lower")
     higher = np.quantile(scores, level, axis=-1, method="higher")
+    lower = np.where(np.isinf(lower), higher, lower)
     return (lower + higher) / 2

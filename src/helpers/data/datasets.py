@@ -166,6 +166,10 @@ def load_cifar10(*, data_dir: Folder = None, source: str | None = None) -> Datas
     Args:
         data_dir: The data folder.
         source: "tfds" reads the same arrays through tensorflow-datasets.
+
+    >>> from helpers import data
+    >>> data.load_cifar10().test.images.shape  # doctest: +SKIP
+    (10000, 32, 32, 3)
     """
     check_choice("source", source, (None, "tfds"))
     read = _through_tfds if source else _through_files
@@ -187,6 +191,10 @@ def load_cifar10c(
         severity: From 1 to 5.
         data_dir: The data folder.
         source: "tfds" reads the same arrays, into memory, through tensorflow-datasets.
+
+    >>> from helpers import data
+    >>> data.load_cifar10c("fog", severity=3).images.shape  # doctest: +SKIP
+    (10000, 32, 32, 3)
     """
     check_choice("source", source, (None, "tfds"))
     check_severity(severity)
@@ -228,6 +236,10 @@ def load_fashion_mnist(*, data_dir: Folder = None) -> Dataset:
     """Load Fashion-MNIST: 57,000 training, 3,000 validation and 10,000 test images, 28 x 28 x 1.
 
     Its four files (Xiao et al., 2017), 31 MB, live in `fashion-mnist/` inside the data folder.
+
+    >>> from helpers import data
+    >>> data.load_fashion_mnist().test.images.shape  # doctest: +SKIP
+    (10000, 28, 28, 1)
     """
     folder = data_folder(data_dir) / "fashion-mnist"
     checksums = {
@@ -288,6 +300,10 @@ def load_medmnist(
             current one downloaded. Other sets have one version only.
         data_dir: The data folder.
         source: "medmnist" has that package read the file, which gives the same arrays.
+
+    >>> from helpers import data
+    >>> data.load_medmnist("breastmnist").test.images.shape  # doctest: +SKIP
+    (156, 28, 28, 1)
     """
     check_choice("source", source, (None, "medmnist"))
     check_choice("name", name, SIZES)

@@ -191,7 +191,14 @@ class DistGPActivation(GPLayer):
 
 
 def total_kl(params: Mapping[str, Mapping[str, jax.Array]]) -> jax.Array:
-    """Return the sum of KL(q || prior) over the GP layers among a network's Haiku parameters."""
+    """Return the sum of KL(q || prior) over the GP layers among a network's Haiku parameters.
+
+    >>> import numpy as np
+    >>> from helpers import gp
+    >>> params = {"layer": {"q_mean": np.full((1, 1), 2.0), "q_factor": np.ones((1, 1))}}
+    >>> gp.total_kl(params).item()
+    2.0
+    """
     layers = [p for p in params.values() if "q_factor" in p]
     if not layers:
         raise ValueError("params holds no GP layer. Pass what a GP network's `init` returns.")

@@ -111,6 +111,14 @@ def elbo(
         f: Its logits on the batch (..., K).
         labels: The classes (...), as whole numbers. Negative ones are left out.
         n: The number of labels in the whole training set, N.
+
+    >>> import jax
+    >>> import numpy as np
+    >>> from helpers import gp
+    >>> params = {"layer": {"q_mean": np.full((1, 1), 2.0), "q_factor": np.ones((1, 1))}}
+    >>> f = gp.Gaussians(np.zeros((1, 2)), np.zeros((1, 2)))
+    >>> round(gp.elbo(jax.random.key(0), params, f, np.array([0]), n=1).item(), 4)  # -log 2 - KL
+    -2.6931
     """
     if not isinstance(labels, jax.core.Tracer) and np.max(labels) >= f.mean.shape[-1]:
         raise ValueError(f"labels holds {np.max(labels)}, but there are {f.mean.shape[-1]} logits.")

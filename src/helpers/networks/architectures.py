@@ -92,6 +92,15 @@ def alexnet(
         mean: Subtracted from each channel. By default the paper's: (0.49, 0.48, 0.44) for colour
             images, and 0.49 for others.
         std: Divides each channel.
+
+    >>> import jax
+    >>> from helpers import networks
+    >>> network = networks.alexnet(classes=3, width=0.25)
+    >>> images = jax.numpy.ones((2, 32, 32, 3))
+    >>> params, state = jax.eval_shape(lambda: network.init(jax.random.key(0), images, True))
+    >>> logits, _ = jax.eval_shape(network.apply, params, state, None, images)
+    >>> logits.shape
+    (2, 3)
     """
     check_count("classes", classes, least=2)
     check_positive("width", width)
@@ -125,6 +134,15 @@ def resnet18(
     images shrink to one pixel on their way through, and we leave out the weights that would only
     multiply padding: on the organ sets, 4,229,067 of 11,175,883 remain. Its state is batch norm's
     running statistics.
+
+    >>> import jax
+    >>> from helpers import networks
+    >>> network = networks.resnet18(classes=3, width=0.125)
+    >>> images = jax.numpy.ones((2, 32, 32, 3))
+    >>> params, state = jax.eval_shape(lambda: network.init(jax.random.key(0), images, True))
+    >>> logits, _ = jax.eval_shape(network.apply, params, state, None, images)
+    >>> logits.shape
+    (2, 3)
     """
     check_count("classes", classes, least=2)
     check_positive("width", width)

@@ -140,6 +140,12 @@ def model(x: ArrayLike, y: ArrayLike) -> None:
     """Declare w ~ N(0, I / prior_precision) and y ~ Categorical(softmax f_w(x)) to NumPyro.
 
     The two sample sites are "w" and "y".
+
+    >>> from helpers import toy
+    >>> from numpyro import handlers
+    >>> problem = toy.load()
+    >>> list(handlers.trace(handlers.seed(toy.model, 0)).get_trace(problem.x, problem.y))
+    ['w', 'y']
     """
     if np.shape(y) != np.shape(x)[:1]:  # labels (n, 1) would silently broadcast to (n, n)
         raise ValueError(f"y has shape {np.shape(y)}, but must hold one label for each row of x.")
@@ -184,6 +190,9 @@ def draw(panels: Mapping[str, ArrayLike | None]) -> plt.Figure:
     Args:
         panels: By title, probabilities on the grid (M, K), samples of them (S, M, K) to be
             averaged, or None for the points alone.
+
+    >>> from helpers import toy
+    >>> figure = toy.draw({"One network": toy.predict(toy.load().nuts[0])})
     """
     if not (isinstance(panels, Mapping) and panels):
         raise ValueError('panels must be a dictionary such as {"SGD": toy.predict(w)}.')
@@ -203,6 +212,9 @@ def compare(predictions: Mapping[str, ArrayLike]) -> plt.Figure:
 
     Args:
         predictions: As for `distances`.
+
+    >>> from helpers import toy
+    >>> figure = toy.compare({"Five networks": toy.predict(toy.load().nuts[:5])})
     """
     summaries = _beside_nuts(predictions)
     figure, axes = _panels(2, len(summaries))
