@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
+  - charset-normalizer>=3.3
   - dm-haiku>=0.0.17
   - filelock>=3.30
   - jax>=0.7

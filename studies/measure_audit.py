@@ -11,6 +11,16 @@ rule sees only the calibration rows, and no shifted copy of those rows is tested
 its own splits: the rules differ mostly where a split is unlucky, so models that shared a few splits
 would err together, and the interval below would be too narrow.
 
+A row of the counts is a `run`, a kind of `shift`, a `method`, a `set`, whether the audit called the
+direction `certain`, and a `rule`. The rules are:
+
+- "paper": up if cred covers less than 1 - alpha on the calibration rows, and down if more;
+- "verdict": the same, but undecided while the exact interval includes 1 - alpha;
+- "size": up if the sets are larger than cred's on the calibration rows, and down if smaller;
+- "hard half": the certain direction, or else the call of `hard_half`;
+- "audit": the certain direction, or else the paper's;
+- "always down": for comparison.
+
 A rule's mark is its share of right calls, with an undecided call as half right, over the cases of
 thr and aps in which coverage changed. A rule counts as better than the paper's if the paired 95%
 interval on the difference in marks, over the five methods, lies above 0 for OrganAMNIST's natural
@@ -22,6 +32,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, product, repeat
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,10 +42,10 @@ from scipy.special import softmax
 
 from helpers import conformal, metrics, results
 from helpers._core.checks import Booleans, Floats, Integers
-from helpers.audit.auditing import RECORD
 from helpers.audit.findings import DOWN, OVER, UNDECIDED, UNDER, UP, forecast, papers_rule, verdict
 from helpers.results.predictions import clean_rows
 
+RECORD = Path(__file__).parents[1] / "src" / "helpers" / "shipped" / "track_record.csv"
 TEMPERATURES = (0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4)
 ALPHAS = (0.1, 0.05, 0.01)
 SPLITS = 20
@@ -45,7 +56,9 @@ NATURAL = "other_scans"  # every other shift is a rotation or a corruption
 
 def sign(x: float) -> str:
     """Name the sign of a difference."""
-    return UNDECIDED if abs(x) < 1e-12 else UP if x > 0 else DOWN
+    if abs(x) < 1e-12:
+        return UNDECIDED
+    return UP if x > 0 else DOWN
 
 
 def hard_half(p: Floats, sets: Booleans, cred: Booleans) -> str:
@@ -85,7 +98,9 @@ def outcome(call: str, truth: str) -> str:
     """Mark one call. A coverage that did not change has no sign to foresee."""
     if truth == UNDECIDED:
         return "unchanged"
-    return "undecided" if call == UNDECIDED else "right" if call == truth else "wrong"
+    if call == UNDECIDED:
+        return "undecided"
+    return "right" if call == truth else "wrong"
 
 
 def cases(model: list[results.Predictions], n_cal: int, seeds: range) -> Iterator[dict[str, Any]]:

@@ -4,16 +4,15 @@ import re
 import sys
 from dataclasses import replace
 from enum import StrEnum
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-from typer.core import TyperCommand
+from typer import Argument, Option, Typer
 
 from ._core.quoting import printable
 
-app = typer.Typer(
+app = Typer(
     help="Train Bayesian neural networks, and measure their prediction sets under shift. "
     "Or audit any classifier's.",
     add_completion=False,
@@ -46,42 +45,40 @@ def _sbatch_options(options: list[str]) -> dict[str, str | bool]:
 
 @app.command()
 def run(
-    experiment: Annotated[_Experiment, typer.Argument(help="The data set, with its shift.")],
-    out: Annotated[Path, typer.Option(help="The run folder.", metavar="DIR")],
+    experiment: Annotated[_Experiment, Argument(help="The data set, with its shift.")],
+    out: Annotated[Path, Option(help="The run folder.", metavar="DIR")],
     scale: Annotated[
         _Scale,
-        typer.Option(
-            help="Minutes, or hours, on a CPU; a Colab GPU; a large GPU; five seeds on a CPU."
-        ),
+        Option(help="Minutes, or hours, on a CPU; a Colab GPU; a large GPU; five seeds on a CPU."),
     ] = _Scale.quick,
     data_dir: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             help="The data folder. By default $BAYES_CONFORMAL_DATA, else the user's cache.",
             metavar="DIR",
         ),
     ] = None,
     corruptions: Annotated[
         _Corruptions | None,
-        typer.Option(
+        Option(
             help="Which CIFAR-10-C. The official one is a 2.9 GB download. By default it is used "
             "if the data folder has it, or at paper scale."
         ),
     ] = None,
     dataset: Annotated[
         str | None,
-        typer.Option(
+        Option(
             help="For medmnist: a set to use in place of the organs, such as retinamnist, with "
             "corruptions as its shift.",
             metavar="NAME",
         ),
     ] = None,
     axial: Annotated[
-        bool, typer.Option("--axial", help="For medmnist: add OrganAMNIST as a second shift.")
+        bool, Option("--axial", help="For medmnist: add OrganAMNIST as a second shift.")
     ] = False,
     outliers: Annotated[
         bool,
-        typer.Option(
+        Option(
             "--outliers",
             help="For digits and fashion: then show each model the other data set, and write "
             "outliers.csv and flagged.csv. May be added to a finished run.",
@@ -89,28 +86,28 @@ def run(
     ] = False,
     source: Annotated[
         _Source | None,
-        typer.Option(
+        Option(
             help="Read cifar10 through tensorflow-datasets, with the official corruptions, or "
             "medmnist through its package."
         ),
     ] = None,
     precision: Annotated[
-        _Precision, typer.Option(help="Of the products in training. 16 bits are for a GPU.")
+        _Precision, Option(help="Of the products in training. 16 bits are for a GPU.")
     ] = _Precision.float32,
     job: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             help="Do only this job, such as sgd-default-2, or this method's. May be repeated.",
             metavar="NAME",
         ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only print each job's hours, disk and memory.")
+        bool, Option("--dry-run", help="Only print each job's hours, disk and memory.")
     ] = False,
-    slurm: Annotated[bool, typer.Option("--slurm", help="Queue the jobs with Slurm.")] = False,
+    slurm: Annotated[bool, Option("--slurm", help="Queue the jobs with Slurm.")] = False,
     sbatch: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             help="An option for each Slurm job, such as gres=gpu:1. May be repeated.",
             metavar="NAME=VALUE",
         ),
@@ -128,7 +125,8 @@ def run(
     from . import experiments
 
     settings = experiments.settings(experiment.value, scale.value, dataset=dataset)
-    library, jobs = source.value if source else None, job or None
+    library = source.value if source else None
+    jobs = job or None
     settings = replace(settings, precision=precision.value, axial=axial, source=library)
     if corruptions:
         settings = replace(settings, corruptions=corruptions.value)
@@ -146,9 +144,8 @@ def run(
             experiments.score_outliers(settings, out, data_dir=data_dir)
         else:
             experiments.run(settings, out, data_dir=data_dir, jobs=jobs)
-        if left := [
-            each.name for each in settings._jobs() if not each.is_finished(out.expanduser())
-        ]:
+        left = [each.name for each in settings._jobs() if not each.is_finished(out.expanduser())]
+        if left:
             print(f"Done. The run's other jobs: {', '.join(left)}.", file=sys.stderr)
         else:
             _say(f"Finished. To draw the figures: bayes-conformal report {out}")
@@ -156,10 +153,10 @@ def run(
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="A finished run folder.", metavar="DIR")],
-    variant: Annotated[str, typer.Option(help="Which variant of the table to show.")] = "default",
+    folder: Annotated[Path, Argument(help="A finished run folder.", metavar="DIR")],
+    variant: Annotated[str, Option(help="Which variant of the table to show.")] = "default",
     alpha: Annotated[
-        float | None, typer.Option(help="Which error tolerance to print. By default the first.")
+        float | None, Option(help="Which error tolerance to print. By default the first.")
     ] = None,
 ) -> None:
     """Print a run's accuracy, coverage and findings, and write DIR/figures."""
@@ -173,42 +170,19 @@ def report(
         print(line)
 
 
-class _ManyShifted(TyperCommand):
-    """Reads `CALIBRATION --shifted a b c`, as a wildcard leaves it, as a flag for each file."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Repeat the flag. Before the calibration file, each flag takes one file."""
-        with_value = {o for p in self.params if not getattr(p, "is_flag", True) for o in p.opts}
-        spread, option, has_calibration = [], "", False
-        for before, word in pairwise(["", *args]):
-            if word.startswith("-"):
-                option = word.partition("=")[0]
-            elif before not in with_value:
-                spread += ["--shifted"] * (has_calibration and option == "--shifted")
-                option, has_calibration = option * has_calibration, True
-            spread.append(word)
-        return super().parse_args(ctx, spread)
+def _check_output(path: Path | None, sources: list[list[Path]]) -> None:
+    """Refuse to write over an input, by any of its names."""
+    if path and path.exists() and any(map(path.samefile, chain(*sources))):
+        raise ValueError(f"{path} is one of the inputs. Name another file to write.")
 
 
-def _check_output(flag: str, path: Path | None, sources: list[list[Path]]) -> None:
-    """Refuse to write over a folder, or over an input by any of its names."""
-    if path is None or not path.exists():
-        return
-    if path.is_dir():
-        raise ValueError(f"{flag} is {path}, which is a folder. Name a file.")
-    if any(map(path.samefile, chain(*sources))):
-        raise ValueError(f"{flag} is {path}, which is one of the inputs. Name another file.")
-
-
-def _write(flag: str, path: Path, text: str) -> None:
+def _write(path: Path, text: str) -> None:
     """Write a file as UTF-8, whatever the locale is."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
     except OSError as error:
-        raise ValueError(
-            f"{flag} is {path}, which cannot be written ({error.strerror}). Name another file."
-        ) from None
+        raise ValueError(f"{path} cannot be written ({error}). Name another file.") from None
     _say(f"Wrote {path}")
 
 
@@ -219,63 +193,82 @@ _HELD_OUT = (
 _LABELS = "For a .npy file, that of its labels. By default labels.npy beside probs.npy."
 _NEW = "Last, the same model's predictions for new rows, which need no labels."
 _EXCEL = "\ufeff"  # the mark that tells it that a file is UTF-8
-_Alpha = Annotated[float, typer.Option(help="The error tolerance.")]
-_Logits = Annotated[
-    bool, typer.Option("--logits", help="The files hold logits, or log-probabilities.")
-]
+_Alpha = Annotated[float, Option(help="The error tolerance.")]
+_Logits = Annotated[bool, Option("--logits", help="The files hold logits, or log-probabilities.")]
 _LabelColumn = Annotated[
-    str | None, typer.Option(help="A table's column of true classes.", metavar="NAME")
+    str | None, Option(help="A table's column of true classes.", metavar="NAME")
 ]
 _ClassColumn = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         help="A table's column of probabilities, or a pattern such as 'p_*'. May be repeated.",
         metavar="NAME",
     ),
 ]
 
 
-@app.command(cls=_ManyShifted)
+def _separate_shifted(files: list[Path], shifted: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Return the calibration files and the shifted files.
+
+    In `a --shifted b c`, Typer gives only b to the flag, and c arrives in `files` after a.
+    """
+    from .audit.files import is_npy, labels_beside
+
+    if not shifted or len(files) == 1:
+        return files, shifted
+    count = 2 if all(map(is_npy, files[:2])) else 1
+    has_two_labels = count == 2 and labels_beside(files[0]) not in ([], [files[1]])
+    if (has_two_labels and is_npy(shifted[0])) or (files[count:] and shifted[1:]):
+        raise ValueError(
+            "It is not clear which files are shifted. Name the calibration files first, and then "
+            "write --shifted before each other file, and before each file of its labels."
+        )
+    return files[:count], shifted + files[count:]
+
+
+@app.command()
 def audit(
-    calibration: Annotated[Path, typer.Argument(help=_HELD_OUT, metavar="CALIBRATION")],
-    labels: Annotated[Path | None, typer.Argument(help=_LABELS, metavar="LABELS")] = None,
+    files: Annotated[
+        list[Path], Argument(help=f"{_HELD_OUT} {_LABELS}", metavar="CALIBRATION [LABELS]")
+    ],
     shifted: Annotated[
         list[Path] | None,
-        typer.Option(help="Predictions on other data, with labels or without.", metavar="FILE ..."),
+        Option(help="Predictions on other data, with labels or without.", metavar="FILE ..."),
     ] = None,
     alpha: _Alpha = 0.05,
     logits: _Logits = False,
     label_column: _LabelColumn = None,
     class_column: _ClassColumn = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of text.")] = False,
     html: Annotated[
-        Path | None, typer.Option(help="Also write one page, with plots.", metavar="FILE")
+        Path | None, Option(help="Also write one page, with plots.", dir_okay=False)
     ] = None,
     csv: Annotated[
-        Path | None, typer.Option(help="Also write each class's coverage.", metavar="FILE")
+        Path | None, Option(help="Also write each class's coverage.", dir_okay=False)
     ] = None,
 ) -> None:
     """Say whether conformalising will help or hurt your own model, from its saved predictions."""
-    from .audit.auditing import as_sources, from_files
+    from .audit import from_files
+    from .audit.files import as_sources
 
-    pair, others = [calibration, *filter(None, [labels])], shifted or []
-    sources = as_sources(pair + others)
-    _check_output("--html", html, sources)
-    _check_output("--csv", csv, sources)
+    calibration, shifted = _separate_shifted(files, shifted or [])
+    sources = as_sources(calibration) + as_sources(shifted)
+    _check_output(html, sources)
+    _check_output(csv, sources)
     if html and csv and html.resolve() == csv.resolve():
         raise ValueError("--html and --csv are the same file. Name one for each.")
     found = from_files(
-        pair,
-        shifted=others,
+        calibration,
+        shifted=shifted,
         alpha=alpha,
         logits=logits,
         label_column=label_column,
         class_columns=class_column or (),
     )
     if html:
-        _write("--html", html, found.to_html())
+        _write(html, found.to_html())
     if csv:
-        _write("--csv", csv, _EXCEL + found.to_csv())
+        _write(csv, _EXCEL + found.to_csv())
     text = found.to_json() if as_json else str(found)
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -285,52 +278,56 @@ def audit(
 def sets(
     files: Annotated[
         list[Path],
-        typer.Argument(help=f"{_HELD_OUT} {_LABELS} {_NEW}", metavar="CALIBRATION [LABELS] NEW"),
+        Argument(help=f"{_HELD_OUT} {_LABELS} {_NEW}", metavar="CALIBRATION [LABELS] NEW"),
     ],
     alpha: _Alpha = 0.05,
-    score: Annotated[str, typer.Option(help="thr, aps, raps or saps.", metavar="NAME")] = "thr",
+    score: Annotated[str, Option(help="thr, aps, raps or saps.", metavar="NAME")] = "thr",
     seed: Annotated[
         int | None,
-        typer.Option(help="Fix the new rows' random numbers, which are fresh at each call."),
+        Option(help="Fix the new rows' random numbers, which are fresh at each call."),
     ] = None,
     include_credible: Annotated[
-        bool, typer.Option("--include-credible", help="Give the union with the credible set.")
+        bool, Option("--include-credible", help="Give the union with the credible set.")
     ] = False,
     by_class: Annotated[
-        bool, typer.Option("--by-class", help="Give each class its own threshold.")
+        bool, Option("--by-class", help="Give each class its own threshold.")
     ] = False,
     logits: _Logits = False,
     label_column: _LabelColumn = None,
     class_column: _ClassColumn = None,
-    out: Annotated[Path | None, typer.Option(help="Write the CSV here.", metavar="FILE")] = None,
+    out: Annotated[Path | None, Option(help="Write the CSV here.", dir_okay=False)] = None,
 ) -> None:
     """Print a conformal prediction set for each new row, as CSV."""
     from . import conformal
-    from .audit.auditing import as_sources, sets_as_csv
-    from .audit.tables import Columns
+    from .audit.files import as_sources
+    from .audit.sets import predict_file
+    from .audit.tables import Options
 
-    def make_sets(probs: Any, labels: Any, new: Any) -> Any:
+    def make_sets(probs: Any, labels: Any, new_probs: Any) -> Any:
         fitted = conformal.calibrate(probs, labels, alpha, score)
         predictor = conformal.by_class(fitted) if by_class else fitted
-        return predictor.predict(new, seed, include_credible=include_credible)
+        return predictor.predict(new_probs, seed, include_credible=include_credible)
 
     sources = as_sources(files)
-    _check_output("--out", out, sources)
-    told = Columns(label_column, class_column or ())
-    text, remarks = sets_as_csv(sources, told, logits, make_sets)
+    if len(sources) != 2:
+        raise ValueError(f"Name 2 files of predictions, CALIBRATION and NEW, not {len(sources)}.")
+    _check_output(out, sources)
+    options = Options(logits, label_column, class_column or ())
+    text, remarks = predict_file(sources[0], sources[1], options, make_sets)
     if out:
-        _write("--out", out, _EXCEL + text)
+        _write(out, _EXCEL + text)
     else:
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         # print writes the last line break by itself, which fails if the text was cut short.
         print(text.removesuffix("\n"), flush=True)
-    sys.stderr.write(remarks)
+    for remark in remarks:
+        _say(remark)
 
 
 @app.command()
 def brain(
-    out: Annotated[Path, typer.Option(help="The run folder.", metavar="DIR")],
-    seeds: Annotated[int, typer.Option(help="How many times to train each network.")] = 1,
+    out: Annotated[Path, Option(help="The run folder.", metavar="DIR")],
+    seeds: Annotated[int, Option(help="How many times to train each network.")] = 1,
 ) -> None:
     """Train DistGP-Seg and its baselines on brain MRI. Repeat the command to resume."""
     from . import brain

@@ -28,7 +28,7 @@ def save(tmp_path):
 @pytest.mark.parametrize("cut_off", [0.5, 0.3])
 def test_a_label_column_of_predictions_is_not_taken_for_the_truth(save, truth, cut_off):
     path = save(churn=truth, Label=1 * (P[:, 1] > cut_off), **SCORES)
-    with pytest.raises(ValueError, match=f"'Label'.*predictions, and 'churn'.*{FLAGS}"):
+    with pytest.raises(ValueError, match=f"may hold its predictions, and 'churn'.*{FLAGS}"):
         audit.from_files(path)
     with pytest.raises(ValueError, match="and 'churn' the true classes"):
         audit.from_files(save("b.csv", label=Y, **SCORES), shifted=path)
@@ -52,19 +52,18 @@ def test_a_model_that_is_never_wrong_gets_a_note(save):
     assert not audit.from_arrays(P, Y).notes
 
 
-@pytest.mark.parametrize("name", ["prediction", "y_pred", "predicted_label", "yhat", "Label"])
-@pytest.mark.parametrize("score", [P.max(axis=1), P[:, 0]])
-def test_a_lone_column_must_agree_with_the_predictions(save, name, score):
-    path = save(truth=Y, **{name: TOP}, score=score)
-    for columns in (), "score":
-        with pytest.raises(ValueError, match=f"'score'.*{name!r} contradicts that.*{FLAGS}"):
-            audit.from_files(path, label_column="truth", class_columns=columns)
+@pytest.mark.parametrize("score", [P.max(axis=1), P[:, 0], P[:, 1]])
+def test_a_lone_column_is_not_guessed_to_be_class_1s(save, score):
+    with pytest.raises(ValueError, match=f"'score', which may or may not be.*{FLAGS}"):
+        audit.from_files(save(label=Y, prediction=TOP, score=score))
 
 
-@pytest.mark.parametrize("cut_off", [0.5, 0.2])
-def test_a_lone_column_that_agrees_is_class_1s(save, cut_off):
-    path = save(label=Y, prediction=1 * (P[:, 1] > cut_off), score=P[:, 1].round(2))
-    assert audit.from_files(path).accuracy == np.mean((P[:, 1].round(2) > 0.5) == Y)
+def test_a_lone_column_is_read_if_it_is_named(save):
+    named_by_flag = audit.from_files(save(label=Y, score=P[:, 1]), class_columns="score")
+    assert named_by_flag.accuracy == ACCURACY
+    assert "read as that of class 1" in named_by_flag.notes[0]
+    for k in 0, 1:
+        assert audit.from_files(save(label=Y, id=7, **{f"p{k}": P[:, k]})).accuracy == ACCURACY
 
 
 @pytest.mark.parametrize("name", ["score", "confidence"])
@@ -102,9 +101,9 @@ def test_an_array_of_labels_can_be_named(tmp_path):
     [
         "a,b,truth\n.5,.5,a\n.5,.5,b",
         "a,b,label,Label\n.5,.5,a,a\n.5,.5,a,b",
-        "a,b,c,label\n.5,.5,.5,a\n.5,.5,.5,b",
-        "a,b,c,label\n.5,.5,,a\n.5,.5,.5,b",
-        "a,,label\n.5,.5,a\n.5,.5,a",
+        "a,b,c,label\n.5,.5,.5,a\n.5,.25,.5,b",
+        "a,b,c,label\n.5,.5,,c\n.5,.5,.5,b",
+        "a,b,,label\n.4,.4,.2,a\n.4,.4,.2,b",
         "a,b,label\n.5,.5,c\n.5,.5,d",
         "file,label\nx,a\ny,b",
         "p,label\n.5,a\n.5,b",
@@ -114,3 +113,20 @@ def test_every_refusal_about_columns_mentions_the_flags(tmp_path, text):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(ValueError, match=FLAGS):
         audit.from_files(tmp_path / "a.csv")
+
+
+def test_the_classes_are_the_columns_that_sum_to_one(save):
+    p, y = classifier(600, classes=4)
+    p[:, 3] += p[:, 2]
+    p[:, 2] = 0
+    y[y == 2] = 3  # so no label names the column of zeros
+    classes = {f"p{k}": p[:, k] for k in range(4)}
+    found = audit.from_files(save(**classes, label=y, weight=1e-4, confidence=p.max(axis=1), age=7))
+    assert found.sets == audit.from_arrays(p, y).sets
+
+
+def test_a_number_in_a_name_is_not_taken_for_a_label(save):
+    found = audit.from_files(save(normal=P[:, 0], type1=P[:, 1], label=Y))
+    assert (found.class_names, found.accuracy) == (["normal", "type1"], ACCURACY)
+    with pytest.raises(ValueError, match="'C2' is the label, but matches none"):
+        audit.from_files(save(A1=P[:, 0], B2=P[:, 1], label=np.array(["A1", "C2"])[Y]))

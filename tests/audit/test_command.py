@@ -41,7 +41,7 @@ def call(monkeypatch, tmp_path, capsys):
 
 
 def test_the_json(call):
-    found = call("cal.npz", "--json", "--alpha", "0.1", "--html", "a.html")
+    found = call("cal.npz", "--json", "--alpha", "0.1")
     expected = vars(audit.from_arrays(P, Y, alpha=0.1)) | {"source": "cal.npz"}
     for step in *found["recommendation"]["steps"], *expected["recommendation"]["steps"]:
         del step["code"]  # a command for files, and Python for arrays
@@ -77,8 +77,7 @@ def test_pairs_of_npy_files(call):
     [
         "cal.npz --shifted a.npz b.npz c.npz",
         "cal.npz --shifted a.npz --shifted b.npz --shifted c.npz",
-        "--alpha 0.1 cal.npz --shifted=a.npz b.npz --alpha 0.1 --shifted c.npz",
-        "--shifted a.npz cal.npz --shifted b.npz c.npz",
+        "--alpha 0.1 cal.npz --shifted=a.npz b.npz --alpha 0.1 c.npz",
         "--shifted a.npz --shifted b.npz --shifted c.npz cal.npz",
     ],
 )
@@ -91,6 +90,22 @@ def test_several_shifted_files(call, line):
     ]
 
 
+def test_files_that_could_belong_to_either_side_of_the_flag_are_refused(call):
+    for name, array in {"probs": P, "labels": Y, "night": P, "y": Y}.items():
+        np.save(name, array)
+    for line in (
+        "probs.npy --shifted night.npy y.npy",
+        "cal.npz --shifted night.npy y.npy --shifted probs.npy",
+    ):
+        assert "write --shifted before each other file" in call(*line.split())
+    for line in (
+        "probs.npy --shifted night.npy --shifted y.npy",
+        "probs.npy labels.npy --shifted night.npy y.npy",
+    ):
+        found = call(*line.split(), "--json")
+        assert found["shifted"][0]["accuracy"] == found["accuracy"]
+
+
 def test_mistakes_end_in_one_message_and_touch_nothing(call):
     np.save("probs.npy", P)
     np.save("labels.npy", Y)
@@ -99,7 +114,7 @@ def test_mistakes_end_in_one_message_and_touch_nothing(call):
     assert "one of the inputs" in call("cal.npz", "--html", "link")
     assert "one of the inputs" in call("probs.npy", "--csv", "labels.npy")
     assert "one of the inputs" in call("probs.npy", "--shifted", "cal.npz", "--html", "./cal.npz")
-    assert "is a folder" in call("cal.npz", "--html", ".")
+    assert call("cal.npz", "--html", ".") == 2
     assert "the same file" in call("cal.npz", "--html", "a", "--csv", "a")
     assert "go after --shifted" in call("cal.npz", "cal.npz")
     assert "alpha is 95" in call("cal.npz", "--alpha", "95", "--html", "a.html")
@@ -125,12 +140,10 @@ def test_outputs_go_through_links_and_into_pipes(call):
     assert Path("x" * 250).is_file()
 
 
-@pytest.mark.parametrize("path", ["cal.npz/a", "loop", "x" * 300, "/proc/none/a"])
+@pytest.mark.parametrize("path", ["cal.npz/a", "loop", "x" * 300])
 def test_an_unwritable_path_is_named(call, path):
-    if path.startswith("/proc") and sys.platform != "linux":
-        pytest.skip("needs a folder that even root cannot write in")
     Path("loop").symlink_to("loop")
-    error = call("cal.npz", "--html", path)
+    error = call("cal.npz", "--csv", path)
     assert error.startswith("Error: ")
     assert path in error
 
@@ -188,7 +201,7 @@ def test_names_stay_text(call):
     assert "svg" in page.tags
     assert not page.tags & {"script", "img", "link"}
     assert not page.attributes & {"src", "href"}
-    assert "url(" not in text
+    assert not re.search(r'(url\(|href=")[^#]', text)  # the plots refer only to their own parts
     assert {NAMES[0], "猫", f"Audit of {path}"} <= set(page.texts)
 
     with Path("a.csv").open(encoding="utf-8-sig") as file:
@@ -196,8 +209,8 @@ def test_names_stay_text(call):
     assert int(rows["'=1+1"]["count"]) == (Y == 1).sum()
 
 
-def test_long_names_are_drawn_whole():
-    names = [f"Tomato___Early_blight_stage_{k}_of_4" for k in range(4)]
+def test_names_are_drawn_whole_and_never_as_formulas():
+    names = [f"Tomato___Early_blight_stage_{k}_of_4" for k in range(3)] + [r"$\frac$ and $x$"]
     plot = audit.from_arrays(P, Y, classes=names).to_html().split("Coverage by true class")[-1]
     assert set(names) <= set(Page(plot).texts)
 
@@ -209,22 +222,31 @@ def test_a_notebook_gets_a_fragment_and_many_classes_stay_brief():
     assert len(found.to_csv().splitlines()) == 301
 
 
-@pytest.mark.parametrize(("file", "slow"), [("a.csv", ()), ("a.npz", ("pandas",))])
-def test_it_loads_nothing_slow_and_suits_an_ascii_terminal(tmp_path, file, slow):
+@pytest.mark.parametrize(
+    ("line", "slow"),
+    [
+        ("audit a.csv --shifted a.csv --html b", ()),
+        ("audit a.npz --csv b", ("matplotlib", "pandas", "scipy.stats")),
+        ("sets a.npz a.csv", ("matplotlib", "scipy.stats")),
+    ],
+)
+def test_it_loads_nothing_needless_and_suits_an_ascii_terminal(tmp_path, line, slow):
     pd.DataFrame(P, columns=NAMES).assign(label=Y).to_csv(tmp_path / "a.csv")
     np.savez(tmp_path / "a.npz", probs=P, labels=Y, classes=NAMES)
     code = f"""
 import sys
-for name in "jax", "matplotlib", "scipy.stats", *{slow}:
-    sys.modules[name] = None
 sys.stdout.reconfigure(encoding="ascii")
-from helpers.cli import main
-main()
+from helpers.cli import app
+app(standalone_mode=False)
+assert not sys.modules.keys() & ["jax", *{slow}]
 """
-    command = [sys.executable, "-c", code, "audit", file, "--shifted", file, "--html", "b"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
-    assert "\\u732b" in done.stdout
-    assert done.stderr == "Wrote b\n"
+    command = [sys.executable, "-c", code, *line.split()]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, cwd=tmp_path)
+    if line.startswith("sets"):
+        assert "猫" in done.stdout
+    else:
+        assert "\\u732b" in done.stdout
+        assert done.stderr == "Wrote b\n"
 
 
 def test_a_share_of_a_million_rows_takes_that_share_of_30_seconds_and_2_gb(tmp_path):

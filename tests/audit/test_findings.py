@@ -9,7 +9,7 @@ from scipy import stats
 from simulate import classifier
 
 from helpers import audit, conformal, metrics
-from helpers.audit import findings
+from helpers.audit import findings, shift
 from helpers.audit.findings import certain_direction, clopper_pearson, rows_to_decide, verdict
 
 
@@ -236,23 +236,23 @@ def test_rounding_is_no_shift_and_hides_none(rounding, temperature):
 
 
 def test_folds_are_not_the_files_order():
-    assert len(set(findings.deal_folds(1000)[:50])) == findings.FOLDS
+    assert len(set(findings.random_folds(1000)[:50])) == findings.FOLDS
 
 
 def test_the_shift_tests_are_scipys():
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=300), rng.normal(0.2, size=500)
     z = stats.ks_2samp(a, b).statistic * np.sqrt(300 * 500 / 800)
-    assert findings.same_distribution(a, b) == pytest.approx(stats.kstwobign.sf(z))
+    assert shift.same_distribution(a, b) == pytest.approx(stats.kstwobign.sf(z))
     a, b = rng.integers(4, size=300), rng.integers(4, size=500)
     expected = stats.chi2_contingency([np.bincount(a), np.bincount(b)]).pvalue
-    assert findings.same_shares(a, b, 6) == pytest.approx(expected)
+    assert shift.same_shares(a, b, 6) == pytest.approx(expected)
 
 
 def test_false_warnings_are_as_rare_as_claimed():
     p = classifier(1000 * 300)[0].reshape(1000, 300, -1)
-    warned = sum(findings.shift_warning(each[:200], each[200:])["warning"] for each in p)
-    assert warned <= stats.binom.ppf(0.999, 1000, findings.FALSE_ALARMS)
+    warned = sum(shift.shift_warning(each[:200], each[200:])["warning"] for each in p)
+    assert warned <= stats.binom.ppf(0.999, 1000, shift.FALSE_ALARMS)
 
 
 def test_shifts_in_either_confidence_or_classes_are_seen():

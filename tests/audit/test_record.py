@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from simulate import classifier
 
-from helpers import audit, results
+from helpers import results
 from studies import measure_audit
 
 
@@ -41,20 +41,17 @@ def test_the_hard_half_is_the_rows_of_lowest_top_probability():
 
 
 def test_every_rule_faced_the_same_cases():
-    record = audit.track_record()
+    record = pd.read_csv(measure_audit.RECORD)
     cases = record.groupby(["run", "set", "rule"])[measure_audit.OUTCOMES].sum().sum(axis=1)
     assert (cases.groupby("run").nunique() == 1).all()
     assert {"digits", "cifar10", "retinamnist", "organamnist"} <= set(record["run"])
 
 
-def test_the_record_is_pooled_unless_asked():
-    pooled, split = audit.track_record(), audit.track_record(by_method=True)
-    keys, counts = ["run", "set", "certain", "rule"], measure_audit.OUTCOMES
-    assert list(pooled) == keys + counts
-    assert not pooled.duplicated(keys).any()
-    assert pooled[counts].sum().equals(split[counts].sum())
-    assert set(split["method"]) == set(measure_audit.METHODS)
-    assert set(split.query("shift == 'natural'")["run"]) == {"organamnist"}
+def test_the_record_has_every_method_and_no_certain_call_is_wrong():
+    record = pd.read_csv(measure_audit.RECORD)
+    assert set(record["method"]) == set(measure_audit.METHODS)
+    assert set(record.query("shift == 'natural'")["run"]) == {"organamnist"}
+    assert record.query("certain and rule == 'audit'")["wrong"].sum() == 0
 
 
 def test_the_interval_is_students_paired_one():

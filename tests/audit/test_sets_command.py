@@ -83,6 +83,14 @@ def test_new_rows_keep_their_ids_whatever_their_columns_and_labels(call, n, labe
     assert [row["patient"] for row in done.rows] == ids
 
 
+def test_other_columns_come_out_as_they_went_in(call):
+    others = {"name": "A\xa0B\u3000C", "age": "31", "weight": "0.50", "remarks": ""}
+    pd.DataFrame(Q, columns=NAMES).assign(**others).to_csv("new.csv", index=False)
+    done = call("cal.csv new.csv")
+    assert_sets(done, thr_sets(Q))
+    assert all(others.items() <= row.items() for row in done.rows)
+
+
 def test_arrays_and_logits(call):
     for name, array in {"probs": P, "labels": Y, "y": Y, "q": Q, "z": Z}.items():
         np.save(name, array)
@@ -132,7 +140,7 @@ def test_names_and_ids_stay_text(call):
         ("cal.csv new.csv --out ./new.csv", "one of the inputs"),
         ("cal.csv new.csv --out link", "one of the inputs"),
         ("probs.npy new.csv --out labels.npy", "one of the inputs"),
-        ("cal.csv new.csv --out .", "is a folder"),
+        ("cal.csv new.csv --out cal.csv/a", "cannot be written"),
         ("cal.csv --out a.csv", "CALIBRATION and NEW"),
         ("cal.csv none.csv --out a.csv", "does not exist"),
         ("new.csv cal.csv --out a.csv", "has no labels"),

@@ -1,5 +1,16 @@
-"""Should you conformalise your own model? An audit of its saved predictions. No JAX."""
+"""Should you conformalise your own model? An audit of its saved predictions. No JAX.
 
-from .auditing import Audit, from_arrays, from_files, track_record
+The data pass through the modules in this order.
 
-__all__ = ["Audit", "from_arrays", "from_files", "track_record"]
+1. `files` and `text` read a file into a `Table`, which is defined in `tables`. `columns` says which
+   of a text file's columns are classes, and `names` matches the spellings of a class.
+2. `samples` checks the table, with the help of `probabilities` and `labels`.
+3. `findings` and `shift` compute the statistics, and `advice` chooses what to recommend.
+4. `report` puts the findings into words, and `rendering` lays those out as text or HTML.
+
+`auditing` joins these steps, and `sets` uses the first two for the command `bayes-conformal sets`.
+"""
+
+from .auditing import Audit, from_arrays, from_files
+
+__all__ = ["Audit", "from_arrays", "from_files"]

@@ -1,4 +1,4 @@
-"""The audit's statistics: the verdict, the direction, the warning of shift, and held-out coverage.
+"""The audit's statistics: the verdict, the direction under shift, and held-out coverage.
 
 `examine`, at the end, gathers them into the figures of the JSON.
 """
@@ -9,51 +9,59 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.special import betaincinv, chdtrc, kolmogorov
+from scipy.special import betaincinv
 
-from .. import conformal, metrics
+from .. import conformal
 from .._core.checks import Booleans, Floats, Integers
-from .._core.rows import copies_by_labels
+from .._core.rows import copies_by_labels, exact_copies, row_keys
 from ..conformal.split import calibration_data, with_threshold
 from ..conformal.thresholds import least_points
+from ..metrics import accuracy, set_size
+from .names import listed
 from .samples import Sample
-from .tables import listed
+from .shift import rounded_like, shift_warning
 
 Findings = dict[str, Any]
-# For each score, the predictor that was calibrated without each fold; under -1, with every row.
-Fits = dict[str, dict[int, conformal.Calibrated]]
+Fits = list[conformal.Calibrated]  # one for each of SCORES
 
-SCORES, FOLDS = ("thr", "aps"), 5
-OVER, UNDER, UNDECIDED, UP, DOWN = "overconfident", "underconfident", "undecided", "up", "down"
-FALSE_ALARMS, FALSE_FLAGS = 0.01, 0.1  # for each file; as a share of the rows that are flagged
+SCORES = "thr", "aps"
+FOLDS = 5
+NO_FOLD = -1  # the fold of a row that is not a calibration row
+OVER = "overconfident"
+UNDER = "underconfident"
+UNDECIDED = "undecided"
+UP = "up"
+DOWN = "down"
 _SIZE_BINS = (*range(12), 21, 51, 101, 201, 501, 1001)  # each bin's least size
-RATES = "coverage", "coverage_low", "coverage_high"
 
 
-def clopper_pearson(coverage: ArrayLike, n: ArrayLike, miss: float = 0.05) -> tuple[Floats, Floats]:
+def clopper_pearson(coverage: float, n: int, miss: float = 0.05) -> tuple[float, float]:
     """Return the exact interval for a rate seen in n trials. It misses with probability <= `miss`.
 
     With k = coverage n, its ends are the miss/2 quantile of Beta(k, n - k + 1) and the 1 - miss/2
-    quantile of Beta(k + 1, n - k).
+    quantile of Beta(k + 1, n - k). Unlike in `scipy.stats.binomtest`, k need not be whole.
 
-    >>> np.round(clopper_pearson(0.94, 500), 4)
-    array([0.9155, 0.9592])
+    >>> from helpers.audit.findings import clopper_pearson
+    >>> [round(end, 4) for end in clopper_pearson(0.94, 500)]
+    [0.9155, 0.9592]
     """
-    k = np.multiply(coverage, n)
-    rest = np.subtract(n, k)
-    low = np.where(k > 0, betaincinv(k, rest + 1, miss / 2), 0.0)
-    return low, np.where(rest > 0, betaincinv(k + 1, rest, 1 - miss / 2), 1.0)
+    k = coverage * n
+    low = betaincinv(k, n - k + 1, miss / 2) if k > 0 else 0
+    high = betaincinv(k + 1, n - k, 1 - miss / 2) if k < n else 1
+    return float(low), float(high)
 
 
 def verdict(coverage: float, n: int, alpha: float) -> str:
-    """Say on which side of 1 - alpha the 95% interval on cred's coverage lies, if it lies on one.
+    """Return OVER if the 95% interval on cred's coverage is below 1 - alpha, and UNDER if above.
 
+    >>> from helpers.audit.findings import verdict
     >>> verdict(0.94, 500, 0.05), verdict(0.94, 5000, 0.05)
     ('undecided', 'overconfident')
     """
     low, high = clopper_pearson(coverage, n)
-    return OVER if high < 1 - alpha else UNDER if low > 1 - alpha else UNDECIDED
+    if high < 1 - alpha:
+        return OVER
+    return UNDER if low > 1 - alpha else UNDECIDED
 
 
 def rows_to_decide(coverage: float, alpha: float) -> int | None:
@@ -61,6 +69,7 @@ def rows_to_decide(coverage: float, alpha: float) -> int | None:
 
     If the true coverage is this one, a fresh sample of that size decides about half the time.
 
+    >>> from helpers.audit.findings import rows_to_decide
     >>> rows_to_decide(1.0, 0.05), rows_to_decide(0.95, 0.05)
     (72, None)
     """
@@ -77,218 +86,198 @@ def certain_direction(score: str, tau: float, alpha: float, classes: int) -> str
     p >= 1/K if it is first, and otherwise shares a mass of at least alpha with at most K - 2 less
     probable ones. So thr keeps all of cred once its cut, 1 - tau, is below both bounds.
 
+    >>> from helpers.audit.findings import certain_direction
     >>> [certain_direction("thr", tau, 0.1, 10) for tau in (0.85, 0.92, 0.99)]
     ['down', None, 'up']
     """
+    if tau <= 1 - alpha:
+        return DOWN
     least = min(1 / classes, alpha / (classes - 1)) if score == "thr" else 0
-    return DOWN if tau <= 1 - alpha else UP if 1 - tau <= least else None
+    return UP if 1 - tau <= least else None
 
 
 def papers_rule(coverage: float, alpha: float) -> str:
-    """Forecast UP if cred covers less than 1 - alpha on clean data, and DOWN if more.
+    """Return UP if cred covers less than 1 - alpha on clean data, and DOWN if it covers more.
 
+    >>> from helpers.audit.findings import papers_rule
     >>> [papers_rule(k / 100, 0.07) for k in (92, 93, 94)]
     ['up', 'undecided', 'down']
     """
-    return UNDECIDED if abs(gap := 1 - alpha - coverage) < 1e-12 else UP if gap > 0 else DOWN
+    if math.isclose(coverage, 1 - alpha, rel_tol=1e-12):
+        return UNDECIDED
+    return UP if coverage < 1 - alpha else DOWN
 
 
 def forecast(score: str, tau: float, alpha: float, classes: int, coverage: float) -> Findings:
-    """Give the sign of a score's coverage less cred's, under shift: by proof, or else by the rule.
+    """Return the sign of a score's coverage less cred's, under shift, and whether it is certain.
 
-    `coverage` is cred's, on the rows that set tau. The two can conflict only where UP is certain,
-    since a threshold covers more than 1 - alpha of those rows.
+    `coverage` is cred's, on the rows that set tau. A proof overrules the paper's rule. The two can
+    conflict only where UP is certain, since a threshold covers more than 1 - alpha of those rows.
     """
     certain = certain_direction(score, tau, alpha, classes)
     return {"direction": certain or papers_rule(coverage, alpha), "certain": bool(certain)}
 
 
-def same_distribution(a: Floats, b: Floats) -> float:
-    """Return the large-sample p-value of the two-sample Kolmogorov-Smirnov test.
-
-    Ties make it conservative. It is written out because scipy.stats takes a second to import.
-    """
-    a, b, both = np.sort(a), np.sort(b), np.concatenate([a, b])
-    gap = np.searchsorted(a, both, "right") / len(a) - np.searchsorted(b, both, "right") / len(b)
-    return float(kolmogorov(np.abs(gap).max() * np.sqrt(len(a) * len(b) / len(both))))
-
-
-def same_shares(a: Integers, b: Integers, classes: int) -> float:
-    """Return the chi-squared p-value that two samples hold the classes in the same shares."""
-    counts = np.stack([np.bincount(each, minlength=classes) for each in (a, b)])
-    smaller = min(len(a), len(b)) / (len(a) + len(b))
-    counts = counts[:, counts.sum(axis=0) * smaller >= 5]  # rarer classes would upset the test
-    if counts.shape[1] < 2 or not counts.sum(axis=1).all():
-        return 1.0
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    return float(chdtrc(counts.shape[1] - 1, ((counts - expected) ** 2 / expected).sum()))
-
-
-def _rounded_like(sample: Sample, other: Sample) -> Floats:
-    """Return a sample's probabilities at the coarser of two roundings, for that is no shift."""
-    has_zeros = not (sample.probs.all() and other.probs.all())  # so small numbers were lost
-    if math.isinf(d := min(sample.decimals, other.decimals, 6 if has_zeros else math.inf)):
-        return sample.probs
-    p = sample.probs.round(int(d)) if sample.decimals > d else sample.probs.copy()
-    p[~p.any(axis=1)] = 1
-    p /= p.sum(axis=1, keepdims=True)
-    return p.round(10, out=p)  # so that equal rows are equal, whenever they were rescaled
-
-
-def shift_warning(clean: Floats, shifted: Floats) -> Findings:
-    """Compare two sets of probabilities: in their entropy, and in their most probable classes.
-
-    Bonferroni's correction joins the two tests. Single rows are flagged by the conformal p-values
-    of their entropy. It needs no labels, but cannot see a shift that leaves the outputs alone.
-    """
-    before, after = metrics.entropy(clean), metrics.entropy(shifted)
-    by_entropy = same_distribution(before, after)
-    by_class = same_shares(clean.argmax(axis=1), shifted.argmax(axis=1), clean.shape[1])
-    p_value = min(1.0, 2 * by_entropy, 2 * by_class)
-    flags = conformal.benjamini_hochberg(conformal.p_values(before, after), FALSE_FLAGS)
-    tests = {"p_value": p_value, "p_entropy": by_entropy, "p_classes": by_class}
-    return {"warning": p_value <= FALSE_ALARMS, **tests, "flagged": int(flags.sum())}
-
-
-def deal_folds(n: int) -> Integers:
-    """Deal n rows into folds at random, for a file may be sorted by class.
-
-    >>> np.bincount(deal_folds(12))
-    array([3, 3, 2, 2, 2])
-    """
+def random_folds(n: int) -> Integers:
+    """Return a fold for each of n rows. They are random, because a file may be sorted by class."""
     return np.random.default_rng(0).permutation(n) % FOLDS
 
 
-def _fit(whole: conformal.Calibrated, folds: Integers) -> dict[int, conformal.Calibrated]:
-    scores, _ = calibration_data(whole)
-    taus = {k: conformal.threshold(scores[folds != k], whole.alpha) for k in range(-1, FOLDS)}
-    return {k: with_threshold(whole, tau) for k, tau in taus.items()}
+def _held_out_sets(probs: Floats, folds: Integers, fits: Fits) -> dict[str, Booleans]:
+    """Return each kind of set (n, K). A row of a fold gets a threshold from the other folds."""
+    sets = {"cred": conformal.credible_sets(probs, fits[0].alpha)}
+    for fitted in fits:
+        scores, _ = calibration_data(fitted)
+        calibration_folds = random_folds(len(scores))
+        rng = np.random.default_rng(0)
+        held_out = np.empty(probs.shape, bool)
+        for fold in np.unique(folds):
+            tau = conformal.threshold(scores[calibration_folds != fold], fitted.alpha)
+            rows = folds == fold
+            held_out[rows] = with_threshold(fitted, tau).predict(probs[rows], rng)
+        sets[fitted.score] = held_out
+    sets["union"] = sets["thr"] | sets["cred"]
+    return sets
 
 
-def _held_out_sets(probs: Floats, fits: Fits, folds: Integers) -> dict[str, Booleans]:
-    """Return each kind of set (n, K). A row of a fold gets the threshold set without that fold."""
-    sets = {"cred": conformal.credible_sets(probs, fits["thr"][-1].alpha)}
-    for score in SCORES:
-        rng, sets[score] = np.random.default_rng(0), np.empty(probs.shape, bool)
-        for fold, fitted in fits[score].items():
-            if (rows := folds == fold).any():
-                sets[score][rows] = fitted.predict(probs[rows], rng)
-    return sets | {"union": sets["thr"] | sets["cred"]}
-
-
-def _folds_of_copies(sample: Sample, clean: Sample, folds: Integers) -> Integers:
-    """Return the fold of the calibration row that each row copies, or -1.
+def _folds_of_copies(sample: Sample, clean: Sample) -> Integers:
+    """Return the fold of the calibration row that each row is a copy of, or NO_FOLD.
 
     The same labels in the same order mean the same examples, shifted. Otherwise only a row
     with the very same predictions can be recognised, and not if they are only a 1 among zeros.
     """
-    if sample.labels is None or clean.labels is None:
-        return np.full(len(sample.probs), -1)
+    if sample.labels is None:
+        return np.full(len(sample.probs), NO_FOLD)
     index = copies_by_labels(sample.labels, clean.labels)
-    if (index >= 0).any():
-        return np.where(index >= 0, folds[index], -1)
-    old, new = (np.array([hash(row.tobytes()) for row in each.probs]) for each in (clean, sample))
-    old, new = old ^ clean.labels, new ^ sample.labels
-    order = old.argsort(kind="stable")
-    nearest = order[np.searchsorted(old, new, sorter=order).clip(max=len(old) - 1)]
-    is_copy = (old[nearest] == new) & (np.count_nonzero(sample.probs, axis=1) > 1)
-    return np.where(is_copy, folds[nearest], -1)
+    if index.max() < 0:
+        keys, rows = np.unique(row_keys([clean.probs, clean.labels]), return_index=True)
+        places = exact_copies(row_keys([sample.probs, sample.labels]), among=keys)
+        index = np.where(places >= 0, rows[places], -1)
+        index[np.count_nonzero(sample.probs, axis=1) == 1] = -1
+    return np.where(index >= 0, random_folds(len(clean.probs))[index], NO_FOLD)
 
 
-def _rates(coverage: float, n: int) -> Findings:
-    return dict(zip(RATES, map(float, np.r_[coverage, clopper_pearson(coverage, n)]), strict=True))
+def _coverage(is_covered: Booleans) -> Findings:
+    """Return the coverage and its exact 95% interval. With no rows, each of them is None."""
+    coverage = low = high = None
+    if is_covered.size:
+        coverage = float(is_covered.mean())
+        low, high = clopper_pearson(coverage, is_covered.size)
+    return {"coverage": coverage, "coverage_low": low, "coverage_high": high}
 
 
-def _overall(sets: Booleans, y: Integers | None) -> Findings:
-    """Return the coverage with its exact 95% interval, or None for each, and the sizes."""
-    rates = dict.fromkeys(RATES) if y is None else _rates(metrics.coverage(sets, y), len(y))
-    return rates | {"size": metrics.set_size(sets), "empty": float(np.mean(~sets.any(axis=1)))}
+def _is_covered(sets: Booleans, labels: Integers | None) -> Booleans:
+    """Say of each labelled row whether its set holds its label."""
+    return np.empty(0, bool) if labels is None else sets[np.arange(len(sets)), labels]
 
 
-def _breakdown(sets: Booleans, y: Integers, classes: Iterable[str]) -> Findings:
-    """Return the coverage of every class, and of each size of set that occurs, with counts."""
+def _overall(sets: Booleans, labels: Integers | None) -> Findings:
+    sizes = {"size": set_size(sets), "empty": float(np.mean(~sets.any(axis=1)))}
+    return _coverage(_is_covered(sets, labels)) | sizes
 
-    def groups(found: metrics.GroupCoverage) -> dict[int, Findings]:
-        each = zip(found.groups.tolist(), found.coverage, found.counts.tolist(), strict=True)
-        return {group: {"count": n} | _rates(coverage, n) for group, coverage, n in each}
 
-    K, absent = sets.shape[1], {"count": 0} | dict.fromkeys(RATES)
-    by_class = groups(metrics.class_coverage(sets, y))
-    by_size = groups(metrics.size_stratified_coverage(sets, y, bins=_SIZE_BINS))
-    end = dict(zip(_SIZE_BINS, (*_SIZE_BINS[1:], K + 1), strict=True))
-    return {
-        "by_class": [{"class": name} | by_class.get(k, absent) for k, name in enumerate(classes)],
-        "by_size": [{"size_from": s, "size_to": min(K, end[s] - 1)} | by_size[s] for s in by_size],
-    }
+def _breakdown(sets: Booleans, clean: Sample) -> Findings:
+    """Return the count and the coverage of every class, and of each size of set that occurs."""
+    is_covered = _is_covered(sets, clean.labels)
+
+    def group(rows: Booleans) -> Findings:
+        return {"count": int(rows.sum())} | _coverage(is_covered[rows])
+
+    by_class = [{"class": name} | group(clean.labels == k) for k, name in enumerate(clean.classes)]
+    sizes = sets.sum(axis=1)
+    by_size = []
+    for start, end in zip(_SIZE_BINS, (*_SIZE_BINS[1:], math.inf), strict=True):
+        rows = (start <= sizes) & (sizes < end)
+        if rows.any():
+            size_to = min(end - 1, len(clean.classes))
+            by_size.append({"size_from": start, "size_to": size_to} | group(rows))
+    return {"by_class": by_class, "by_size": by_size}
 
 
 def _summary(sample: Sample) -> Findings:
-    p, y = sample.probs, sample.labels
-    accuracy, mean = None if y is None else metrics.accuracy(p, y), float(p.max(axis=1).mean())
-    return {"source": sample.source, "n": len(p), "accuracy": accuracy, "confidence": mean}
-
-
-def _clean_sets(clean: Sample, y: Integers, alpha: float, fits: Fits, folds: Integers) -> Findings:
-    """Take coverage and empty sets from the held-out sets, and all else from the full threshold."""
-    p, tested = clean.probs, _held_out_sets(clean.probs, fits, folds)
-    figures = {kind: _overall(sets, y) for kind, sets in tested.items()}
-    hard = p.max(axis=1).argsort(kind="stable")[: (len(p) + 1) // 2]
-    for score in SCORES:
-        tau, used = fits[score][-1].threshold, fits[score][-1].predict(p, 0)
-        figures[score]["size"] = metrics.set_size(used)
-        figures[score]["threshold"] = tau if math.isfinite(tau) else None
-        figures[score] |= forecast(score, tau, alpha, p.shape[1], figures["cred"]["coverage"])
-        growth = used[hard].sum(axis=1) - tested["cred"][hard].sum(axis=1)
-        figures[score]["hard_growth"] = float(growth.mean())
-        if score == "thr":
-            figures["union"]["size"] = metrics.set_size(used | tested["cred"])
-    return {kind: figures[kind] | _breakdown(tested[kind], y, clean.classes) for kind in tested}
-
-
-def _shifted(sample: Sample, clean: Sample, alpha: float, fits: Fits, folds: Integers) -> Findings:
-    p, y, copies = sample.probs, sample.labels, _folds_of_copies(sample, clean, folds)
-    again = None if y is None else conformal.calibrate(p, y, alpha, "thr").predict(p)
+    probs = sample.probs
     return {
-        **_summary(sample),
-        **shift_warning(_rounded_like(clean, sample), _rounded_like(sample, clean)),
-        "copies": int((copies >= 0).sum()),
-        "recalibrated_size": None if again is None else metrics.set_size(again),
-        "sets": {kind: _overall(each, y) for kind, each in _held_out_sets(p, fits, copies).items()},
+        "source": sample.source,
+        "n": len(probs),
+        "accuracy": None if sample.labels is None else accuracy(probs, sample.labels),
+        "confidence": float(probs.max(axis=1).mean()),
     }
 
 
-def _cautions(clean: Sample, y: Integers, alpha: float) -> Iterator[str]:
+def _clean_figures(clean: Sample, fits: Fits) -> Findings:
+    """Take coverage and empty sets from the held-out sets, and all else from the full threshold."""
+    probs = clean.probs
+    n, K = probs.shape
+    held_out = _held_out_sets(probs, random_folds(n), fits)
+    cred = held_out["cred"]
+    figures = {kind: _overall(sets, clean.labels) for kind, sets in held_out.items()}
+    hard_half = probs.max(axis=1).argsort(kind="stable")[: (n + 1) // 2]
+    for fitted in fits:
+        tau = fitted.threshold
+        sets = fitted.predict(probs, seed=0)
+        growth = sets.sum(axis=1) - cred.sum(axis=1)
+        figures[fitted.score] |= {
+            "size": set_size(sets),
+            "threshold": tau if math.isfinite(tau) else None,
+            **forecast(fitted.score, tau, fitted.alpha, K, figures["cred"]["coverage"]),
+            "hard_growth": float(growth[hard_half].mean()),
+        }
+        if fitted.score == "thr":
+            figures["union"]["size"] = set_size(sets | cred)
+    return {kind: figures[kind] | _breakdown(sets, clean) for kind, sets in held_out.items()}
+
+
+def _shifted_figures(sample: Sample, clean: Sample, fits: Fits) -> Findings:
+    folds = _folds_of_copies(sample, clean)
+    held_out = _held_out_sets(sample.probs, folds, fits)
+    recalibrated_size = None
+    if sample.labels is not None:
+        recalibrated = conformal.calibrate(sample.probs, sample.labels, fits[0].alpha, "thr")
+        recalibrated_size = set_size(recalibrated.predict(sample.probs))
+    return {
+        **_summary(sample),
+        **shift_warning(rounded_like(clean, sample), rounded_like(sample, clean)),
+        "copies": int(np.sum(folds != NO_FOLD)),
+        "recalibrated_size": recalibrated_size,
+        "sets": {kind: _overall(sets, sample.labels) for kind, sets in held_out.items()},
+    }
+
+
+def _cautions(clean: Sample, alpha: float) -> Iterator[str]:
     """Say what in the calibration data makes the figures less than they seem."""
     n, K = clean.probs.shape
     if n - math.ceil(n / FOLDS) < least_points(alpha) <= n:
         yield "with a fold held out too few rows are left, so held-out sets hold every class"
-    if absent := [clean.classes[k] for k in np.setdiff1d(np.arange(K), y)]:
+    absent = np.delete(clean.classes, clean.labels).tolist()
+    if absent:
         yield f"no row has the label {listed(absent)}"
-    if zeros := int((clean.probs[np.arange(n), y] == 0).sum()):
+    zeros = np.sum(clean.probs[np.arange(n), clean.labels] == 0)
+    if zeros:
         yield (
             f"{zeros:,} row(s) give their true class a probability of exactly 0, and only a set of "
             "every class is certain to cover those; if that is rounding, save more places"
         )
-    if metrics.accuracy(clean.probs, y) <= 1 / K:
+    if accuracy(clean.probs, clean.labels) <= 1 / K:
         yield "the model is right no more often than chance; check that labels match columns"
 
 
 def examine(clean: Sample, shifted: Iterable[Sample], alpha: float) -> Findings:
-    """Return all that an `Audit` holds but its advice. Shifted samples are taken one at a time."""
-    p, y, folds = clean.probs, np.asarray(clean.labels), deal_folds(len(clean.probs))
-    fits = {score: _fit(conformal.calibrate(p, y, alpha, score), folds) for score in SCORES}
-    sets, others = _clean_sets(clean, y, alpha, fits, folds), []
-    notes = [f"{clean.source}: {note}." for note in (*clean.notes, *_cautions(clean, y, alpha))]
+    """Return all that an `Audit` holds but its advice. Shifted samples are read one at a time."""
+    fits = [conformal.calibrate(clean.probs, clean.labels, alpha, score) for score in SCORES]
+    sets = _clean_figures(clean, fits)
+    coverage = sets["cred"]["coverage"]
+    notes = [f"{clean.source}: {note}." for note in (*clean.notes, *_cautions(clean, alpha))]
+    shifted_figures = []
     for sample in shifted:
-        others.append(_shifted(sample, clean, alpha, fits, folds))
+        shifted_figures.append(_shifted_figures(sample, clean, fits))
         notes += [f"{sample.source}: {note}." for note in sample.notes]
     return _summary(clean) | {
         "alpha": alpha,
-        "classes": p.shape[1],
-        "class_names": list(clean.classes),
-        "verdict": verdict(sets["cred"]["coverage"], len(p), alpha),
-        "rows_to_decide": rows_to_decide(sets["cred"]["coverage"], alpha),
+        "classes": len(clean.classes),
+        "class_names": clean.classes,
+        "verdict": verdict(coverage, len(clean.probs), alpha),
+        "rows_to_decide": rows_to_decide(coverage, alpha),
         "sets": sets,
-        "shifted": others,
+        "shifted": shifted_figures,
         "notes": notes,
     }

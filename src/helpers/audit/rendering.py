@@ -1,14 +1,18 @@
-"""The parts of a report, and their layout: as plain text, or as HTML with plots in inline SVG.
+"""The parts of a report, and their layout: as plain text, as HTML with plots, or as CSV.
 
 The HTML needs no other file and runs no script. Users' names stay text in every form.
 """
 
-import math
+import csv
+import io
 import textwrap
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._core.quoting import printable
 
@@ -22,139 +26,116 @@ _PAGE = """<!doctype html>
 <body style="margin: 1.5rem auto; padding: 0 1rem; max-width: 44rem; font: 1rem/1.5 system-ui">
 <main>{report}</main>
 """
-_SHAPES = {
-    "cred": "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0",
-    "thr": "M-4-4h8v8h-8z",
-    "aps": "M0-5l5 9h-10z",
-    "union": "M0-6l6 6l-6 6l-6-6z",
-}
-_LEFT, _RIGHT = 25, 94  # the axis's ends, in per cent
-_POINT, _GAP, _TOP = 12, 14, 20  # heights, in pixels
-_BESIDE, _ABOVE = 11, 40  # the letters of a name that fit beside its row, and in a line above it
+# Each kind of set has its own marker as well as its own colour, for colour-blind readers.
+_MARKERS = {"cred": "ko", "thr": "C1s", "aps": "C0^", "union": "C2D"}
+# Text stays text in the SVG, a name with $ is no formula, and each drawing gives the same bytes.
+_STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "audit"}
 
 
-class Plot(NamedTuple):
-    """Named rows of points along one axis: of coverage if there is a target, else of size."""
-
-    caption: str
-    rows: Sequence[tuple[str, Mapping[str, Sequence[float]]]]  # each kind's value, low and high
-    target: float | None = None
+class Heading(str):
+    """The heading of a section."""
 
 
 class Code(str):
     """A line to be copied and run, which must not be wrapped."""
 
 
-Grid = list[list[str]]  # a table, with its header first and each row's name first
-Block = str | Grid | Plot
-Section = tuple[str, Sequence[Block]]  # a heading, and what stands under it
+class Plot(NamedTuple):
+    """A plot of coverage. Each group has a name, and the figures of each kind of set."""
+
+    caption: str
+    groups: dict[str, Any]
+    target: float
 
 
-def _plain(block: str | Grid) -> str:
+Block = str | list[list[str]] | Plot  # a list is a table, with its header first
+Blocks = Iterable[Block]
+
+
+def _plain(block: str | list[list[str]]) -> str:
     if isinstance(block, Code):
         lines = [f"  {printable(block)}"]
     elif isinstance(block, str):
         lines = textwrap.wrap(printable(block), 78, break_long_words=False, break_on_hyphens=False)
     else:
-        rows = [[printable(cell) for cell in row] for row in block]
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        rows = [list(map(printable, row)) for row in block]
+        first, *widths = np.char.str_len(rows).max(axis=0)
         lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
-    return "\n".join(f"  {line}" for line in lines)
+    return textwrap.indent("\n".join(lines), "  ")
 
 
-def as_text(sections: Sequence[Section]) -> str:
+def as_text(blocks: Blocks) -> str:
     """Return the report 80 columns wide, without its plots."""
-    bodies = ((h, (_plain(b) for b in blocks if not isinstance(b, Plot))) for h, blocks in sections)
-    return "\n\n".join(f"{printable(heading)}\n" + "\n\n".join(body) for heading, body in bodies)
+    text = ""
+    for block in blocks:
+        if isinstance(block, Heading):
+            text += f"{printable(block)}\n"
+        elif not isinstance(block, Plot):
+            text += f"{_plain(block)}\n\n"
+    return text.rstrip()
 
 
-def _ticks(low: float, high: float) -> list[float]:
-    """Return a few round numbers that enclose a range.
+def _draw(plot: Plot) -> str:
+    """Return the plot as SVG, with a point and an interval for each group and kind of set."""
+    import matplotlib.style  # here, since it is slow to import
+    from matplotlib.figure import Figure
 
-    >>> _ticks(0.91, 0.995)
-    [0.9, 0.95, 1.0]
-    """
-    least = max(high - low, 1e-3) / 4
-    unit = 10.0 ** math.floor(math.log10(least))
-    step = next(m * unit for m in (1, 2, 5, 10) if m * unit >= least)
-    last = math.ceil(high / step - 1e-9)
-    return [round(i * step, 9) for i in range(min(math.floor(low / step), last - 1), last + 1)]
-
-
-def _marker(kind: str, x: str, y: float) -> str:
-    shape = f'<path d="{_SHAPES[kind]}"/>'
-    return f'<svg class="{kind}" x="{x}" y="{y}" overflow="visible">{shape}</svg>'
-
-
-def _label(text: str, x: str, y: float, anchor: str = "middle") -> str:
-    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{escape(text)}</text>'
-
-
-def _figure(plot: Plot) -> str:
-    """Draw a dot plot, with its caption and, if a row holds several kinds of set, a key.
-
-    Positions are per cent of the width and text is in pixels, so it fits a phone and stays legible.
-    Colours come from the style sheet, and each kind of set has its own shape too.
-    """
-    span = [end for _, row in plot.rows for _, *ends in row.values() for end in ends]
-    marks = _ticks(min(*span, plot.target or 0), max(*span, plot.target or 0))
-
-    def at(x: float) -> str:
-        return f"{_LEFT + (_RIGHT - _LEFT) * (x - marks[0]) / (marks[-1] - marks[0]):.2f}%"
-
-    axis, drawn, y = [], [], _TOP
-    for name, row in plot.rows:
-        name, height = printable(name), _GAP + _POINT * len(row)
-        if len(name) <= _BESIDE:
-            drawn.append(_label(name, "23%", y + height / 2 + 4, "end"))
-        for line in textwrap.wrap(name, _ABOVE) if len(name) > _BESIDE else ():
-            drawn.append(_label(line, "0", (y := y + _GAP) + 2, "start"))
-        for i, (kind, (value, low, high)) in enumerate(row.items()):
-            level = y + _GAP / 2 + _POINT * (i + 0.5)
-            ends = f'x1="{at(low)}" x2="{at(high)}" y1="{level}" y2="{level}"'
-            drawn.append(f'<line class="{kind}" {ends}/>{_marker(kind, at(value), level)}')
-        y += height
-    for mark in marks:
-        label = f"{mark:g}" if plot.target is None else f"{100 * mark:g}%"
-        axis.append(f'<line class="grid" x1="{at(mark)}" x2="{at(mark)}" y1="{_TOP}" y2="{y}"/>')
-        axis.append(_label(label, at(mark), y + 16))
-    if plot.target is not None:
-        x = at(plot.target)
-        axis.append(f'<line class="target" x1="{x}" x2="{x}" y1="{_TOP - 4}" y2="{y}"/>')
-        axis.append(_label("target", x, _TOP - 8))
-    kinds, icon = plot.rows[0][1], '<svg width="14" height="12" aria-hidden="true">'
-    key = [f" <span>{icon}{_marker(k, '7', 7)}</svg> {k}</span>" for k in kinds if len(kinds) > 1]
-    caption, body = escape(plot.caption), "\n".join(axis + drawn)
-    svg = f'<svg width="100%" height="{y + 22}" role="img" aria-label="{caption}">\n{body}\n</svg>'
-    return f"<figure><figcaption>{caption}{''.join(key)}</figcaption>\n{svg}</figure>"
+    # The browser draws the text, so it does not matter if Matplotlib's font lacks a character.
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        figure = Figure(figsize=(5, 0.8 + 0.6 * len(plot.groups)), layout="constrained")
+        ax = figure.subplots()
+        for row, sets in enumerate(plot.groups.values()):
+            for place, (kind, figures) in enumerate(sets.items()):
+                ends = figures["coverage_low"], figures["coverage"], figures["coverage_high"]
+                heights = [row + (place - 1.5) / 6] * 3
+                ax.plot(ends, heights, f"{_MARKERS[kind]}-", markevery=[1])
+        figure.legend(list(_MARKERS), loc="outside upper right", ncols=4, frameon=False)
+        ax.axvline(plot.target, color="grey", linestyle="--")
+        names = [textwrap.fill(printable(name), 40) for name in plot.groups]
+        ax.set_yticks(range(len(names)), names)
+        ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="Coverage (the dashed line is the target)")
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    _, _, rest = svg.getvalue().partition("<svg")  # what comes before is for a file of its own
+    return f'<svg role="img" aria-label="{plot.caption}"{rest}'
 
 
-def _tagged(tag: str, *texts: str, scope: str = "") -> str:
-    opening = f'{tag} scope="{scope}"' if scope else tag
-    return "".join(f"<{opening}>{escape(printable(text))}</{tag}>" for text in texts)
+def _tagged(tag: str, *texts: str) -> str:
+    return "".join(f"<{tag}>{escape(printable(text))}</{tag}>" for text in texts)
 
 
-def _html(block: Block) -> str:
+def _html(block: Block, level: int) -> str:
+    if isinstance(block, Heading):
+        return _tagged(f"h{level}", block)
     if isinstance(block, str):
         return _tagged("pre" if isinstance(block, Code) else "p", block)
     if isinstance(block, Plot):
-        return _figure(block)
-    head = f"<thead><tr>{_tagged('th', *block[0], scope='col')}</tr></thead>"
-    rows = (_tagged("th", name, scope="row") + _tagged("td", *cells) for name, *cells in block[1:])
-    body = "".join(f"<tr>{row}</tr>\n" for row in rows)
-    return f'<div class="scroll" tabindex="0"><table>{head}<tbody>\n{body}</tbody></table></div>'
+        return f"<figure>{_tagged('figcaption', block.caption)}{_draw(block)}</figure>"
+    header, *rows = block
+    body = "".join(f"<tr>{_tagged('td', *row)}</tr>\n" for row in rows)
+    table = f"<table><thead><tr>{_tagged('th', *header)}</tr></thead>\n{body}</table>"
+    return f'<div class="scroll" tabindex="0">{table}</div>'
 
 
-def as_fragment(sections: Sequence[Section], top: int) -> str:
-    """Return the report, styled by itself alone, with a title of heading level `top`."""
+def as_fragment(blocks: Blocks, level: int) -> str:
+    """Return the report as HTML that carries its own style. Its title is a heading of `level`."""
+    title, *rest = blocks
     style = files(__package__).joinpath("page.css").read_text("utf-8")
+    body = "\n".join(_html(block, level + 1) for block in rest)
     # The last two classes keep MathJax from reading a name with dollar signs as a formula.
-    parts = [f'<div class="audit tex2jax_ignore mathjax_ignore">\n<style>\n{style}</style>']
-    for i, (heading, blocks) in enumerate(sections):
-        parts += [_tagged(f"h{top + (i > 0)}", heading), *map(_html, blocks)]
-    return "\n".join([*parts, "</div>"])
+    return (
+        f'<div class="audit tex2jax_ignore mathjax_ignore">\n<style>\n{style}</style>\n'
+        f"{_html(title, level)}\n{body}\n</div>"
+    )
 
 
-def as_page(sections: Sequence[Section]) -> str:
-    """Return a whole page."""
-    return _PAGE.format(title=_tagged("title", sections[0][0]), report=as_fragment(sections, 1))
+def as_page(blocks: Blocks, title: str) -> str:
+    """Return the report as a whole page."""
+    return _PAGE.format(title=_tagged("title", title), report=as_fragment(blocks, 1))
+
+
+def as_csv(rows: Iterable[Iterable[Any]]) -> str:
+    """Return some rows as CSV, with all their text in quotation marks."""
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(rows)
+    return text.getvalue()

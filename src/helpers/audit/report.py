@@ -1,0 +1,199 @@
+"""The report: the findings as sentences, tables and plots, in the order in which they are read."""
+
+from .advice import COMMAND, per_cent, target
+from .findings import DOWN, FOLDS, OVER, SCORES, UNDECIDED, UNDER, UP, Findings, papers_rule
+from .rendering import Blocks, Code, Heading, Plot
+from .shift import FALSE_ALARMS, FALSE_FLAGS
+
+_MOST_CLASSES = 20  # in a table; the JSON and the CSV have them all
+
+
+def _interval(figures: Findings) -> str:
+    return f"{per_cent(figures['coverage_low'])} to {per_cent(figures['coverage_high'])}"
+
+
+def _verdict(found: Findings) -> Blocks:
+    needed = found["rows_to_decide"]
+    rows = "At this coverage no number of rows would give a verdict."
+    if found["verdict"] != UNDECIDED:
+        rows = (
+            f"At this coverage a verdict takes at least {needed:,} rows. Scemama and Kapusta call "
+            f'such a model "{found["verdict"]}", whatever its mean confidence is.'
+        )
+    elif needed:
+        rows = (
+            f"At this coverage {needed:,} rows would decide it, but only about half of new samples "
+            "of that size would give a verdict, so collect more."
+        )
+    heading, relation = {
+        OVER: ("credible sets under-cover", "lies below"),
+        UNDER: ("credible sets over-cover", "lies above"),
+        UNDECIDED: ("undecided", "includes"),
+    }[found["verdict"]]
+    cred = found["sets"]["cred"]
+    goal = target(found)
+    yield Heading(f"Verdict: {heading}")
+    yield (
+        f"Credible sets (cred) take the most probable classes until their total exceeds {goal}. "
+        "Their coverage, the share of rows whose set holds the true class, is "
+        f"{per_cent(cred['coverage'])}. Its exact 95% interval, {_interval(cred)}, {relation} the "
+        f"target of {goal}. {rows}"
+    )
+
+
+def _recommendation(found: Findings) -> Blocks:
+    yield Heading("Recommendation")
+    code = ""
+    for step in found["recommendation"]["steps"]:
+        yield step["text"]
+        if step["code"]:
+            code = step["code"]
+            yield Code(code)
+    if code.startswith(COMMAND):
+        yield "In place of NEW, name a file of the model's predictions for new rows."
+    elif code:
+        yield (
+            "First, from helpers import conformal. It takes probabilities (n, K), not logits, and "
+            "labels that are column numbers. new_probs holds the model's predictions for new rows."
+        )
+
+
+def _sets(sets: Findings, alpha: float) -> Blocks:
+    """Yield a table of the four kinds of set, and a plot if their coverage is known."""
+    rows = [["Set", "Coverage", "95% interval", "Empty", "Size"]]
+    for kind, each in sets.items():
+        coverage = per_cent(each["coverage"]), _interval(each)
+        rows.append([kind, *coverage, per_cent(each["empty"]), f"{each['size']:.2f}"])
+    if sets["cred"]["coverage"] is None:
+        yield "There are no labels, so the coverage is unknown. But an empty set always misses."
+        yield [[row[0], *row[3:]] for row in rows]
+    else:
+        yield rows
+        yield Plot("Coverage, with 95% intervals", {"": sets}, 1 - alpha)
+
+
+def _threshold(tau: float | None) -> str:
+    """Write a threshold so that its distance from 1, which is what matters, keeps its figures."""
+    if tau is None:
+        return "infinite"
+    return f"1 - {1 - tau:.3g}" if 0.9999 < tau < 1 else f"{tau:.6g}"
+
+
+def _direction(found: Findings, score: str) -> str:
+    figures = found["sets"][score]
+    direction = figures["direction"]
+    goal = target(found)
+    threshold = f"Its threshold is {_threshold(figures['threshold'])}"
+    if direction == UNDECIDED:
+        return f"{score}: undecided. {threshold}. Credible sets cover exactly {goal} of these rows."
+    if not figures["certain"]:
+        side, effect = ("less", "raises") if direction == UP else ("more", "lowers")
+        text = (
+            f"{score}: {direction}, but only as a tendency. {threshold}. Credible sets cover "
+            f"{side} than {goal} of these rows, and conformalising then usually {effect} coverage "
+            "under shift. Some shifts may go the other way."
+        )
+        if found["verdict"] == UNDECIDED:
+            text += " The verdict is undecided, so other rows could reverse this direction."
+        return text
+    if direction == DOWN:
+        return (
+            f"{score}: down, for certain. {threshold}, which is at most 1 - alpha, so each of its "
+            "sets lies inside the credible set. It cannot cover more than cred, on any data."
+        )
+    text = (
+        f"{score}: up, for certain. {threshold}, which is so high that each of its sets holds the "
+        "whole credible set. It cannot cover less than cred, on any data."
+    )
+    if papers_rule(found["sets"]["cred"]["coverage"], found["alpha"]) == DOWN:
+        text += (
+            f" That holds although cred covers more than {goal} of these rows, which usually means "
+            f"down: a threshold must cover more than {goal} of them too, above all if they are few."
+        )
+    return text
+
+
+def _by_class(found: Findings) -> Blocks:
+    yield Heading("Coverage by class")
+    sets = found["sets"]
+    thr = sets["thr"]["by_class"]
+    shown = [k for k, row in enumerate(thr) if row["count"]]
+    if len(shown) > _MOST_CLASSES:
+        shown = sorted(shown, key=lambda k: thr[k]["coverage"])[:_MOST_CLASSES]
+        yield (
+            f"The {_MOST_CLASSES} of {len(thr):,} classes that thr covers least. Being picked for "
+            "that, they look worse than they are. The JSON and the CSV have every class."
+        )
+    rows = [["Class", "Rows", *sets]]
+    groups = {}
+    for k in shown:
+        name = thr[k]["class"]
+        groups[name] = {kind: sets[kind]["by_class"][k] for kind in sets}
+        coverages = [per_cent(each["coverage"]) for each in groups[name].values()]
+        rows.append([name, f"{thr[k]['count']:,}", *coverages])
+    yield rows
+    yield Plot("Coverage by true class, with 95% intervals", groups, 1 - found["alpha"])
+
+
+def _shifted(found: Findings, shifted: Findings) -> Blocks:
+    yield Heading(f"Shifted data: {shifted['source']}")
+    p_value = "p<0.001" if shifted["p_value"] < 0.001 else f"p={shifted['p_value']:.2g}"
+    if shifted["warning"]:
+        tests = {"p_entropy": "their entropy", "p_classes": "which class comes first"}
+        changed = [tests[key] for key in tests if 2 * shifted[key] <= FALSE_ALARMS]
+        yield (
+            "Warning: these data seem shifted. The predictions differ from those in calibration "
+            f"in {' and in '.join(changed)} ({p_value})."
+        )
+    else:
+        yield (
+            f"No sign of shift in the model's outputs ({p_value}). That does not rule one out: "
+            "coverage can fall while the outputs stay the same."
+        )
+    yield (
+        f"The mean top probability is {per_cent(shifted['confidence'])}, against "
+        f"{per_cent(found['confidence'])} in calibration. {shifted['flagged']:,} of "
+        f"{shifted['n']:,} rows are flagged for unusually high entropy (evenly spread "
+        f"probabilities), by a rule under which at most {FALSE_FLAGS:.0%} of flags are false, on "
+        "average."
+    )
+    if shifted["accuracy"] is not None:
+        yield f"Accuracy is {per_cent(shifted['accuracy'])}."
+    if shifted["copies"]:
+        yield (
+            f"{shifted['copies']:,} row(s) match a calibration row, perhaps by chance. In case it "
+            "is the same example, each was tested with a threshold set without that row."
+        )
+    yield from _sets(shifted["sets"], found["alpha"])
+
+
+def blocks(found: Findings) -> Blocks:
+    """Yield the whole report. The first block is its title."""
+    yield Heading(f"Audit of {found['source']}")
+    yield (
+        f"{found['n']:,} rows, {found['classes']:,} classes, accuracy "
+        f"{per_cent(found['accuracy'])}, alpha = {found['alpha']:g}. The audit assumes that the "
+        "model was neither trained nor tuned on these rows."
+    )
+    yield from _verdict(found)
+    yield from _recommendation(found)
+    yield Heading("Sets, with no shift")
+    yield from _sets(found["sets"], found["alpha"])
+    yield (
+        "Empty is the share of sets with no label, which always miss. Size is the mean number of "
+        "labels in a set. thr and aps are conformal sets. thr keeps each class whose probability "
+        "is at least 1 minus its threshold. aps adds classes, the most probable first, until their "
+        "total reaches its threshold, and a random number decides on the last. The union holds "
+        "every class of thr or cred. Thresholds and sizes are from all the rows. For coverage and "
+        f"empty sets, the rows are split into {FOLDS} parts, and each part is tested with a "
+        "threshold from the others."
+    )
+    yield Heading("Coverage under shift, compared with cred")
+    for score in SCORES:
+        yield _direction(found, score)
+    yield from _by_class(found)
+    for shifted in found["shifted"]:
+        yield from _shifted(found, shifted)
+    if found["notes"]:
+        yield Heading("Notes")
+        yield from found["notes"]
