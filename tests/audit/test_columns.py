@@ -66,7 +66,7 @@ def test_a_lone_column_is_read_if_it_is_named(save):
         assert audit.from_files(save(label=Y, id=7, **{f"p{k}": P[:, k]})).accuracy == ACCURACY
 
 
-@pytest.mark.parametrize("name", ["score", "confidence"])
+@pytest.mark.parametrize("name", ["score", "confidence", "top1"])
 def test_a_lone_column_that_looks_like_a_confidence_must_be_named(save, name):
     path = save(label=Y, **{name: P.max(axis=1)})
     with pytest.raises(ValueError, match=f"{name}.*{FLAGS}"):
@@ -130,3 +130,9 @@ def test_a_number_in_a_name_is_not_taken_for_a_label(save):
     assert (found.class_names, found.accuracy) == (["normal", "type1"], ACCURACY)
     with pytest.raises(ValueError, match="'C2' is the label, but matches none"):
         audit.from_files(save(A1=P[:, 0], B2=P[:, 1], label=np.array(["A1", "C2"])[Y]))
+
+
+def test_a_later_lone_column_is_the_calibration_column_of_its_name(save):
+    clean = save(V1=P[:, 0], V2=P[:, 1], label=Y)
+    found = audit.from_files(clean, shifted=save("b.csv", V1=P[:, 0], label=Y))
+    assert found.shifted[0]["accuracy"] == ACCURACY

@@ -68,10 +68,15 @@ def class_columns(
         classes = min(choices, key=partial(_distance_from_one, numbers), default=named)
 
     unnamed = sorted(classes - named)
+    values = numbers[[*classes]].to_numpy()
+    # With two classes, the probability of the predicted class is never under a half.
+    may_be_confidence = not is_later and len(values) >= 20 and (values >= 0.5).all()
     if not classes:
         doubt = f"no column of probabilities in {listed(header)}"
-    elif unnamed and numbers[[*classes]].shape[1] == 1:
-        doubt = f"one column of numbers, {listed(unnamed)}, which may or may not be that of class 1"
+    elif values.shape[1] == 1 and (unnamed or may_be_confidence):
+        doubt = (
+            f"one column of numbers, {listed([*classes])}, which may or may not be that of class 1"
+        )
     elif options.logits and unnamed and not are_numbered([*classes]):
         doubt = f"numbers in {listed(unnamed)}, which may not be logits, for they name no class"
     else:

@@ -23,7 +23,8 @@ def match_labels(table: Table, names: Names) -> Matched:
     distinct, rows = np.unique(table.labels, return_inverse=True)
     texts = distinct.tolist()
     wholes = set(map(whole_number, texts))
-    numbers: list[Any] = list(map(class_number, names))
+    # Among names such as "normal" and "type1", the label 1 is a position, and not a name.
+    numbers: list[Any] = list(map(class_number if are_numbered(names) else whole_number, names))
     K = len(names)
     from_one = set(range(1, K + 1))
 
@@ -31,9 +32,7 @@ def match_labels(table: Table, names: Names) -> Matched:
         numbers = [k - 1 for k in numbers]  # R calls its columns V1 to VK
         names = list(map(str, numbers))
     places = find(texts, names)
-    is_numbered = are_numbered(names)
-    # Among names such as "normal" and "type1", the label 1 is a position, and not a name.
-    is_unmatched = max(places) < 0 if is_numbered or None in wholes else min(places) < 0
+    is_unmatched = max(places) < 0 if None in wholes else wholes.isdisjoint(numbers)
     by_position = is_unmatched and wholes != {None}
     if by_position:
         places = find(texts, list(map(str, range(K))))
@@ -49,9 +48,7 @@ def match_labels(table: Table, names: Names) -> Matched:
     table.refuse(labels < 0, cause, table.labels)
 
     # A class is called as its column is, but without a prefix that the labels do not have.
-    bare = list(
-        map(str, numbers) if is_numbered and None not in wholes else map(undecorated, names)
-    )
+    bare = list(map(undecorated, names) if None in wholes.union(numbers) else map(str, numbers))
     if len(set(bare)) == K and not set(map(loose, texts)) & set(map(loose, names)):
         names = bare
     return Matched(names, labels, by_position)

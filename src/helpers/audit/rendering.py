@@ -93,7 +93,7 @@ def _draw(plot: Plot) -> str:
         ax.axvline(plot.target, color="grey", linestyle="--")
         names = [textwrap.fill(printable(name), 40) for name in plot.groups]
         ax.set_yticks(range(len(names)), names)
-        ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="Coverage (the dashed line is the target)")
+        ax.set_ylim(len(names) - 0.5, -0.5)
         svg = io.StringIO()
         figure.savefig(svg, format="svg", metadata={"Date": None})
     _, _, rest = svg.getvalue().partition("<svg")  # what comes before is for a file of its own

@@ -69,7 +69,9 @@ def _sets(sets: Findings, alpha: float) -> Blocks:
         yield [[row[0], *row[3:]] for row in rows]
     else:
         yield rows
-        yield Plot("Coverage, with 95% intervals", {"": sets}, 1 - alpha)
+        yield Plot(
+            "Coverage, with 95% intervals. The dashed line is the target.", {"": sets}, 1 - alpha
+        )
 
 
 def _threshold(tau: float | None) -> str:
@@ -132,7 +134,11 @@ def _by_class(found: Findings) -> Blocks:
         coverages = [per_cent(each["coverage"]) for each in groups[name].values()]
         rows.append([name, f"{thr[k]['count']:,}", *coverages])
     yield rows
-    yield Plot("Coverage by true class, with 95% intervals", groups, 1 - found["alpha"])
+    yield Plot(
+        "Coverage by true class, with 95% intervals. The dashed line is the target.",
+        groups,
+        1 - found["alpha"],
+    )
 
 
 def _shifted(found: Findings, shifted: Findings) -> Blocks:

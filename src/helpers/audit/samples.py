@@ -107,7 +107,8 @@ def _class_order(table: Table, clean: Sample) -> list[int]:
     width = table.values.shape[1]
     K = len(clean.classes)
     if width == 1:
-        columns = _two_classes(table, clean.classes)
+        known = clean.columns if 0 in find(clean.columns, columns) else clean.classes
+        columns = _two_classes(table, known)
         width = 2
     elif not columns:
         columns = clean.columns
