@@ -235,11 +235,10 @@ def test_it_loads_nothing_needless_and_suits_an_ascii_terminal(tmp_path, line, s
     np.savez(tmp_path / "a.npz", probs=P, labels=Y, classes=NAMES)
     code = f"""
 import sys
-for name in "jax", *{slow}:
-    sys.modules[name] = None
 sys.stdout.reconfigure(encoding="ascii")
-from helpers.cli import main
-main()
+from helpers.cli import app
+app(standalone_mode=False)
+assert not sys.modules.keys() & ["jax", *{slow}]
 """
     command = [sys.executable, "-c", code, *line.split()]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, cwd=tmp_path)
