@@ -22,9 +22,8 @@ SMALL = {"network": "mlp", "width": 0.05, "fits": ONE_EPOCH[:1], "splits": (Spli
 @pytest.mark.filterwarnings("ignore:.*calibration:UserWarning")  # 20 are too few for alpha = 0.01
 def test_the_organs_from_download_to_verdicts_and_shipping(server, monkeypatch, tmp_path, capsys):
     publish_organs(server, monkeypatch)
-    settings = replace(
-        experiments.settings("medmnist", "paper"), width=1 / 32, fits=ONE_EPOCH, n_cal=20
-    )
+    paper = experiments.settings("medmnist", "paper")
+    settings = replace(paper, network="mlp", width=0.05, fits=ONE_EPOCH, n_cal=20)
     run = experiments.run(settings, tmp_path / "run", progress=False)
     assert server.requests == ["2.2.3/organcmnist", "2.2.3/organsmnist"]
     assert set(run.coverage["method"]) == {"sgd", "ens", "mfv", "sghmc", "laplace", "tempered"}

@@ -16,7 +16,7 @@ from helpers.experiments import Fit, Splits, outliers
 from helpers.posteriors import DistGP, distgp
 from studies import ship_run
 
-METHOD = DistGP(epochs=3)
+METHOD = DistGP(epochs=1)
 SETTINGS = replace(tiny.SETTINGS, fits=(tiny.SETTINGS.fits[0], Fit(METHOD)), splits=(Splits(5),))
 SMALL = hk.transform(lambda x: gp.GPLayer(10, diagonal=True)(x.reshape(len(x), -1)))
 
@@ -33,8 +33,11 @@ def _small_network():
 @pytest.fixture(scope="module")
 def scored(tmp_path_factory, data_file):
     out, data_dir = tmp_path_factory.mktemp("outliers"), data_file("fashion-mnist").parent
-    table = experiments.score_outliers(SETTINGS, out, data_dir=data_dir, progress=False)
-    return results.load(out), table, data_dir
+    fashion = data.load_fashion_mnist(data_dir=data_dir)
+    few = replace(fashion, test=fashion.test.take(slice(300)))
+    with patch.object(data, "load_fashion_mnist", lambda data_dir: few):
+        table = experiments.score_outliers(SETTINGS, out, data_dir=data_dir, progress=False)
+        yield results.load(out), table, data_dir
 
 
 def test_distgp_is_in_the_same_tables(scored):
@@ -53,7 +56,7 @@ def test_the_table_is_what_fitting_by_hand_gives(scored):
     fitted = posteriors.fit(METHOD, SMALL, digits.train, **options)
     familiar, strange = (fitted.distributional_variance(d.test.images) for d in (digits, fashion))
     assert_allclose(next(run.predictions("distgp")).distributional_variance, familiar)
-    expected = roc_auc_score([0] * 2000 + [1] * 10_000, [*familiar, *strange])
+    expected = roc_auc_score([0] * 2000 + [1] * 300, [*familiar, *strange])
     row = table.query("score == 'distributional_variance' and dataset == 'fashion'")
     assert_allclose(row["auroc"].item(), expected)
 

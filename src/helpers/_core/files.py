@@ -1,6 +1,5 @@
 """Files that survive a kill at any moment: atomic writes, locks, and readers with clear errors."""
 
-import glob
 import hashlib
 import itertools
 import json
@@ -16,7 +15,6 @@ from typing import IO, Any
 
 import numpy as np
 from filelock import FileLock, Timeout
-from numpy.typing import NDArray
 
 from .migrations import migrate
 
@@ -39,29 +37,29 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
         raise ValueError(f"{path} is not a plain file, so it cannot be replaced. Name a file.")
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
-    # A name of its own, because where locks don't work two processes may write one file at once.
-    stem = f".{target.name[:50]}.{zlib.crc32(os.fsencode(target.name)):08x}."
-    partial = target.with_name(f"{stem}{uuid.uuid4().hex[:8]}.part")
+    # Each draft has its own name, since without locks two processes may write one file at once.
+    prefix = f".{zlib.crc32(os.fsencode(target.name)):08x}."
+    draft = target.with_name(f"{prefix}{uuid.uuid4().hex}.part")
     try:
-        with partial.open("w+b") as file:
+        with draft.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         try:
-            partial.replace(target)
+            draft.replace(target)
         except FileNotFoundError:
-            if not target.exists():  # otherwise another writer got there first, and cleared up
+            if not target.exists():  # If it does, another writer was first, and has cleared up.
                 raise
-        for stale in target.parent.glob(f"{glob.escape(stem)}????????.part"):  # left by a kill
+        for stale in target.parent.glob(f"{prefix}*.part"):  # A kill leaves its draft behind.
             with suppress(OSError):
                 stale.unlink()
     except OSError as error:
-        if error.filename == str(partial):  # a name that the user has never seen
+        if error.filename == str(draft):  # The user has never seen that name.
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
     finally:
         with suppress(OSError):
-            partial.unlink()
+            draft.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -99,7 +97,7 @@ def digest(*arrays: Any) -> str:
     return total.hexdigest()[:16]
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> None:
+def write_arrays(path: Path, arrays: Mapping | Iterable) -> None:
     """Write named arrays to an .npz file atomically. As pairs, they can be made one at a time."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
@@ -107,8 +105,8 @@ def write_arrays(path: Path, arrays: Mapping[str, Any] | Iterable[tuple[str, Any
                 np.save(member, array, allow_pickle=False)
 
 
-def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """Read a whole .npz file, never unpickling."""
+def read_arrays(path: Path) -> dict:
+    """Return the arrays of an .npz file, by name. It never unpickles anything."""
     with path.open("rb") as file:
         try:
             with np.load(file, allow_pickle=False) as arrays:
@@ -119,12 +117,13 @@ def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
             ) from None
 
 
-def _versioned(path: Path, text: str | bytes, mend: str) -> dict[str, Any]:
+def _parse_versioned(path: Path, text: str | bytes, advice: str) -> Manifest:
+    """Return JSON of ours in today's format. The advice says what to do if it is damaged."""
     try:
         content = json.loads(text)
         version = content["format_version"]
     except (ValueError, KeyError, TypeError):
-        raise ValueError(f"{path} is damaged, or is no file of bayes-conformal. {mend}") from None
+        raise ValueError(f"{path} is damaged, or is no file of bayes-conformal. {advice}") from None
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"{path} has format_version {version!r}, but this release reads 1 to "
@@ -133,33 +132,31 @@ def _versioned(path: Path, text: str | bytes, mend: str) -> dict[str, Any]:
     return migrate(content)
 
 
-def read_versioned(
-    path: Path, mend: str = "Restore it, or choose another folder."
-) -> dict[str, Any]:
+def read_versioned(path: Path, advice: str = "Restore it, or choose another folder.") -> Manifest:
     """Read a JSON file of ours, after checking that this release knows its format."""
-    return _versioned(path, path.read_bytes(), mend)
+    return _parse_versioned(path, path.read_bytes(), advice)
 
 
-def write_object(
-    path: Path, kind: str, header: Manifest, arrays: Iterable[tuple[str, Any]]
-) -> None:
+def write_object(path: Path, kind: str, header: Manifest, arrays: Iterable) -> None:
     """Save something of this kind, such as "posterior", as arrays with a versioned JSON header."""
     text = to_json({"format_version": FORMAT_VERSION, "kind": kind} | header)
     write_arrays(path, itertools.chain([("header", text)], arrays))
 
 
-def read_object(path: Path, kind: str) -> tuple[Manifest, dict[str, NDArray[Any]]]:
+def read_object(path: Path, kind: str) -> tuple[Manifest, dict]:
     """Return the header and the arrays that `write_object` saved."""
     arrays = read_arrays(path)
-    header = _versioned(path, str(arrays.pop("header", "")), f"Save the {kind} again.")
+    header = _parse_versioned(path, str(arrays.pop("header", "")), f"Save the {kind} again.")
     if header.get("kind") != kind:
         raise ValueError(f"{path} holds a {header.get('kind')}, and not a {kind}.")
     return header, arrays
 
 
 def _differences(stored: Any, wanted: Any, name: str) -> Iterator[str]:
+    """Yield a phrase for each place where two pieces of JSON differ."""
     if isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
-        stored, wanted = dict(enumerate(stored)), dict(enumerate(wanted))
+        stored = dict(enumerate(stored))
+        wanted = dict(enumerate(wanted))
     if isinstance(stored, dict) and isinstance(wanted, dict):
         for key in stored | wanted:
             yield from _differences(stored.get(key), wanted.get(key), f"{name}.{key}")
@@ -169,7 +166,8 @@ def _differences(stored: Any, wanted: Any, name: str) -> Iterator[str]:
 
 def check_same(folder: Path, what: str, stored: Any, wanted: Any) -> None:
     """Refuse to go on in a folder whose work was begun with other settings or data."""
-    if found := list(_differences(stored, json.loads(to_json(wanted)), "")):
+    found = list(_differences(stored, json.loads(to_json(wanted)), ""))
+    if found:
         more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
         raise ValueError(
             f"{folder} holds work begun with other {what}: {'; '.join(found[:3])}{more}. "
@@ -235,9 +233,9 @@ def locked(folder: Path, name: str = ".lock", *, wait: bool = False) -> Iterator
             f"Another process is already running in {folder}. "
             "Wait for it, stop it, or choose another folder."
         ) from None
+    except PermissionError:
+        raise
     except (OSError, NotImplementedError) as error:
-        if isinstance(error, PermissionError):
-            raise
         warnings.warn(
             f"{folder} cannot be locked ({error}). Run only one process in it at a time.",
             stacklevel=1,

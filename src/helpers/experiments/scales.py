@@ -19,318 +19,329 @@ from typing import Any
 from .._core.checks import check_choice
 from ..data.datasets import SIZES
 from ..posteriors import MFV, SGD, SGHMC, DistGP, Laplace
+from ..results.folder import DEFAULT
 from .description import Fit, Settings, Splits
 
+
+def _fit(
+    method: type, seeds: int = 1, from_sgd: bool = True, variant: str = DEFAULT, **options: Any
+) -> Fit:
+    """Return one row of a table: a method with these options, and the seeds 1 to `seeds`."""
+    return Fit(method(**options), seeds=range(1, seeds + 1), from_sgd=from_sgd, variant=variant)
+
+
 # The reproductions keep the paper's own choices, which are not the package's defaults.
-sgd = partial(SGD, batch_size=80)
-mfv = partial(MFV, batch_size=80, scale_step_size=None, validate_every=10)
-sghmc = partial(SGHMC, batch_size=80, keep_adapting=True)
-laplace = partial(Laplace, prior_precision=1.0, link="probit")
-PAPERS_SPLITS = (Splits(3, "midpoint"), Splits(100))
-TWO, THREE, FIVE = (1, 2), (1, 2, 3), (1, 2, 3, 4, 5)
+sgd = partial(_fit, SGD, seeds=5, from_sgd=False, batch_size=80)
+mfv = partial(_fit, MFV, batch_size=80, scale_step_size=None, validate_every=10)
+sghmc = partial(_fit, SGHMC, batch_size=80, keep_adapting=True)
+laplace = partial(_fit, Laplace, prior_precision=1.0, link="probit")
+organ_sgd = partial(sgd, prior_precision=10.0)
+organ_mfv = partial(mfv, prior_precision=10.0)
 
-# Each table below maps a scale to fields of `Settings`. The fits that tables share come first.
-
-LAPLACE = Fit(laplace(), from_sgd=True)
-LAPLACE_FIVE_SEEDS = Fit(laplace(), seeds=FIVE, from_sgd=True)
-QUICK_SGHMC = Fit(sghmc(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2), from_sgd=True)
+# The experiments share these schedules of their chains.
 laptop_sghmc = partial(sghmc, epochs=40, burn_in_epochs=10)
 colab_sghmc = partial(sghmc, epochs=360, burn_in_epochs=60, cycle_epochs=60, sample_every=10)
-papers_sghmc = partial(
+paper_sghmc = partial(
     sghmc,
+    from_sgd=False,
     burn_in_epochs=1000,
     cycle_epochs=75,
     sample_every=10,
     prefill=False,
     statistics_batches=0,
 )
+PAPERS_SPLITS = (Splits(3, "midpoint"), Splits(100))
 
-# CIFAR-10. The digits and Fashion-MNIST, which the paper does not have, borrow most of its fits.
+# DistGP runs with our remedy for feature collapse, and without it.
+distgp = partial(_fit, DistGP, from_sgd=False, contrast=0.5)
+elbo_only = partial(_fit, DistGP, from_sgd=False, variant="elbo-only")
 
-QUICK_SGD = Fit(sgd(epochs=3, step_size=8.4e-7), seeds=FIVE)
-QUICK_MFV = Fit(mfv(epochs=4, step_size=3e-3, draws=8), from_sgd=True)
-LAPTOP_SGD = Fit(sgd(epochs=14, step_size=1.13e-6), seeds=FIVE)
-LAPTOP_MFV = mfv(epochs=12, step_size=0.0033333333333333335)
-LAPTOP_SGHMC = laptop_sghmc(step_size=0.00030000000000000003, cycle_epochs=30)
-PAPERS_SGD = Fit(sgd(epochs=100, step_size=8e-7, validate_every=10), seeds=FIVE)
-COLAB_MFV_SGHMC_LAPLACE = [
-    Fit(mfv(epochs=100, step_size=4e-4), seeds=TWO),
-    Fit(colab_sghmc(step_size=5e-5), from_sgd=True),
-    LAPLACE,
+# The paper has no digits and no Fashion-MNIST, so at the large scales they borrow from CIFAR-10.
+COLAB_FITS = [
+    mfv(epochs=100, step_size=4e-4, seeds=2, from_sgd=False),
+    colab_sghmc(step_size=5e-5),
+    laplace(),
 ]
-PAPERS_MFV_SGHMC_LAPLACE = [
-    Fit(mfv(epochs=100, step_size=4e-4, statistics_batches=0), seeds=FIVE),
-    Fit(papers_sghmc(epochs=10_000, step_size=3e-6)),
-    LAPLACE,
+PAPER_FITS = [
+    mfv(epochs=100, step_size=4e-4, statistics_batches=0, seeds=5, from_sgd=False),
+    paper_sghmc(epochs=10_000, step_size=3e-6),
+    laplace(),
 ]
 
-CIFAR10 = {
-    "quick": {
-        "width": 0.125,
-        "n_shifted": 250,
-        "fits": [QUICK_SGD, QUICK_MFV, QUICK_SGHMC, LAPLACE],
-    },
-    "laptop": {
-        "width": 0.25,
-        "n_shifted": 2000,
-        "fits": [
-            LAPTOP_SGD,
-            Fit(LAPTOP_MFV, seeds=TWO, from_sgd=True),
-            Fit(LAPTOP_SGHMC, from_sgd=True),  # Restarts collapsed two chains of three.
-            LAPLACE,
-            Fit(laplace(prior_precision=5.0), from_sgd=True, variant="precision=5"),
-            Fit(laplace(prior_precision="validation"), from_sgd=True, variant="tuned"),
-        ],
-    },
-    "overnight": {
-        "width": 0.25,
-        "n_shifted": 500,  # Each is predicted 95 times, by each of 300 samples.
-        "fits": [
-            LAPTOP_SGD,
-            Fit(LAPTOP_MFV, seeds=FIVE, from_sgd=True),
-            Fit(LAPTOP_SGHMC, seeds=FIVE, from_sgd=True),
-            LAPLACE_FIVE_SEEDS,
-            Fit(laplace(prior_precision=5.0), seeds=FIVE, from_sgd=True, variant="precision=5"),
-            Fit(laplace(prior_precision="validation"), seeds=FIVE, from_sgd=True, variant="tuned"),
-        ],
-    },
-    "colab": {
-        "n_shifted": 2000,
-        "fits": [PAPERS_SGD, *COLAB_MFV_SGHMC_LAPLACE],
-    },
-    "paper": {
-        "corruptions": "official",
-        "splits": PAPERS_SPLITS,
-        "fits": [PAPERS_SGD, *PAPERS_MFV_SGHMC_LAPLACE],
-    },
-}
-
-
-def _distgps(epochs: int, seeds: tuple[int, ...]) -> list[Fit]:
-    """Return DistGP with our remedy for feature collapse, and without it."""
-    return [
-        Fit(DistGP(epochs=epochs, contrast=0.5), seeds=seeds),
-        Fit(DistGP(epochs=epochs), seeds=seeds, variant="elbo-only"),
-    ]
-
-
-# SGD's step size is left out here, so that it follows from the number of training images.
-DIGITS = {
-    "quick": {
-        "network": "mlp",
-        "fits": [
-            Fit(sgd(epochs=30, step_size=6.4e-5), seeds=FIVE),
-            Fit(mfv(epochs=40, step_size=3e-3, validate_every=40), from_sgd=True),
-            Fit(
+# For each experiment and scale, the fields of `Settings`.
+SCALES: dict[str, Any] = {
+    # Where SGD has no step size, it follows from the number of training images.
+    "digits": {
+        "quick": {
+            "network": "mlp",
+            "fits": [
+                sgd(epochs=30, step_size=6.4e-5),
+                mfv(epochs=40, step_size=3e-3, validate_every=40),
                 sghmc(
                     epochs=80, step_size=1e-3, burn_in_epochs=20, cycle_epochs=10, sample_every=2
                 ),
-                from_sgd=True,
-            ),
-            LAPLACE,
-            Fit(DistGP(epochs=5, contrast=0.5)),
-        ],
+                laplace(),
+                distgp(epochs=5),
+            ],
+        },
+        "laptop": {
+            "width": 0.25,
+            "fits": [
+                sgd(epochs=14),
+                mfv(epochs=12, step_size=0.0033333333333333335, seeds=2),
+                laptop_sghmc(step_size=0.00030000000000000003, cycle_epochs=6),
+                laplace(),
+                distgp(epochs=20, seeds=2),
+                elbo_only(epochs=20, seeds=2),
+            ],
+        },
+        "overnight": {
+            "width": 0.25,
+            "fits": [
+                sgd(epochs=14),
+                mfv(epochs=12, step_size=0.0033333333333333335, seeds=5),
+                laptop_sghmc(step_size=0.00030000000000000003, cycle_epochs=30, seeds=5),
+                laplace(seeds=5),
+                distgp(epochs=20, seeds=5),
+                elbo_only(epochs=20, seeds=5),
+            ],
+        },
+        "colab": {
+            "fits": [
+                sgd(epochs=100, validate_every=10),
+                *COLAB_FITS,
+                distgp(epochs=50, seeds=5),
+                elbo_only(epochs=50, seeds=5),
+            ],
+        },
+        "paper": {
+            "splits": PAPERS_SPLITS,
+            "fits": [
+                sgd(epochs=100, validate_every=10),
+                *PAPER_FITS,
+                distgp(epochs=50, seeds=5),
+                elbo_only(epochs=50, seeds=5),
+            ],
+        },
     },
-    "laptop": {
-        "width": 0.25,
-        "fits": [
-            Fit(sgd(epochs=14), seeds=FIVE),
-            Fit(LAPTOP_MFV, seeds=TWO, from_sgd=True),
-            Fit(laptop_sghmc(step_size=0.00030000000000000003, cycle_epochs=6), from_sgd=True),
-            LAPLACE,
-            *_distgps(epochs=20, seeds=TWO),
-        ],
+    # Fashion-MNIST is easier than CIFAR-10, so its laptop scale is narrower and shorter.
+    "fashion": {
+        "quick": {
+            "width": 0.125,
+            "fits": [
+                sgd(epochs=3, step_size=8.4e-7),
+                mfv(epochs=4, step_size=3e-3, draws=8),
+                sghmc(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2),
+                laplace(),
+                distgp(epochs=1),
+            ],
+        },
+        "laptop": {
+            "width": 0.125,
+            "fits": [
+                sgd(epochs=8),
+                mfv(epochs=8, step_size=5e-3, validate_every=8),
+                laptop_sghmc(epochs=20, step_size=0.00030000000000000003, cycle_epochs=2),
+                laplace(),
+                distgp(epochs=3, seeds=2),
+                elbo_only(epochs=3, seeds=2),
+            ],
+        },
+        "overnight": {
+            "width": 0.125,
+            "fits": [
+                sgd(epochs=8),
+                mfv(epochs=8, step_size=5e-3, validate_every=8, seeds=5),
+                laptop_sghmc(epochs=20, step_size=0.00030000000000000003, cycle_epochs=10, seeds=5),
+                laplace(seeds=5),
+                distgp(epochs=3, seeds=5),
+                elbo_only(epochs=3, seeds=5),
+            ],
+        },
+        "colab": {
+            "fits": [
+                sgd(epochs=100, step_size=8e-7, validate_every=10),
+                *COLAB_FITS,
+                distgp(epochs=20, seeds=5),
+                elbo_only(epochs=20, seeds=5),
+            ],
+        },
+        "paper": {
+            "splits": PAPERS_SPLITS,
+            "fits": [
+                sgd(epochs=100, step_size=8e-7, validate_every=10),
+                *PAPER_FITS,
+                distgp(epochs=20, seeds=5),
+                elbo_only(epochs=20, seeds=5),
+            ],
+        },
     },
-    "overnight": {
-        "width": 0.25,
-        "fits": [
-            Fit(sgd(epochs=14), seeds=FIVE),
-            Fit(LAPTOP_MFV, seeds=FIVE, from_sgd=True),
-            Fit(LAPTOP_SGHMC, seeds=FIVE, from_sgd=True),
-            LAPLACE_FIVE_SEEDS,
-            *_distgps(epochs=20, seeds=FIVE),
-        ],
+    "cifar10": {
+        "quick": {
+            "width": 0.125,
+            "n_shifted": 250,
+            "fits": [
+                sgd(epochs=3, step_size=8.4e-7),
+                mfv(epochs=4, step_size=3e-3, draws=8),
+                sghmc(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2),
+                laplace(),
+            ],
+        },
+        "laptop": {
+            "width": 0.25,
+            "n_shifted": 2000,
+            "fits": [
+                sgd(epochs=14, step_size=1.13e-6),
+                mfv(epochs=12, step_size=0.0033333333333333335, seeds=2),
+                # It has one cycle, because restarts collapsed two chains of three.
+                laptop_sghmc(step_size=0.00030000000000000003, cycle_epochs=30),
+                laplace(),
+                laplace(prior_precision=5.0, variant="precision=5"),
+                laplace(prior_precision="validation", variant="tuned"),
+            ],
+        },
+        "overnight": {
+            "width": 0.25,
+            # Each shifted image is predicted 95 times, by each of 300 samples.
+            "n_shifted": 500,
+            "fits": [
+                sgd(epochs=14, step_size=1.13e-6),
+                mfv(epochs=12, step_size=0.0033333333333333335, seeds=5),
+                laptop_sghmc(step_size=0.00030000000000000003, cycle_epochs=30, seeds=5),
+                laplace(seeds=5),
+                laplace(prior_precision=5.0, variant="precision=5", seeds=5),
+                laplace(prior_precision="validation", variant="tuned", seeds=5),
+            ],
+        },
+        "colab": {
+            "n_shifted": 2000,
+            "fits": [
+                sgd(epochs=100, step_size=8e-7, validate_every=10),
+                *COLAB_FITS,
+            ],
+        },
+        "paper": {
+            "corruptions": "official",
+            "splits": PAPERS_SPLITS,
+            "fits": [
+                sgd(epochs=100, step_size=8e-7, validate_every=10),
+                *PAPER_FITS,
+            ],
+        },
     },
-    "colab": {
-        "fits": [
-            Fit(sgd(epochs=100, validate_every=10), seeds=FIVE),
-            *COLAB_MFV_SGHMC_LAPLACE,
-            *_distgps(epochs=50, seeds=FIVE),
-        ],
-    },
-    "paper": {
-        "splits": PAPERS_SPLITS,
-        "fits": [
-            Fit(sgd(epochs=100, validate_every=10), seeds=FIVE),
-            *PAPERS_MFV_SGHMC_LAPLACE,
-            *_distgps(epochs=50, seeds=FIVE),
-        ],
-    },
-}
-
-# Fashion-MNIST is easier than CIFAR-10, so the run that the book ships is narrower and shorter.
-FASHION_SGD = Fit(sgd(epochs=8), seeds=FIVE)
-FASHION_MFV = mfv(epochs=8, step_size=5e-3, validate_every=8)
-fashion_sghmc = partial(sghmc, epochs=20, step_size=0.00030000000000000003, burn_in_epochs=10)
-
-FASHION = {
-    "quick": {
-        "width": 0.125,
-        "fits": [QUICK_SGD, QUICK_MFV, QUICK_SGHMC, LAPLACE, Fit(DistGP(epochs=1, contrast=0.5))],
-    },
-    "laptop": {
-        "width": 0.125,
-        "fits": [
-            FASHION_SGD,
-            Fit(FASHION_MFV, from_sgd=True),
-            Fit(fashion_sghmc(cycle_epochs=2), from_sgd=True),
-            LAPLACE,
-            *_distgps(epochs=3, seeds=TWO),
-        ],
-    },
-    "overnight": {
-        "width": 0.125,
-        "fits": [
-            FASHION_SGD,
-            Fit(FASHION_MFV, seeds=FIVE, from_sgd=True),
-            Fit(fashion_sghmc(cycle_epochs=10), seeds=FIVE, from_sgd=True),
-            LAPLACE_FIVE_SEEDS,
-            *_distgps(epochs=3, seeds=FIVE),
-        ],
-    },
-    "colab": {
-        "fits": [PAPERS_SGD, *COLAB_MFV_SGHMC_LAPLACE, *_distgps(epochs=20, seeds=FIVE)],
-    },
-    "paper": {
-        "splits": PAPERS_SPLITS,
-        "fits": [PAPERS_SGD, *PAPERS_MFV_SGHMC_LAPLACE, *_distgps(epochs=20, seeds=FIVE)],
-    },
-}
-
-# The organs. OrganAMNIST has the same settings, with its steps scaled as in `_for_medmnist_set`.
-
-organ_sgd = partial(sgd, prior_precision=10.0)
-organ_mfv = partial(mfv, prior_precision=10.0)
-organ_laptop_mfv = partial(organ_mfv, epochs=12, step_size=0.0008333333333333334)
-ORGAN_LAPTOP_SGHMC = laptop_sghmc(step_size=1e-3, cycle_epochs=6)
-ORGAN_OVERNIGHT_SGHMC = Fit(
-    laptop_sghmc(step_size=1e-3, cycle_epochs=30), seeds=FIVE, from_sgd=True
-)
-ORGAN_COLAB_SGHMC = Fit(colab_sghmc(step_size=0.00016666666666666666), from_sgd=True)
-ORGAN_PAPERS_SGHMC = Fit(papers_sghmc(epochs=11_000, step_size=1e-5))
-
-MEDMNIST = {
-    "quick": {
-        "width": 0.125,
-        "fits": [
-            Fit(organ_sgd(epochs=4, step_size=1.5e-6), seeds=FIVE),
-            Fit(organ_mfv(epochs=4, step_size=3e-3, draws=8), from_sgd=True),
-            QUICK_SGHMC,
-            LAPLACE,
-        ],
-    },
-    "laptop": {
-        "width": 0.25,
-        "fits": [
-            Fit(organ_sgd(epochs=14, step_size=6e-6), seeds=FIVE),
-            Fit(organ_laptop_mfv(), seeds=TWO, from_sgd=True),
-            Fit(ORGAN_LAPTOP_SGHMC, from_sgd=True),
-            LAPLACE,
-        ],
-    },
-    "overnight": {
-        "width": 0.25,
-        "fits": [
-            Fit(organ_sgd(epochs=14, step_size=6e-6), seeds=FIVE),
-            Fit(organ_laptop_mfv(), seeds=FIVE, from_sgd=True),
-            ORGAN_OVERNIGHT_SGHMC,
-            LAPLACE_FIVE_SEEDS,
-        ],
-    },
-    "colab": {
-        "fits": [
-            Fit(organ_sgd(epochs=100, step_size=6e-6, validate_every=10), seeds=FIVE),
-            Fit(organ_mfv(epochs=100, step_size=1e-4), seeds=TWO),
-            ORGAN_COLAB_SGHMC,
-            LAPLACE,
-        ],
-    },
-    "paper": {
-        "medmnist_version": "2.2.3",
-        "splits": PAPERS_SPLITS,
-        "fits": [
-            Fit(organ_sgd(epochs=100, step_size=6e-6, validate_every=10), seeds=FIVE),
-            Fit(organ_mfv(epochs=100, step_size=1e-4, statistics_batches=0), seeds=FIVE),
-            ORGAN_PAPERS_SGHMC,
-            LAPLACE,
-        ],
-    },
-}
-
-ORGANAMNIST = {
-    "quick": {
-        "width": 0.125,
-        "n_shifted": 100,
-        "fits": [
-            Fit(organ_sgd(epochs=4, step_size=6.08e-7), seeds=FIVE),
-            Fit(
-                organ_mfv(epochs=4, step_size=3e-3, scale_step_size=1.22e-3, draws=8), from_sgd=True
-            ),
-            QUICK_SGHMC,
-            LAPLACE,
-        ],
-    },
-    "laptop": {
-        "width": 0.25,
-        "n_shifted": 500,
-        "fits": [
-            Fit(organ_sgd(epochs=14, step_size=2.43e-6), seeds=FIVE),
-            Fit(organ_laptop_mfv(scale_step_size=3.38e-4), seeds=THREE, from_sgd=True),
-            Fit(ORGAN_LAPTOP_SGHMC, seeds=THREE, from_sgd=True),
-            Fit(laplace(), seeds=THREE, from_sgd=True),
-        ],
-    },
-    "overnight": {
-        "width": 0.25,
-        "n_shifted": 500,
-        "fits": [
-            Fit(organ_sgd(epochs=14, step_size=2.43e-6), seeds=FIVE),
-            Fit(organ_laptop_mfv(scale_step_size=3.38e-4), seeds=FIVE, from_sgd=True),
-            ORGAN_OVERNIGHT_SGHMC,
-            LAPLACE_FIVE_SEEDS,
-        ],
-    },
-    "colab": {
-        "n_shifted": 500,
-        "fits": [
-            Fit(organ_sgd(epochs=100, step_size=2.43e-6, validate_every=10), seeds=FIVE),
-            Fit(organ_mfv(epochs=100, step_size=1e-4, scale_step_size=4.05e-5), seeds=TWO),
-            ORGAN_COLAB_SGHMC,
-            LAPLACE,
-        ],
-    },
-    "paper": {
-        "splits": PAPERS_SPLITS,
-        "fits": [
-            Fit(organ_sgd(epochs=100, step_size=2.43e-6, validate_every=10), seeds=FIVE),
-            Fit(
+    "medmnist": {
+        "quick": {
+            "width": 0.125,
+            "fits": [
+                organ_sgd(epochs=4, step_size=1.5e-6),
+                organ_mfv(epochs=4, step_size=3e-3, draws=8),
+                sghmc(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2),
+                laplace(),
+            ],
+        },
+        "laptop": {
+            "width": 0.25,
+            "fits": [
+                organ_sgd(epochs=14, step_size=6e-6),
+                organ_mfv(epochs=12, step_size=0.0008333333333333334, seeds=2),
+                laptop_sghmc(step_size=1e-3, cycle_epochs=6),
+                laplace(),
+            ],
+        },
+        "overnight": {
+            "width": 0.25,
+            "fits": [
+                organ_sgd(epochs=14, step_size=6e-6),
+                organ_mfv(epochs=12, step_size=0.0008333333333333334, seeds=5),
+                laptop_sghmc(step_size=1e-3, cycle_epochs=30, seeds=5),
+                laplace(seeds=5),
+            ],
+        },
+        "colab": {
+            "fits": [
+                organ_sgd(epochs=100, step_size=6e-6, validate_every=10),
+                organ_mfv(epochs=100, step_size=1e-4, seeds=2, from_sgd=False),
+                colab_sghmc(step_size=0.00016666666666666666),
+                laplace(),
+            ],
+        },
+        "paper": {
+            "medmnist_version": "2.2.3",
+            "splits": PAPERS_SPLITS,
+            "fits": [
+                organ_sgd(epochs=100, step_size=6e-6, validate_every=10),
                 organ_mfv(
-                    epochs=100, step_size=1e-4, scale_step_size=4.05e-5, statistics_batches=0
+                    epochs=100, step_size=1e-4, statistics_batches=0, seeds=5, from_sgd=False
                 ),
-                seeds=FIVE,
-            ),
-            ORGAN_PAPERS_SGHMC,
-            LAPLACE,
-        ],
+                paper_sghmc(epochs=11_000, step_size=1e-5),
+                laplace(),
+            ],
+        },
     },
-}
-
-SCALES: dict[str, Any] = {
-    "digits": DIGITS,
-    "fashion": FASHION,
-    "cifar10": CIFAR10,
-    "medmnist": MEDMNIST,
-    "organamnist": ORGANAMNIST,
+    # These are the settings of medmnist, with steps scaled as in `_for_medmnist_set`.
+    "organamnist": {
+        "quick": {
+            "width": 0.125,
+            "n_shifted": 100,
+            "fits": [
+                organ_sgd(epochs=4, step_size=6.08e-7),
+                organ_mfv(epochs=4, step_size=3e-3, scale_step_size=1.22e-3, draws=8),
+                sghmc(epochs=8, step_size=3e-4, burn_in_epochs=2, cycle_epochs=2),
+                laplace(),
+            ],
+        },
+        "laptop": {
+            "width": 0.25,
+            "n_shifted": 500,
+            "fits": [
+                organ_sgd(epochs=14, step_size=2.43e-6),
+                organ_mfv(
+                    epochs=12, step_size=0.0008333333333333334, scale_step_size=3.38e-4, seeds=3
+                ),
+                laptop_sghmc(step_size=1e-3, cycle_epochs=6, seeds=3),
+                laplace(seeds=3),
+            ],
+        },
+        "overnight": {
+            "width": 0.25,
+            "n_shifted": 500,
+            "fits": [
+                organ_sgd(epochs=14, step_size=2.43e-6),
+                organ_mfv(
+                    epochs=12, step_size=0.0008333333333333334, scale_step_size=3.38e-4, seeds=5
+                ),
+                laptop_sghmc(step_size=1e-3, cycle_epochs=30, seeds=5),
+                laplace(seeds=5),
+            ],
+        },
+        "colab": {
+            "n_shifted": 500,
+            "fits": [
+                organ_sgd(epochs=100, step_size=2.43e-6, validate_every=10),
+                organ_mfv(
+                    epochs=100, step_size=1e-4, scale_step_size=4.05e-5, seeds=2, from_sgd=False
+                ),
+                colab_sghmc(step_size=0.00016666666666666666),
+                laplace(),
+            ],
+        },
+        "paper": {
+            "splits": PAPERS_SPLITS,
+            "fits": [
+                organ_sgd(epochs=100, step_size=2.43e-6, validate_every=10),
+                organ_mfv(
+                    epochs=100,
+                    step_size=1e-4,
+                    scale_step_size=4.05e-5,
+                    statistics_batches=0,
+                    seeds=5,
+                    from_sgd=False,
+                ),
+                paper_sghmc(epochs=11_000, step_size=1e-5),
+                laplace(),
+            ],
+        },
+    },
 }
 # An experiment has these fields at every scale whose table does not give them.
 COMMON = {
