@@ -76,7 +76,7 @@ def as_task(network: Any, name: str, train: Any, validation: Any, test: Any, shi
         checksums=checksums,
     )
     words = ", ".join(dict.fromkeys(each.dataset for each in sets)) or "none"
-    return Task(network, dataset, sets, words, "own", class_names)
+    return Task(dataset, sets, words, "own", class_names, network)
 
 
 def _as_shift(key: Any) -> tuple[str, int]:

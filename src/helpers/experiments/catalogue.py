@@ -10,7 +10,7 @@ import numpy as np
 from .. import data, networks
 from .._core.checks import Integers, check_choice
 from .._core.files import Manifest
-from ..data import CORRUPTIONS, Dataset, Examples
+from ..data import CORRUPTIONS, Examples
 from ..data.datasets import C_FILES, fixed_order, three_parts
 from ..data.download import Folder
 from .description import Settings
@@ -28,7 +28,9 @@ def load_task(
     check_choice("experiment", settings.experiment, EXPERIMENTS)
     if manifest and settings.experiment == "cifar10":
         settings = replace(settings, corruptions=manifest["data"]["shift_origin"])
-    return EXPERIMENTS[settings.experiment](settings, data_dir)
+    task = EXPERIMENTS[settings.experiment](settings, data_dir)
+    network = build_network(settings.network, settings.width, task.dataset.classes)
+    return replace(task, network=network)
 
 
 @cache  # Jobs share their compiled code only if they have the very same network.
@@ -52,11 +54,6 @@ def has_official_corruptions(settings: Settings, data_dir: Folder) -> bool:
     return bool(settings.source) or data.is_present("cifar10c", data_dir=data_dir)
 
 
-def _task(settings: Settings, dataset: Dataset, *shifts: Any) -> Task:
-    """Add the network to a data set and the other fields of a `Task`."""
-    return Task(build_network(settings.network, settings.width, dataset.classes), dataset, *shifts)
-
-
 def _rows_to_shift(settings: Settings, test: Examples) -> Integers:
     """Choose test rows at random. Every shift gets the same, so that only the shift differs."""
     return np.sort(fixed_order(len(test.labels))[: settings.n_shifted])
@@ -78,8 +75,12 @@ def _graded_sets(
     ]
 
 
-def _rotated(settings: Settings, dataset: Dataset) -> Task:
-    """Shift a data set by rotating its test images."""
+def _rotated(settings: Settings, data_dir: Folder) -> Task:
+    """Load the digits or Fashion-MNIST, whose shift is a rotation."""
+    if settings.experiment == "digits":
+        dataset = data.load_digits()
+    else:
+        dataset = data.load_fashion_mnist(data_dir=data_dir)
     rows = _rows_to_shift(settings, dataset.test)
     shifted = _graded_sets(
         dataset.test,
@@ -88,15 +89,7 @@ def _rotated(settings: Settings, dataset: Dataset) -> Task:
         lambda images, _, severity: data.rotate(images, 15 * severity),
     )
     words = f"rotation by 15° per severity, {len(rows):,} images"
-    return _task(settings, dataset, shifted, words, "generated")
-
-
-def _digits(settings: Settings, data_dir: Folder) -> Task:
-    return _rotated(settings, data.load_digits())
-
-
-def _fashion(settings: Settings, data_dir: Folder) -> Task:
-    return _rotated(settings, data.load_fashion_mnist(data_dir=data_dir))
+    return Task(dataset, shifted, words, "generated")
 
 
 def _cifar10(settings: Settings, data_dir: Folder) -> Task:
@@ -106,7 +99,7 @@ def _cifar10(settings: Settings, data_dir: Folder) -> Task:
     words = f"CIFAR-10-C, 19 corruptions of {len(rows):,} images"
     if not has_official_corruptions(settings, data_dir):
         shifted = _graded_sets(cifar.test, rows, CORRUPTIONS, data.corrupt)
-        return _task(settings, cifar, shifted, f"regenerated {words}", "regenerated")
+        return Task(cifar, shifted, f"regenerated {words}", "regenerated")
 
     def read(clean_images: Any, name: str, severity: int) -> Any:
         official = data.load_cifar10c(name, severity, data_dir=data_dir, source=settings.source)
@@ -119,7 +112,7 @@ def _cifar10(settings: Settings, data_dir: Folder) -> Task:
         for each in shifted[::5]:
             each.images()
     cifar = replace(cifar, checksums=cifar.checksums | C_FILES)
-    return _task(settings, cifar, shifted, f"official {words}", "official")
+    return Task(cifar, shifted, f"official {words}", "official")
 
 
 def _medmnist(settings: Settings, data_dir: Folder) -> Task:
@@ -135,7 +128,7 @@ def _medmnist(settings: Settings, data_dir: Folder) -> Task:
         rows = _rows_to_shift(settings, dataset.test)
         shifted = _graded_sets(dataset.test, rows, CORRUPTIONS, data.corrupt)
         words = f"CIFAR-10-C's 19 corruptions of {len(rows):,} images"
-        return _task(settings, dataset, shifted, words, "generated")
+        return Task(dataset, shifted, words, "generated")
 
     shifted = []
     phrases = []
@@ -145,7 +138,7 @@ def _medmnist(settings: Settings, data_dir: Folder) -> Task:
         shifted.append(natural_shift(view.name, view.test.take(rows)))
         phrases.append(f"{view.name} ({view.origin}), {len(rows):,} images")
         dataset = replace(dataset, checksums=dataset.checksums | view.checksums)
-    return _task(settings, dataset, shifted, "; ".join(phrases), "official")
+    return Task(dataset, shifted, "; ".join(phrases), "official")
 
 
 def _organamnist(settings: Settings, data_dir: Folder) -> Task:
@@ -167,12 +160,12 @@ def _organamnist(settings: Settings, data_dir: Folder) -> Task:
         f"{len(official.test.labels):,} images of other scans, and 19 corruptions of "
         f"{len(rows):,} images"
     )
-    return _task(settings, dataset, shifted, words, "generated")
+    return Task(dataset, shifted, words, "generated")
 
 
 EXPERIMENTS = {
-    "digits": _digits,
-    "fashion": _fashion,
+    "digits": _rotated,
+    "fashion": _rotated,
     "cifar10": _cifar10,
     "medmnist": _medmnist,
     "organamnist": _organamnist,

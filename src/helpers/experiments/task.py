@@ -43,20 +43,20 @@ class Task:
     """A network, a data set and its shifts.
 
     Attributes:
-        network: The Haiku network.
         dataset: The data set, whose checksums cover the shifted sets too.
         shifted: The shifted sets.
         shift: Those sets in words, for figures.
         shift_origin: "official" or "regenerated" for a published shift, and else who made it.
         class_names: The names of the classes, if the labels were text.
+        network: The Haiku network.
     """
 
-    network: Any
     dataset: Dataset
     shifted: list[EvaluationSet]
     shift: str
     shift_origin: str
     class_names: Names = ()
+    network: Any = None
 
     @property
     def sets(self) -> list[EvaluationSet]:
