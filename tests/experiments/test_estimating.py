@@ -43,8 +43,8 @@ def test_a_dry_run_foretells_the_disk_and_reads_and_writes_nothing(
         assert (plan.loc[job, ["train_hours", "predict_hours", "memory_gb"]] > 0).all()
     derived = [*finished.folder.glob("*/ens-*.npz"), *finished.folder.glob("*/tempered-*.npz")]
     real = sum(file.stat().st_size for file in derived) / 1e9
-    assert plan.loc["shared files", "disk_gb"] == pytest.approx(real, rel=0.05)
-    assert plan.loc["shared files", "temporary_gb"] == 5 * 200 * 28 * 28 / 1e9
+    images = 5 * 200 * 28 * 28 / 1e9
+    assert plan.loc["shared files", "disk_gb"] - images == pytest.approx(real, rel=0.05)
     assert "sghmc-default-1" in as_text(plan, SETTINGS)
 
 

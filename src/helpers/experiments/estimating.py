@@ -5,7 +5,6 @@ import os
 import sys
 import timeit
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +15,12 @@ import pandas as pd
 from .._core.progress import progress_bar
 from ..data.datasets import SIZES
 from ..data.download import Folder
-from ..posteriors.components import Component, groups, load_group
 from ..posteriors.fitting import make_jobs
 from ..posteriors.method import Trained, take_steps
-from ..posteriors.network import Network, with_own_statistics
+from ..posteriors.network import Network
 from .catalogue import build_network, has_official_corruptions
 from .description import Settings, check_settings
 from .folders import read_manifest
-from .predicting import aleatoric
 
 GB = 1e9
 HOUR = 3600
@@ -34,7 +31,6 @@ _HEADINGS = {
     "train_hours": "train h",
     "predict_hours": "predict h",
     "disk_gb": "disk GB",
-    "temporary_gb": "temp GB",
     "memory_gb": "memory GB",
     "gpu_memory_gb": "GPU GB",
 }
@@ -92,42 +88,40 @@ def estimate(
         progress: Whether to show a progress bar.
 
     Returns:
-        A row for each job, and a last row, "shared files", for the disk that the generated images
-        and the predictions of ENS and of the control take at most. `steps_per_second` is timed,
-        and `train_hours` and `predict_hours` follow from it. `disk_gb` stays in the run folder,
-        and `temporary_gb` is there only while the row's work goes on. `memory_gb` and
-        `gpu_memory_gb` are this process's peaks up to that row, with room for the predictions;
-        they are NaN where the system does not tell. A function of your own is not run, so its
-        hours are NaN.
+        A row for each job. `steps_per_second` is timed, and `train_hours` and `predict_hours`
+        follow from it; a function of your own is not run, so its hours are NaN. `disk_gb` stays in
+        the run folder. `memory_gb` and `gpu_memory_gb` are this process's peaks up to that row,
+        with room for the predictions; they are NaN where the system does not tell. A last row,
+        "shared files", has the most disk that the predictions of ENS and of the control take,
+        together with the generated images, which are deleted when the run ends.
 
     >>> from helpers import experiments
     >>> costs = experiments.estimate(experiments.settings("digits"))  # doctest: +SKIP
     """
     check_settings(settings)
     unfinished = settings._jobs(jobs)
-    folder = Path(out or "").expanduser()
-    if out and read_manifest(folder, settings):
-        unfinished = [job for job in unfinished if not job.is_finished(folder)]
+    if out and read_manifest(Path(out).expanduser(), settings):
+        unfinished = [job for job in unfinished if not job.is_finished(Path(out).expanduser())]
     sizes = sizes_of(settings)
     # For each image, a model saves K probabilities and the mutual information, in float64.
     predictions_gb = 8 * (sizes.classes + 1) * (sizes.test + sum(sizes.shifted)) / GB
 
-    rows: dict[str, Any] = {}
+    rows = {}
     with progress_bar("Timing", len(settings.fits), show=progress, unit="method") as bar:
         for fit in settings.fits:
             names = [job.name for job in unfinished if job.fit is fit]
-            row = {"disk_gb": 0.0, "temporary_gb": 0.0}
+            row = {}
             if names and not callable(fit.method):
-                row |= _costs(fit.method, settings, sizes, seeds=len(names) if together else 1)
-            row["disk_gb"] += predictions_gb
-            row["temporary_gb"] += predictions_gb
-            rows |= dict.fromkeys(names, row | _peak_memory(extra_gb=2 * predictions_gb))
+                row = _costs(fit.method, settings, sizes, seeds=len(names) if together else 1)
+            row["disk_gb"] = row.get("disk_gb", 0) + predictions_gb
+            rows.update(dict.fromkeys(names, row | _peak_memory(extra_gb=2 * predictions_gb)))
             bar.update()
     if unfinished:
         n_sgd = sum(job.fit._is_default_sgd for job in settings._jobs())
-        rows["shared files"] = {"disk_gb": (1 + n_sgd) * predictions_gb}
+        shared_gb = (1 + n_sgd) * predictions_gb
         if not has_official_corruptions(settings, data_dir):
-            rows["shared files"]["temporary_gb"] = sum(sizes.shifted) * math.prod(sizes.image) / GB
+            shared_gb += sum(sizes.shifted) * math.prod(sizes.image) / GB
+        rows["shared files"] = {"disk_gb": shared_gb}
     return pd.DataFrame(rows.values(), pd.Index(rows, name="job"), list(_HEADINGS), float)
 
 
@@ -137,22 +131,15 @@ def as_text(costs: pd.DataFrame, settings: Settings) -> str:
         return "Nothing is left to do."
     table = costs.dropna(axis=1, how="all").rename(columns=_HEADINGS)
     hours = costs[["train_hours", "predict_hours"]].sum(axis=1)
-    disk = costs["disk_gb"].sum()
-    *of_jobs, shared = costs["temporary_gb"].fillna(0)
     return (
         f"{settings.experiment}, {settings.scale} scale, in {settings.precision}, on "
         f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}\n\n"
         f"{table.round(3).to_string(na_rep='', index_names=False)}\n\n"
-        f"In all: about {_duration(hours.sum())}; the longest job, {_duration(hours.max())}.\n"
-        f"Disk: {disk:.2f} GB at the end, and {disk + shared + max(of_jobs):.2f} GB at most, "
-        "besides the data folder.\n"
-        "These are estimates, from a few steps on made-up images. They leave out the time to "
-        "download, to shift the images, to save, and to make the table."
+        f"In all: about {hours.sum():,.2f} hours, and {costs['disk_gb'].sum():.2f} GB of disk.\n"
+        "These are estimates, from a few steps on made-up images. They leave out the time to\n"
+        "download, compile, shift the images, save and make the table. They also leave out the\n"
+        "data folder, and the checkpoint of the job that is training."
     )
-
-
-def _duration(hours: float) -> str:
-    return f"{hours:,.1f} hours" if hours >= 1 else f"{60 * hours:.1f} minutes"
 
 
 def _costs(method: Any, settings: Settings, sizes: Sizes, seeds: int) -> dict[str, float]:
@@ -163,41 +150,29 @@ def _costs(method: Any, settings: Settings, sizes: Sizes, seeds: int) -> dict[st
     haiku = build_network(settings.network, settings.width, sizes.classes)
     network = Network(method._network_for(haiku, images, sizes.classes), settings.precision)
     (problem,) = make_jobs(method, network, (images, labels))
-    one_network = [method._component(problem.network, lambda: problem.start)]
-    n_predicted = sizes.test + sum(sizes.shifted)
 
+    few = images[:_TIMED_IMAGES]
+    component = method._component(problem.network, None)
+    image_hours = _hours(lambda: component.predict(problem.start, few)) / len(few)
+    predict_hours = (sizes.test + sum(sizes.shifted)) * image_hours  # for one network
     if not isinstance(method, Trained):  # It passes over the data once.
-        few = tuple(array[:_TIMED_IMAGES] for array in problem.train)
-        fitted = method._fit([replace(problem, train=few, validation=few)])[0]._components
-        return {
-            "train_hours": (sizes.train + sizes.validation) * _hours_per_image(one_network, images),
-            "predict_hours": len(fitted) * n_predicted * _hours_per_image(fitted, images),
-        }
+        return {"train_hours": sizes.train * image_hours, "predict_hours": predict_hours}
 
     state = method._start(problem)
     steps_per_epoch = method._steps_per_epoch(sizes.train)
+    # An accelerator takes a whole epoch of every seed in one call.
     states = [state] * seeds if network.accelerated else [state]
     n_steps = steps_per_epoch if network.accelerated else 4
     step_hours = _hours(lambda: take_steps(method, problem, states, n_steps, int))
     step_hours /= n_steps * len(states)
 
-    n_samples, n_validated, n_stored = method._networks()
-    image_hours = _hours_per_image(one_network * n_samples, images)
-    statistics_hours = 0.0  # to find one sample's batch-norm statistics
-    batches = problem.sample_batches(getattr(method, "statistics_batches", 0), method._batch_size)
-    if problem.start.state and len(batches):
-        statistics_hours = _hours(
-            lambda: with_own_statistics(problem.network, problem.start, batches)
-        )
-    validation_hours = n_validated * (statistics_hours + sizes.validation * image_hours)
-    kept_gb = _gb(method._kept(state))
+    n_predicted, n_validated, n_stored = method._networks()
+    validation_hours = n_validated * sizes.validation * image_hours
     return {
         "steps_per_second": 1 / (step_hours * HOUR),
         "train_hours": method.epochs * steps_per_epoch * step_hours + validation_hours,
-        "predict_hours": n_samples * n_predicted * image_hours
-        + (n_samples - n_stored) * statistics_hours,
-        "disk_gb": kept_gb + n_stored * _gb(problem.start),
-        "temporary_gb": _gb(states) + len(states) * kept_gb,
+        "predict_hours": n_predicted * predict_hours,
+        "disk_gb": _gb(method._kept(state)) + n_stored * _gb(problem.start),
     }
 
 
@@ -207,14 +182,6 @@ def _hours(work: Callable[[], Any]) -> float:
     while len(seconds) < 3 or sum(seconds[1:]) < _SECONDS_PER_TIMING:
         seconds.append(timeit.timeit(lambda: jax.block_until_ready(work()), number=1))
     return float(np.median(seconds[1:])) / HOUR
-
-
-def _hours_per_image(components: Sequence[Component], images: Any) -> float:
-    """Return the time in which one of these networks predicts one image, as the runner does it."""
-    group = groups(components)[0]
-    predict = load_group(group)
-    few = images[:_TIMED_IMAGES]
-    return _hours(lambda: list(map(aleatoric, predict(few)))) / len(group) / len(few)
 
 
 def _gb(tree: Any) -> float:
