@@ -81,11 +81,12 @@ set_up()
 # %% tags=["hide-input"]
 import os
 import sys
+from importlib import resources
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from helpers import audit, conformal, diagrams, metrics, plots, results
+from helpers import conformal, diagrams, metrics, plots, results
 from scipy import optimize, special, stats
 
 plots.use_book_style()
@@ -110,6 +111,13 @@ def select(name, dataset, kind, alpha=0.05):
     table = table[table["severity"] == table["severity"].max()]
     table = table[(table["set"] == kind) & (table["alpha"] == alpha)]
     return table.set_index("method").loc[METHODS]
+
+
+def read_verdicts(run):
+    """Return a shipped run's verdicts on the paper's claims."""
+    table = pd.read_csv(run.folder / "verdicts.csv", dtype={"section": str})
+    # In the file, text that begins with a sign has an apostrophe before it.
+    return table.fillna({"Ours": ""}).replace("^'", "", regex=True)
 
 
 def as_table(rows):
@@ -709,7 +717,7 @@ as_table(clean_rows)
 # panel.
 
 # %% label="beside-the-paper" tags=["hide-input"] mystnb={"image": {"alt": "A row for each method, on CIFAR-10 and on the organs. Left: the excess coverage, ours and the paper's. Right: the effect of thr under shift. Wherever the left marker is clearly negative the right one is positive, and the reverse. Our losses are smaller than the paper's for MFV and SGHMC. On the organs the paper's SGD is near the target and ours is above it. On CIFAR-10 the paper's LAPLACE is far above the target and ours is on it."}}
-verdicts = results.verdicts(cifar)
+verdicts = read_verdicts(cifar)
 amounts = verdicts[verdicts["claim"].str.contains("by about .* points")]
 amounts = amounts.query("section == '6.1'")
 amounts.index = amounts["claim"].str.split(",").str[0].str.lower()
@@ -1066,7 +1074,7 @@ plt.show()
 #
 # If an effect is exactly zero, a claim about its sign is still marked "agrees" up to 2.5% of the
 # time. The tables hold dozens of claims, so do not rely on a single verdict whose interval only
-# just excludes zero. The function `results.verdicts` makes these tables for a run of your own.
+# just excludes zero. For a run of your own, `python -m studies.verdicts RUN_FOLDER` makes them.
 #
 # ### How we read the paper's words
 #
@@ -1098,9 +1106,10 @@ def verdict_table(name, section):
     """Show a shipped run's verdicts, or else only the paper's numbers."""
     is_shipped = name in results.SHIPPED_RUNS
     run = results.shipped(name) if is_shipped else cifar
-    rows = results.verdicts(run)
+    rows = read_verdicts(run)
     rows = rows[rows["section"] == section]
-    words = results.in_words(rows)
+    words = rows[["claim", "The paper's", "Ours", "Verdict"]]
+    words = words.rename(columns={"claim": "Claim"})
     if not is_shipped:
         table = as_table(words[["Claim", "The paper's"]])
         return table.set_caption("We have not run this experiment.")
@@ -1337,7 +1346,7 @@ plt.show()
 # Figure A.14 shows how often each rule is wrong, and how often it is undecided.
 
 # %% label="rules" tags=["hide-input"] mystnb={"image": {"alt": "Bars for four rules under five shifts. Left: the share of cases in which the rule is wrong, which is never much above 3%, and is highest for the paper's rule on digits. Right: the share in which it is undecided. The cautious rule is almost never wrong, but it is undecided in 10% to 25% of the cases. The size rule is almost never undecided."}}
-record = audit.track_record(by_method=True)
+record = pd.read_csv(resources.files("helpers") / "shipped/track_record.csv")
 OUTCOMES = ["right", "undecided", "wrong"]
 RULES = {
     "paper": ("The paper's", diagrams.BLUE),

@@ -16,6 +16,7 @@ import numpy as np
 
 from helpers import results
 from helpers.results import folder as layout
+from studies.verdicts import write_verdicts
 
 CHAPTER = Path(__file__).parents[1] / "notebooks" / "21_pretrained.py"
 
@@ -44,6 +45,7 @@ def ship(run: results.Run, target: Path) -> None:
             arrays |= {f"labels/{s}": np.int8(p.labels), f"index/{s}": np.int16(p.index)}
             arrays[f"dataset/{s}"] = p.dataset
     np.savez_compressed(target / layout.EXCERPT, **arrays)
+    write_verdicts(results.load(target), target)
 
 
 if __name__ == "__main__":

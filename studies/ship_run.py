@@ -28,6 +28,7 @@ from helpers.experiments.trainer import Trainer
 from helpers.results import folder as layout
 from helpers.results.summary import write_summary
 from studies.excerpts import MIXED, dealt, write_excerpt
+from studies.verdicts import write_verdicts
 
 SAMPLES = (1, 2, 3, 5, 10, 15, 20, 25, 30)
 # The chapters and assignments take this many shifted CIFAR-10 images: more than the run has.
@@ -107,6 +108,7 @@ def ship(run: results.Run, settings: experiments.Settings, target: Path) -> None
     for name in layout.MANIFEST, layout.COVERAGE, *outliers:
         shutil.copyfile(run.folder / name, target / name)
     write_summary(run, target / layout.SUMMARY)
+    write_verdicts(results.load(target), target)
     if outliers:
         return
 

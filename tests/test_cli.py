@@ -40,7 +40,7 @@ def test_run_then_report(call, monkeypatch, tmp_path, capsys, finished):
     assert re.search(rf"mfv +{log_loss(mfv.labels, mfv.probs):.3f} ", out)
     assert len(out.splitlines()) <= 50
     assert "\nFigures and full tables: " in out
-    assert not (tmp_path / "a b" / "figures" / "verdicts.csv").exists()  # at quick scale
+    assert not (tmp_path / "a b" / "figures" / "verdicts.csv").exists()
     for alpha in 0.05, 0.01:
         with Image.open(tmp_path / "a b" / "figures" / f"coverage-alpha-{alpha}.png") as image:
             assert image.width > 1000

@@ -66,10 +66,13 @@ def test_accuracy_averages_the_shifts():
 
 @pytest.mark.parametrize(("show", "expected"), [("coverage", [0.7, 0.4]), ("size", [1, 1.3])])
 def test_each_shift_has_its_own_row(show, expected):
-    axes = np.reshape(plots.each_shift(TABLE, show=show).axes, (2, 2))
+    table = TABLE.assign(coverage_low=TABLE["coverage"] / 2)
+    axes = np.reshape(plots.each_shift(table, show=show).axes, (2, 2))
     assert [ax.get_ylabel() for ax in axes[:, 0]] == ["fog", "snow"]
     thr = next(line for line in axes[1, 1].lines if line.get_label() == "thr")
     np.testing.assert_allclose(thr.get_ydata(), expected)
+    limits = [ax.axis() for ax in axes.flat]  # they must agree, since only the outer have numbers
+    np.testing.assert_allclose(limits, [limits[0]] * 4)
     plt.close(axes[0, 0].figure)
 
 
@@ -83,7 +86,7 @@ def test_boxes_hold_the_middle_half_of_the_shifts():
 
 def test_accuracy_can_keep_the_shifts_apart():
     (ax,) = plots.accuracy_under_shift(TABLE.query("alpha == 0.05"), by="dataset").axes
-    assert list(ax.lines[0].get_xdata()) == ["clean", "fog", "snow"]
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["clean", "fog", "snow"]
     np.testing.assert_allclose(ax.lines[0].get_ydata(), [0.9, 0.8, 0.6])
     plt.close(ax.figure)
 
@@ -131,8 +134,10 @@ def test_shifts_with_different_severities_are_not_averaged():
     table = pd.concat([TABLE, TABLE.query("dataset == 'fog'").assign(severity=2, coverage=0.1)])
     places = ["clean", "fog, severity 1", "fog, severity 2", "snow"]
     axes = plots.coverage_under_shift(table).axes
-    thr = [line.get_ydata()[0] for line in axes[0].lines if line.get_label() == "thr"]
-    np.testing.assert_allclose(thr, [0.7, 0.6, 0.1, 0.4])
+    (thr,) = [line for line in axes[0].lines if line.get_label() == "thr"]
+    assert thr.get_linestyle() == "None"
+    np.testing.assert_allclose(thr.get_xdata(), range(4), atol=1e-12)
+    np.testing.assert_allclose(thr.get_ydata(), [0.7, 0.6, 0.1, 0.4])
     for ax in axes[-1], plots.accuracy_under_shift(table).axes[0]:
         assert [label.get_text() for label in ax.get_xticklabels()] == places
     titles = [ax.get_title() for ax in plots.in_and_out(table).axes[:3]]

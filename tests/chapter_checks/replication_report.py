@@ -236,7 +236,7 @@ assert round(100 * remarks["ours"][comparison]) == -5
 
 # The general argument, on the three runs.
 found = {
-    name: results.verdicts(runs[name]).query("section == '3'").reset_index()
+    name: read_verdicts(runs[name]).query("section == '3'").reset_index()
     for name in ("cifar10", "organamnist", "retinamnist")
 }
 argument = found["cifar10"]
@@ -290,7 +290,7 @@ for dataset in "clean", CORRUPTED:
     assert retina["accuracy"].between(0.43, 0.55).all()
     assert (retina["size"] > 3.5).all()
 
-# %% after="record = audit.track_record("
+# %% after="record = pd.read_csv("
 right, wrong, undecided = (by_rule[c].unstack("rule") for c in ("right", "wrong", "undecided"))
 assert len(right) == 5
 assert (right["paper"] > 95).all()

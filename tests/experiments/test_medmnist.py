@@ -15,6 +15,7 @@ from helpers.experiments.estimating import sizes_of
 from helpers.experiments.scales import scale_name
 from helpers.posteriors import SGD
 from studies import ship_run
+from studies.verdicts import verdicts as judged
 
 SMALL = {"network": "mlp", "width": 0.05, "fits": ONE_EPOCH[:1], "splits": (Splits(3),)}
 
@@ -34,12 +35,12 @@ def test_the_organs_from_download_to_verdicts_and_shipping(server, monkeypatch, 
     cli.report(run.folder, "default")
     assert "organsmnist: thr" in capsys.readouterr().out
     assert (run.folder / "figures/in-and-out-alpha-0.05.png").exists()
-    verdicts = pd.read_csv(run.folder / "figures/verdicts.csv", dtype={"section": str})
+    verdicts = judged(run)
     not_run = verdicts["verdict"].eq("not run").groupby(verdicts["section"]).mean()
     assert not_run[["6.1", "6.2"]].tolist() == [1, 0]
 
     ship_run.ship(run, settings, tmp_path / "shipped")
-    shipped = results.verdicts(results.load(tmp_path / "shipped"))
+    shipped = pd.read_csv(tmp_path / "shipped/verdicts.csv")
     assert shipped["verdict"].tolist() == verdicts["verdict"].tolist()
 
 
@@ -92,7 +93,7 @@ def test_another_set_is_corrupted_and_calibrates_on_half(data_file, tmp_path):
     assert [each["n"] for each in run.manifest["datasets"]] == [size.test, *size.shifted]
     assert (scale_name(books), run.manifest["scale"]) == ("quick", "modified quick")
     assert books.fits[0].method.epochs == 25
-    assert set(results.verdicts(run)["verdict"]) == {"not run"}
+    assert set(judged(run)["verdict"]) == {"not run"}
 
 
 def test_steps_follow_the_size_of_the_set():

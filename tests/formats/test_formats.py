@@ -56,7 +56,11 @@ def test_a_finished_run_opens(name, sample):
     rebuilt = results.coverage_table(run.predictions(), n_cal=10, alphas=[0.2], splits=3)
     assert len(rebuilt.query("method != 'tempered'")) == SAMPLES[name][1] * 3 * 6
     stored = rebuilt if name == "version-2" else rebuilt.drop(columns=PAIRED)
-    pd.testing.assert_frame_equal(run.coverage, stored, check_dtype=False, atol=1e-5)
+    ends = ["coverage_low", "coverage_high"]  # the samples' are Wilson's, by an earlier formula
+    assert list(run.coverage) == list(stored)
+    pd.testing.assert_frame_equal(
+        run.coverage.drop(columns=ends), stored.drop(columns=ends), check_dtype=False, atol=1e-5
+    )
     assert results.summary_table(run)[PAIRED].notna().all(axis=None)
 
 

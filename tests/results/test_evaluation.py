@@ -8,7 +8,6 @@ from simulate import classifier
 
 from helpers import conformal, metrics, results
 from helpers.results import Predictions, coverage_table
-from helpers.results.estimates import wilson
 
 INDEX = np.arange(0, 300, 2)[::-1]
 
@@ -72,13 +71,13 @@ def test_the_interval_holds_the_true_coverage_and_is_not_idly_wide(splits):
     # The label's probability is uniform, so thr covers k / (n + 1) = 0.9. Under the shift it is
     # squared, so coverage is 1 - E sqrt(t), where the threshold t is Beta(10, 90).
     truth = {"clean": 0.9, "shift": 1 - stats.beta(10, 90).expect(np.sqrt)}
-    rng, rows = np.random.default_rng(0), []
-    for _ in range(300):
+    rng, trials = np.random.default_rng(0), []
+    for trial in range(300):
         p, q = rng.random(600), rng.random(600) ** 2
-        clean = Predictions(method="m", probs=np.c_[p, 1 - p], labels=np.zeros(600))
-        shifted = replace(clean, dataset="shift", severity=1, probs=np.c_[q, 1 - q])
-        table = coverage_table([clean, shifted], n_cal=99, alphas=[0.1], splits=splits)
-        rows += table[table["set"] == "thr"].itertuples()
+        clean = Predictions(method=str(trial), probs=np.c_[p, 1 - p], labels=np.zeros(600))
+        trials += [clean, replace(clean, dataset="shift", severity=1, probs=np.c_[q, 1 - q])]
+    table = coverage_table(trials, n_cal=99, alphas=[0.1], splits=splits, scores=["thr"])
+    rows = list(table[table["set"] == "thr"].itertuples())
     for dataset, value in truth.items():
         assert (
             np.mean(
@@ -101,8 +100,23 @@ def test_seeds_that_disagree_widen_the_interval():
     assert width(model(0) + model(1)) > 2 * width(twins)
 
 
-def test_wilson_equals_scipys():
-    assert wilson(0.9, 50) == pytest.approx(stats.binomtest(45, 50).proportion_ci(method="wilson"))
+@pytest.mark.parametrize(("n", "truth"), [(30, 0.8), (60, 0.99), (300, 0.99), (300, 0.5)])
+def test_the_interval_holds_a_coverage_near_one_on_few_images(n, truth):
+    # cred holds only label 0, so the number of covered images is binomial. We try every likely
+    # number, and add up the probabilities of those whose interval holds the truth.
+    clean = Predictions(method="m", probs=[[0.99, 0.01]] * 2, labels=[0, 0])
+    hits = np.arange(*np.add(stats.binom.interval(0.9999, n, truth), [0, 1]), dtype=int)
+    rng = np.random.default_rng(0)
+    rows = {"probs": [[0.99, 0.01]] * n, "severity": 1}
+    shifted = [replace(clean, dataset=str(k), labels=rng.permutation(n) >= k, **rows) for k in hits]
+    table = coverage_table([clean, *shifted], n_cal=1, alphas=[0.1], scores=[])[1:]
+    holds = (table["coverage_low"] <= truth) & (truth <= table["coverage_high"])
+    assert stats.binom.pmf(hits, n, truth) @ holds >= 0.94
+
+
+def test_a_table_needs_an_alpha():
+    with pytest.raises(ValueError, match="number of alphas"):
+        coverage_table(model(), n_cal=60, alphas=[])
 
 
 def test_a_threshold_of_one_warns():
@@ -140,7 +154,7 @@ def test_a_large_table_is_made_in_blocks_of_rows_with_the_same_figures(allow_emp
     model = [results.Predictions(method="m", probs=probs, labels=labels)]
     tables = []
     for entries in 2**17, 2**30:  # the first is to this array about as 2^20 is to 50,000 x 1,000
-        monkeypatch.setattr(results.tables, "_ENTRIES_AT_ONCE", entries)
+        monkeypatch.setattr(results.counting, "_ENTRIES_AT_ONCE", entries)
         tracemalloc.start()
         table = results.coverage_table(model, n_cal=500, alphas=[0.7], allow_empty=allow_empty)
         tables.append((table, tracemalloc.get_traced_memory()[1]))

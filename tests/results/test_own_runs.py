@@ -12,6 +12,7 @@ from simulate import classifier
 
 from helpers import cli, conformal, metrics, plots, results
 from helpers.results import Predictions
+from studies.verdicts import verdicts
 
 SHIFTS = [("noise", 1), ("noise", 2), ("other site", 1)]
 
@@ -77,7 +78,7 @@ def test_a_saved_run_gives_back_what_it_was_given(tmp_path):
     pd.testing.assert_frame_equal(run.coverage, table, check_dtype=False, atol=1e-5)
     calibration = results.calibration_table(run).set_index(["method", "set"])
     assert calibration["coverage"]["NA", "wavy"] >= 41 / 60 - 1e-6
-    assert results.verdicts(run)["cases"][[0, 3]].tolist() == [3 * 2, 2 * 2]
+    assert verdicts(run)["cases"][[0, 3]].tolist() == [3 * 2, 2 * 2]
 
 
 def test_saving_never_overwrites_and_leaves_nothing_after_a_mistake(tmp_path):
@@ -108,7 +109,7 @@ def test_a_table_that_was_cut_short_is_refused(tmp_path, lost):
 
 def test_a_brain_folder_is_not_called_damaged():
     with pytest.raises(ValueError, match=r"Open it with brain\.load"):
-        results.load(results.shipped("cifar10").folder.parents[1] / "brain" / "shipped")
+        results.load(results.shipped("cifar10").folder.parents[1] / "brain")
 
 
 def test_the_report_ends_with_each_methods_finding(tmp_path, capsys, monkeypatch):
@@ -135,6 +136,9 @@ def test_a_save_that_was_stopped_can_be_repeated(tmp_path):
     run = results.save(model("c"), tmp_path, n_cal=100)
     assert set(run.coverage["method"]) == {"c"}
     assert len(list(tmp_path.glob("predictions/*.npz"))) == 2
+    (tmp_path / "manifest.json").unlink()  # so it is no longer known whose the files are
+    with pytest.raises(ValueError, match="would write over"):
+        results.save(model("d"), tmp_path, n_cal=100)
 
 
 def test_intervals_stay_within_what_is_possible_and_figures_draw_the_tables(tmp_path):
@@ -167,5 +171,5 @@ def test_the_report_claims_no_more_than_a_small_run_shows(tmp_path, capsys, shif
     findings = capsys.readouterr().out.split("Findings")[1]
     assert "too close to call" in findings
     assert words in findings
-    assert (results.verdicts(run)["verdict"][3] == "not run") == (not shifts)
+    assert (verdicts(run)["verdict"][3] == "not run") == (not shifts)
     assert len(list(tmp_path.glob("figures/*.png"))) == 3

@@ -2,7 +2,9 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -12,11 +14,16 @@ from scipy.special import softmax
 from simulate import classifier
 
 from helpers import cli, conformal, experiments, metrics, plots, results
-from helpers.results import Predictions, control, estimates, summary
+from helpers.results import Predictions, control, estimates
+from studies.verdicts import verdicts
 
 
 def margin(row, name):
     return (row[f"{name}_high"] - row[f"{name}_low"]) / 2
+
+
+def ends(estimate):
+    return estimate.low, estimate.high
 
 
 def shifted(clean, probs, name="shift", severity=1):
@@ -26,11 +33,42 @@ def shifted(clean, probs, name="shift", severity=1):
 def test_the_margin_over_seeds_is_the_paired_t_tests():
     a, b = np.array([0.81, 0.62, 0.70, 0.93]), np.array([0.78, 0.61, 0.65, 0.91])
     order = [2, 0, 3, 1]
-    first = estimates.with_errors(a.mean(), estimates.of_seeds(a, range(4)))
-    second = estimates.with_errors(b.mean(), estimates.of_seeds(b[order], order))
-    assert (first - second).ends[1:] == pytest.approx(stats.ttest_rel(a, b).confidence_interval())
-    strangers = estimates.with_errors(b.mean(), estimates.of_seeds(b, range(4, 8)))
+    first = estimates.mean_over_seeds(a, range(4), {})
+    second = estimates.mean_over_seeds(b[order], order, {})
+    assert ends(first - second) == pytest.approx(stats.ttest_rel(a, b).confidence_interval())
+    strangers = estimates.mean_over_seeds(b, range(4, 8), {})
     assert (first - strangers).low < stats.ttest_ind(a, b).confidence_interval().low
+
+
+def test_a_difference_pairs_each_end_with_the_others_opposite():
+    first = estimates.from_interval(10, 7, 10, one_seed=False, components={})
+    second = estimates.from_interval(0, -1, 4, one_seed=True, components={})
+    difference = first - second
+    assert (difference.value, *ends(difference), difference.one_seed) == (10, 5, 11, True)
+    assert ends(second - first) == (-11, -5)
+    assert ends(first - first) == (0, 0)
+    assert np.isnan((estimates.MISSING - estimates.MISSING).value)
+
+
+def test_margins_of_unknown_source_are_averaged():
+    both = [estimates.Estimate(1, below=1, above=1), estimates.Estimate(3, below=3, above=3)]
+    assert ends(estimates.average(both)) == (0, 4)
+
+
+def test_with_only_an_older_table_the_summary_is_unpaired(tmp_path):
+    p, y = classifier(150)
+    run = results.save([Predictions(method="m", probs=p, labels=y)], tmp_path, n_cal=100)
+    old = run.coverage.drop(columns=results.tables.PAIRED).assign(accuracy=0.9)
+    old.to_csv(tmp_path / "coverage.csv", index=False)
+    shutil.rmtree(tmp_path / "predictions")
+    table = results.summary_table(results.load(tmp_path)).query("alpha == 0.05")
+    cred, thr, _ = table.itertuples()
+    wilson = stats.binomtest(45, 50).proportion_ci(method="wilson")
+    assert (thr.accuracy_low, thr.accuracy_high) == pytest.approx(wilson)
+    assert thr.difference == pytest.approx(thr.coverage - cred.coverage)
+    margins = thr.coverage - thr.coverage_low, cred.coverage_high - cred.coverage
+    assert thr.difference - thr.difference_low == pytest.approx(np.hypot(*margins))
+    assert table[["size_low", "lead"]].isna().all(axis=None)
 
 
 def test_the_intervals_of_a_difference_and_a_size_hold_the_truth_and_are_not_idly_wide():
@@ -41,13 +79,14 @@ def test_the_intervals_of_a_difference_and_a_size_hold_the_truth_and_are_not_idl
         "difference": 0.2**0.5 - t.expect(np.sqrt),
         "size": t.expect(lambda t: 1 - t**0.5 + (1 - t) ** 0.5),
     }
-    rng, rows = np.random.default_rng(0), []
-    for _ in range(300):
+    rng, trials = np.random.default_rng(0), []
+    for trial in range(300):
         p, q = rng.random(2000), rng.random(400) ** 2
-        clean = Predictions(method="m", probs=np.c_[p, 1 - p], labels=np.zeros(2000))
+        clean = Predictions(method=str(trial), probs=np.c_[p, 1 - p], labels=np.zeros(2000))
         other = replace(clean, dataset="s", severity=1, probs=np.c_[q, 1 - q], labels=np.zeros(400))
-        table = results.coverage_table([clean, other], n_cal=49, alphas=[0.2], scores=["thr"])
-        rows.append(table.iloc[-1])
+        trials += [clean, other]
+    table = results.coverage_table(trials, n_cal=49, alphas=[0.2], scores=["thr"])
+    rows = table.query("set == 'thr' and dataset == 's'").to_dict("records")
     for name, value in truth.items():
         assert np.mean([r[f"{name}_low"] < value < r[f"{name}_high"] for r in rows]) >= 0.93
         spread = np.std([r[name] for r in rows])
@@ -94,26 +133,27 @@ def test_copies_of_one_shift_add_no_evidence_but_new_noise_does(tmp_path):
 def test_the_jackknife_of_a_mean_is_students_interval():
     x = np.array([0.5, 0.9, 0.6, 0.7])
     left_out = (x.sum() - x) / 3
-    parts = estimates.with_errors(x.mean(), estimates.of_seeds(left_out, range(4)))
-    found = summary._jackknifed(estimates.exactly(x.mean()), parts, 4)
-    assert found.ends[1:] == pytest.approx(stats.ttest_1samp(x, 0).confidence_interval())
-    np.testing.assert_allclose(
-        *(e["seeds [0, 1, 2, 3]"] for e in (found.errors, estimates.of_seeds(x, range(4))))
-    )
+    parts = estimates.mean_over_seeds(left_out, range(4), {})
+    found = estimates.jackknife(estimates.Estimate(x.mean()), parts)
+    assert ends(found) == pytest.approx(stats.ttest_1samp(x, 0).confidence_interval())
+    np.testing.assert_allclose(found.components["seeds [0, 1, 2, 3]"], estimates.between_units(x))
 
 
 def test_a_lead_is_zero_for_a_temperature_and_positive_for_the_true_probabilities():
     p, y = classifier(20_000)
     noisy = softmax(np.log(p) + np.random.default_rng(1).standard_normal(p.shape), axis=1)
     network = Predictions(method="sgd", probs=noisy, labels=y)
-    groups = results.predictions.groups_of(network, network)
-    rung = control.ladder({1: [network]}, groups, 0.1)
+
+    def sets_of(probs, T):
+        model = {("clean", 0): replace(network, probs=probs)}
+        return control.tempered_sets([control.rank([model], ("clean", 0))], 0.1, T)
+
+    control_at = cache(partial(sets_of, noisy))
 
     def lead(probs):
-        own = control.ladder({1: [replace(network, probs=probs)]}, groups, 0.1)
-        return control.lead(*own(1.0), rung)
+        return control.lead(*sets_of(probs, T=1), control_at)
 
-    assert lead(control.temper(noisy, 1.7)).ends == pytest.approx((0, 0, 0), abs=0.0015)
+    assert ends(lead(control.temper(noisy, 1.7))) == pytest.approx((0, 0), abs=0.0015)
     sets = conformal.credible_sets(p, 0.1)
     T = control.matching_temperature(noisy, metrics.set_size(sets), 0.1)
     matched = conformal.credible_sets(softmax(np.log(noisy) / T, axis=1), 0.1)
@@ -121,7 +161,7 @@ def test_a_lead_is_zero_for_a_temperature_and_positive_for_the_true_probabilitie
     gap = metrics.coverage(sets, y) - metrics.coverage(matched, y)
     assert lead(p).value == pytest.approx(gap, abs=0.001)
     assert lead(p).low > 0
-    assert control.lead(estimates.exactly(5.5), estimates.exactly(1), rung).is_missing
+    assert np.isnan(control.lead(estimates.Estimate(5.5), estimates.Estimate(1), control_at).value)
 
 
 def test_the_control_has_sghmcs_size_on_the_validation_images(finished):
@@ -193,16 +233,16 @@ def test_a_finding_says_no_more_than_the_interval_beside_it(tmp_path, capsys, mo
     assert [float(high) < 0 for *_, high in found] == [True, False, True]
     assert re.findall(r"^(\S+): .* On clean data", out, re.M) == ["one*", "two", "five"]
     alone = results.save(given[:2], tmp_path / "one", n_cal=500, alphas=[0.1], scores=["thr"])
-    guarantee, *others = results.verdicts(alone)["verdict"]
+    guarantee, *others = verdicts(alone)["verdict"]
     assert (guarantee, set(others)) == ("agrees", {"undecided", "not run"})
 
 
 def test_sets_that_miss_their_target_on_clean_data_break_the_guarantee(tmp_path):
     p, y = classifier(3000)
     run = results.save([Predictions(method="m", probs=p, labels=y)], tmp_path, n_cal=500, splits=3)
-    assert results.verdicts(run)["verdict"][0] == "agrees"
+    assert verdicts(run)["verdict"][0] == "agrees"
     run.coverage.assign(coverage=run.coverage["coverage"] - 0.04).to_csv(
         tmp_path / "coverage.csv", index=False
     )
     (tmp_path / "predictions/labels.npz").unlink()
-    assert results.verdicts(results.load(tmp_path))["verdict"][0] == "disagrees"
+    assert verdicts(results.load(tmp_path))["verdict"][0] == "disagrees"

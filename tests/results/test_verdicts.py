@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 
 from helpers import conformal, metrics, results
-from helpers.results import claims, evidence
+from helpers._core.files import UNQUOTED
 from helpers.results.estimates import Estimate
-from helpers.results.evidence import NEGATIVE, POSITIVE, judge
+from studies import claims, evidence
+from studies import verdicts as script
+from studies.judging import NEGATIVE, POSITIVE, Share, judge, share
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +20,7 @@ def cifar():
 
 @pytest.fixture(scope="module")
 def verdicts(cifar):
-    return results.verdicts(cifar)
+    return script.verdicts(cifar)
 
 
 def row(table, section, text):
@@ -26,15 +28,37 @@ def row(table, section, text):
     return found
 
 
-def test_an_interval_that_touches_zero_decides_nothing():
-    assert judge(Estimate(1, 0, 2), POSITIVE) == "undecided"
-    assert judge(Estimate(0, 0, 0), POSITIVE) == judge(Estimate(0, 0, 0), NEGATIVE) == "disagrees"
+def within_one(x, one_seed=False):
+    return Estimate(x, below=1, above=1, one_seed=one_seed)
 
 
-def test_a_difference_pairs_each_end_with_the_others_opposite():
-    difference = Estimate(10, 7, 10) - Estimate(0, -1, 4, one_seed=True)
-    assert difference == Estimate(10, 5, 11, one_seed=True)
-    assert -difference == Estimate(-10, -11, -5, one_seed=True)
+def test_a_verdict_needs_the_whole_interval_and_several_seeds():
+    found = [judge(within_one(x), POSITIVE) for x in (2, 1, 0.5, -2)]
+    assert found == ["agrees", "undecided", "undecided", "disagrees"]
+    assert judge(within_one(2, one_seed=True), POSITIVE) == "undecided"
+    assert judge(Estimate(0), POSITIVE) == judge(Estimate(0), NEGATIVE) == "disagrees"
+    assert share(map(within_one, (3, 2, 0.5, -2)), POSITIVE) == Share(0.75, 0.5, 0.75, False, 4)
+
+
+@pytest.mark.parametrize("name", results.SHIPPED_RUNS)
+def test_the_shipped_verdicts_are_up_to_date(name):
+    """If they are not, run `python -m studies.verdicts --shipped`."""
+    run = results.shipped(name)
+    kept = pd.read_csv(run.folder / "verdicts.csv", dtype={"section": str})
+    kept = kept.fillna({"Ours": ""}).replace(regex=UNQUOTED)
+    pd.testing.assert_frame_equal(kept, script.verdicts(run), check_dtype=False, atol=1e-6)
+
+
+def test_the_script_writes_a_runs_verdicts_beside_its_figures(tmp_path, capsys):
+    for name in "manifest.json", "coverage.csv":
+        shutil.copy(results.shipped("digits").folder / name, tmp_path)
+    script.main(str(tmp_path))
+    assert "Section 3. Conformal sets meet their target" in capsys.readouterr().out
+    assert pd.read_csv(tmp_path / "figures/verdicts.csv")["verdict"][0] == "agrees"
+
+
+def test_a_quick_run_tests_no_claim(finished):
+    assert set(script.verdicts(finished)["verdict"]) == {"not run"}
 
 
 def test_the_papers_own_tables_contradict_one_of_its_organ_claims():
@@ -51,7 +75,7 @@ def test_a_verdict_is_computed_from_the_table(cifar, verdicts, tmp_path):
     sgd = row(verdicts, "6.1", "SGD, α = 0.05: thr raises coverage under shift")
     for name in "manifest.json", "coverage.csv":
         shutil.copy(cifar.folder / name, tmp_path)
-    from_table = row(results.verdicts(results.load(tmp_path)), "6.1", sgd.claim)
+    from_table = row(script.verdicts(results.load(tmp_path)), "6.1", sgd.claim)
     paired = rows.query("severity == 5 and set == 'thr'")["difference"].mean()
     assert from_table.ours == pytest.approx(paired)
     # The table rounds each of the two coverages to six digits.
@@ -66,7 +90,7 @@ def test_the_opposite_result_disagrees_unless_it_is_one_seed(cifar, tmp_path, se
     shutil.copy(cifar.folder / "manifest.json", tmp_path)
     swapped = cifar.coverage.replace({"method": {"sgd": "sghmc", "sghmc": "sgd"}})
     swapped.assign(train_seeds=seeds).to_csv(tmp_path / "coverage.csv", index=False)
-    table = results.verdicts(results.load(tmp_path)).query("section == '6.1'")
+    table = script.verdicts(results.load(tmp_path)).query("section == '6.1'")
     own = table[table["claim"].str.match("SGD|SGHMC") & (table["topic"] != "remark")]
     assert own["verdict"].tolist() == [expected] * 12
 
@@ -74,8 +98,8 @@ def test_the_opposite_result_disagrees_unless_it_is_one_seed(cifar, tmp_path, se
 def test_claims_about_other_data_are_not_run_but_keep_the_papers_figure(verdicts):
     assert verdicts["verdict"].eq("not run").equals(verdicts["section"].eq("6.2"))
     assert not verdicts.duplicated(["section", "claim"]).any()
-    words = results.in_words(verdicts[verdicts["claim"].str.contains("about -21 points")])
-    assert words.iloc[0].tolist()[1:] == ["-21.6 points", "", "not run"]
+    (words,) = verdicts[verdicts["claim"].str.contains("about -21 points")].to_numpy()
+    assert words[-3:].tolist() == ["-21.6 points", "", "not run"]
 
 
 def test_the_calibration_table_is_the_plain_loop(finished):
@@ -95,6 +119,6 @@ def test_the_calibration_table_is_the_plain_loop(finished):
 
 
 def test_a_table_is_not_a_run():
-    for function in results.verdicts, results.calibration_table:
+    for function in script.verdicts, results.calibration_table:
         with pytest.raises(ValueError, match="run is a DataFrame"):
             function(pd.DataFrame())

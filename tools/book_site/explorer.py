@@ -10,7 +10,7 @@ import pandas as pd
 from sphinx.application import Sphinx
 
 from helpers import plots, results
-from helpers.results.places import averaged, chosen_rows
+from helpers.results.selection import chosen_rows
 
 COLUMNS = {"coverage": "coverage", "coverage_low": "low", "coverage_high": "high", "size": "size"}
 ALT = (
@@ -26,8 +26,9 @@ def curves(table: pd.DataFrame) -> dict[str, Any]:
     for alpha in table["alpha"].unique():
         for shift in ["all", *shifts]:
             rows = table if shift == "all" else table[table["dataset"].isin(["clean", shift])]
-            means = averaged(chosen_rows(rows, alpha, "default"), "severity")
-            means = means[list(COLUMNS)].rename(columns=COLUMNS).round(5)
+            rows = chosen_rows(rows, alpha, "default")
+            means = rows.groupby(["method", "set", "severity"], sort=False)[list(COLUMNS)].mean()
+            means = means.rename(columns=COLUMNS).round(5)
             methods = found.setdefault(f"{alpha:g}", {}).setdefault(shift, {})
             for (method, kind), curve in means.groupby(["method", "set"], sort=False):
                 methods.setdefault(method, {})[kind] = curve.sort_index().to_dict("list")

@@ -1,57 +1,19 @@
 """What a run found, in sentences that say no more than their intervals allow."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
-_DIAGNOSES = {-1: "under-covering", 1: "over-covering", 0: "too close to call"}
-_EFFECTS = {1: "raises coverage", -1: "lowers coverage", 0: "does not clearly change coverage"}
-_LEADS = {1: "more", -1: "less", 0: "neither clearly more nor less"}
+# The words for an interval that lies below its mark, for one that holds it, and for one above it.
+_DIAGNOSES = "under-covering", "too close to call", "over-covering"
+_EFFECTS = "lowers coverage", "does not clearly change coverage", "raises coverage"
+_LEADS = "less", "neither clearly more nor less", "more"
 
 
-def _sign(low: float, high: float) -> int:
-    """Return 1 for an interval that is above 0, -1 for one below 0, and 0 for one that holds 0."""
-    return int(low > 0) - int(high < 0)
-
-
-def _name(row: Any) -> str:
-    return row.method + "*" * row.one_seed
-
-
-def _listed(items: Iterable[str]) -> str:
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
-
-
-def _diagnosis(clean: Any) -> str:
-    target = 1 - clean.alpha
-    sign = _sign(clean.coverage_low - target, clean.coverage_high - target)
-    return (
-        f"{_name(clean)}: {_DIAGNOSES[sign]}. On clean data cred covers {clean.coverage:.1%} "
-        f"({clean.coverage_low:.1%} to {clean.coverage_high:.1%})."
-    )
-
-
-def _effect(row: Any) -> str:
-    low, high = 100 * row.difference_low, 100 * row.difference_high
-    empty = f"; {row.empty_rate:.1%} are empty" if row.empty_rate >= 0.0005 else ""
-    return (
-        f"  {row.place}: {row.set} {_EFFECTS[_sign(low, high)]}, "
-        f"{100 * row.difference:+.1f} points ({low:+.1f} to {high:+.1f}){empty}."
-    )
-
-
-def _against_the_control(rows: pd.DataFrame) -> Iterator[str]:
-    """Say whose credible sets cover more than those of SGD, tempered to the same size."""
-    for place, own in rows.dropna(subset="lead").groupby("place", sort=False):
-        methods = defaultdict(list)
-        for row in own.itertuples():
-            sign = _sign(row.lead_low, row.lead_high)
-            methods[sign].append(f"{_name(row)} ({100 * row.lead:+.1f})")
-        yield f"{place}: against SGD, tempered to the same set size, cred covers"
-        yield from (f"  {_LEADS[sign]} for {_listed(methods[sign])}." for sign in sorted(methods))
+def _side(rows: pd.DataFrame, name: str, mark: float | pd.Series) -> np.ndarray:
+    """Return 0 where a figure's interval is below the mark, 2 where it is above, and else 1."""
+    return np.select([rows[f"{name}_high"] < mark, rows[f"{name}_low"] > mark], [0, 2], default=1)
 
 
 def findings(rows: pd.DataFrame) -> Iterator[str]:
@@ -60,15 +22,35 @@ def findings(rows: pd.DataFrame) -> Iterator[str]:
     Args:
         rows: One alpha's rows of the summary table, each with its `place`.
     """
-    is_cred, is_shifted = rows["set"] == "cred", rows["severity"] > 0
-    first_kind = rows.loc[~is_cred, "set"].head(1)
-    effects = rows[is_shifted & rows["set"].isin(first_kind)]
+    rows = rows.assign(
+        name=rows["method"].mask(rows["one_seed"], rows["method"] + "*"),
+        diagnosis=_side(rows, "coverage", 1 - rows["alpha"]),
+        effect=_side(rows, "difference", 0),
+        lead_side=_side(rows, "lead", 0),
+    )
+    shifted = rows[rows["severity"] > 0]
+    conformal = shifted[shifted["set"] != "cred"]
+    effects = conformal[conformal["set"].isin(conformal["set"].head(1))]
+
     yield "Findings, with 95% intervals"
-    for clean in rows[is_cred & ~is_shifted].itertuples():
-        yield _diagnosis(clean)
-        yield from map(_effect, effects[effects["method"] == clean.method].itertuples())
-    if not is_shifted.any():
+    for clean in rows.query("set == 'cred' and severity == 0").itertuples():
+        yield (
+            f"{clean.name}: {_DIAGNOSES[clean.diagnosis]}. On clean data cred covers "
+            f"{clean.coverage:.1%} ({clean.coverage_low:.1%} to {clean.coverage_high:.1%})."
+        )
+        for row in effects[effects["method"] == clean.method].itertuples():
+            empty = f"; {row.empty_rate:.1%} are empty" if row.empty_rate >= 0.0005 else ""
+            yield (
+                f"  {row.place}: {row.set} {_EFFECTS[row.effect]}, {100 * row.difference:+.1f} "
+                f"points ({100 * row.difference_low:+.1f} to {100 * row.difference_high:+.1f})"
+                f"{empty}."
+            )
+    if shifted.empty:
         yield "The run has no shifted data, so nothing is known of the sets under shift."
-    yield from _against_the_control(rows[is_cred & is_shifted])
+    for place, at_place in shifted.dropna(subset="lead").groupby("place", sort=False):
+        yield f"{place}: against SGD, tempered to the same set size, cred covers"
+        for side, alike in at_place.groupby("lead_side"):
+            methods = [f"{row.name} ({100 * row.lead:+.1f})" for row in alike.itertuples()]
+            yield f"  {_LEADS[side]} for {', '.join(methods)}."
     if rows["one_seed"].any():
         yield "* Trained once: this holds of that one model, and may not hold of its method."

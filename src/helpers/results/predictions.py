@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +10,10 @@ from numpy.typing import NDArray
 from .._core.checks import Floats, Integers, are_names, as_labelled, as_names, check_count
 from .._core.columns import Names, class_names, column_order
 from .._core.rows import checked_index, copies_by_labels
-from .estimates import GROUPS
 
-CLEAN, DEFAULT = "clean", "default"
+CLEAN = "clean"
+DEFAULT = "default"
+GROUPS = 50  # of images, and of splits: enough to estimate a margin to within a tenth
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,6 +35,10 @@ class Predictions:
         shift: For a set that mixes several shifts, the name of each row's (n,).
         distributional_variance: For DistGP, as from `Posterior.distributional_variance` (n,).
         classes: The names of the columns, by default a DataFrame's.
+
+    >>> from helpers import results
+    >>> results.Predictions(method="mine", probs=[[0.9, 0.1]], labels=[0])
+    Predictions(method='mine', dataset='clean', severity=0, seed=0, variant='default')
     """
 
     method: str
@@ -55,10 +59,8 @@ class Predictions:
         names = as_names(self.classes) or class_names(self.probs)
         probs, labels = as_labelled(self.probs, self.labels, names)
         had_names = self._had_named_labels or are_names(self.labels, names)
-        object.__setattr__(self, "_had_named_labels", had_names)
-        object.__setattr__(self, "classes", names)
-        object.__setattr__(self, "probs", probs)
-        object.__setattr__(self, "labels", labels)
+        # The class is frozen, so its fields can't simply be assigned.
+        vars(self).update(classes=names, probs=probs, labels=labels, _had_named_labels=had_names)
         check_count("severity", self.severity, least=0)
         if (self.dataset == CLEAN) != (self.severity == 0):
             raise ValueError(
@@ -67,7 +69,8 @@ class Predictions:
             )
 
 
-Model = dict[tuple[str, int], Predictions]  # by data set and severity
+Model = dict[tuple[str, int], Predictions]  # one trained model's, by data set and severity
+Models = dict[tuple[str, str, int], Model]  # by method, variant and seed
 
 
 def clean_rows(shifted: Predictions, clean: Predictions) -> Integers:
@@ -78,44 +81,45 @@ def clean_rows(shifted: Predictions, clean: Predictions) -> Integers:
     return checked_index(shifted.index, shifted.labels, clean.labels, name)
 
 
+def image_groups(copy_of: Integers) -> Integers:
+    """Return a random group for each row (n,), given its `clean_rows`.
+
+    An image and its shifted copies are not independent, so they get the same group.
+    """
+    images = np.where(copy_of >= 0, copy_of, np.arange(len(copy_of)))
+    # Each run of GROUPS images is shuffled anew, so that no pattern in their order survives.
+    noise = np.random.default_rng(0).random((images.max() // GROUPS + 1, GROUPS))
+    return noise.argsort(axis=1).ravel()[images]
+
+
 def _in_order_of(clean: Predictions, p: Predictions) -> Predictions:
     """Put p's columns in the clean set's order. Labels that were names move with their columns."""
     order = column_order(p.classes, clean.classes, f"{p.dataset!r} at severity {p.severity}")
     if order is None:
         return p
     labels = np.argsort(order)[p.labels] if p._had_named_labels else p.labels
-    moved = replace(p, probs=p.probs[:, order], labels=labels, classes=())
-    object.__setattr__(moved, "classes", clean.classes)  # afterwards: the labels are now columns
-    return moved
+    return replace(p, probs=p.probs[:, order], labels=labels, classes=clean.classes)
 
 
-def by_model(predictions: Iterable[Predictions]) -> dict[tuple[str, str, int], Model]:
-    """Group by (method, variant, seed), then by (dataset, severity), and check each group."""
-    models: dict[tuple[str, str, int], Model] = defaultdict(dict)
-    for p in [predictions] if isinstance(predictions, Predictions) else predictions:
+def by_model(predictions: Iterable[Predictions]) -> Models:
+    """Return each trained model's predictions, checked, under its method, variant and seed."""
+    if isinstance(predictions, Predictions):
+        predictions = [predictions]
+    models: Models = defaultdict(dict)
+    for p in predictions:
         if not isinstance(p, Predictions):
             raise ValueError(f"predictions holds a {type(p).__name__}. Pass only Predictions.")
-        if models[p.method, p.variant, p.seed].setdefault((p.dataset, p.severity), p) is not p:
+        model = models[p.method, p.variant, p.seed]
+        if model.setdefault((p.dataset, p.severity), p) is not p:
             raise ValueError(f"predictions holds {p} twice. Give each a seed or a variant.")
     if not models:
         raise ValueError("predictions is empty. Pass at least a model's clean Predictions.")
     for (method, _, seed), model in models.items():
-        if (CLEAN, 0) not in model:
+        clean = model.get((CLEAN, 0))
+        if clean is None:
             raise ValueError(f"{method!r}, seed {seed}, has no 'clean' set to calibrate on.")
-        if len(classes := {p.probs.shape[1] for p in model.values()}) > 1:
-            raise ValueError(f"The probs of {method!r} differ in their columns: {sorted(classes)}.")
-        model.update({where: _in_order_of(model[CLEAN, 0], p) for where, p in model.items()})
+        for data_set, p in model.items():
+            if p.probs.shape[1] != clean.probs.shape[1]:
+                raise ValueError(f"{p} and its clean set differ in their number of columns.")
+            model[data_set] = _in_order_of(clean, p)
     return models
-
-
-def groups_of(p: Predictions, clean: Predictions) -> Integers:
-    """Deal the images into groups at random, keeping a clean image and its copies together."""
-    rows = clean_rows(p, clean)
-    rows = np.where(rows >= 0, rows, np.arange(len(rows)))
-    return _dealt(int(rows.max()) // GROUPS + 1)[rows]
-
-
-@lru_cache(maxsize=8)
-def _dealt(rounds: int) -> Integers:
-    """Shuffle the groups anew for each round, so that no pattern in the rows' order survives."""
-    return np.random.default_rng(0).random((rounds, GROUPS)).argsort(axis=1).ravel()
