@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from helpers.posteriors.model import log_likelihood
-from helpers.posteriors.network import nest
+from helpers.posteriors.weights import nest
 
 from . import inputs
 from .harness import Work

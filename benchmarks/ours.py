@@ -7,14 +7,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from helpers import networks
 from helpers.posteriors import MFV, SGD, SGHMC, Laplace, fit
-from helpers.posteriors import method as training
+from helpers.posteriors.batch_norm import with_own_statistics
 from helpers.posteriors.components import Component
-from helpers.posteriors.fitting import Job, make_jobs
-from helpers.posteriors.model import normal_like
-from helpers.posteriors.network import Network, Weights, flatten, with_own_statistics
+from helpers.posteriors.method import step as take_step
+from helpers.posteriors.network import Network
+from helpers.posteriors.problem import Problem, make_problems
+from helpers.posteriors.weights import Weights, flatten, normal_like
 
 from . import inputs
 from .harness import Work
@@ -28,18 +30,18 @@ METHODS = {
 }
 
 
-def _job(network: Any, train: Any) -> Job:
-    return make_jobs(METHODS["sgd"], Network(network), train)[0]
+def _job(network: Any, train: Any) -> Problem:
+    return make_problems(METHODS["sgd"], Network(network), train)[0]
 
 
-def alexnet_job(width: float) -> Job:
+def alexnet_job(width: float) -> Problem:
     """Return a job that starts from the weights that the peers get too."""
     job = _job(networks.alexnet(width=width), inputs.examples(inputs.N))
     params = jax.tree.map(jnp.asarray, flatten(inputs.alexnet_weights(width)))
     return replace(job, start=Weights(params, {}))
 
 
-def _resnet_job(is_haikus: bool) -> Job:
+def _resnet_job(is_haikus: bool) -> Problem:
     """Return a job for either ResNet18. Ours starts from Haiku's weights, mapped."""
     train = inputs.examples(inputs.N, 28, 1)
     haikus, key, x = plain_resnet18(), jax.random.key(0), np.float32(train[0][:2])
@@ -59,19 +61,19 @@ def _resnet_job(is_haikus: bool) -> Job:
     return replace(job, start=start)
 
 
-def _job_for(network: float | str) -> Job:
+def _job_for(network: float | str) -> Problem:
     return _resnet_job(network == "haiku") if isinstance(network, str) else alexnet_job(network)
 
 
-def _stepper(method: str, job: Job) -> Callable[[], Any]:
+def _stepper(method: str, job: Problem) -> Callable[[], Any]:
     """Return a function that takes one more step. The first epoch's batches come in order."""
     settings = METHODS[method]
-    state = settings._start(job)
+    state = settings.init(job)
     state = state._replace(batches=state.batches._replace(t=jnp.int32(1)))
 
     def step() -> Any:
         nonlocal state
-        state, _ = jax.block_until_ready(training.step(settings, job.network, state, job.train))
+        state, _ = jax.block_until_ready(take_step(settings, job.network, state, job.train))
         return state
 
     return step
@@ -96,9 +98,9 @@ def steps(method: str, network: float | str, with_noise: bool = False) -> Work:
     state = step()
     name = next(k for k in job.start.params if k.endswith(("conv2_d/w", "logits/w")))
     gradient = {
-        "sgd": lambda: state.m[name],
-        "mfv": lambda: state.m["loc"][name] / 0.1,
-        "sghmc": lambda: (state.v[name] / 0.01) ** 0.5,
+        "sgd": lambda: state.momentum[name],
+        "mfv": lambda: optax.tree_utils.tree_get(state.svi.optim_state, "mu")["loc"][name] / 0.1,
+        "sghmc": lambda: (state.mean_square[name] / 0.01) ** 0.5,
     }[method]()
 
     def step_and_draw() -> Any:
@@ -109,9 +111,9 @@ def steps(method: str, network: float | str, with_noise: bool = False) -> Work:
     return Work(run, np.abs(gradient))
 
 
-def _posterior(job: Job) -> Any:
+def _posterior(job: Problem) -> Any:
     weights = with_own_statistics(job.network, job.start, job.sample_batches(1, inputs.BATCH))
-    return job.posterior([Component(job.network, lambda: weights)], [])
+    return job.posterior([Component(job.network, lambda: weights)], [], None)
 
 
 def predictions(network: float | str, n: int) -> Work:

@@ -44,7 +44,7 @@ def rows(cifar: data.Dataset, width: float, sgd: SGD, folder: Path) -> Iterator[
         sgd, network, cifar.train, seed=1, validation=cifar.validation, folder=folder
     )
     (mode,) = start._components
-    phi, _ = laplace._features(mode.network, mode.load(), cifar.test.images)
+    phi = laplace.features(mode.network, mode.load(), cifar.test.images).phi
     fixed = {"width": width, "epochs": sgd.epochs, "squared_norm": (phi**2).sum(axis=1).mean()}
     yield fixed | {"prior_precision": np.inf} | measure(start, cifar.test)
     papers = Laplace(prior_precision=1.0, link="probit")

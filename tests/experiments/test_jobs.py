@@ -65,7 +65,7 @@ def test_the_accelerators_path_makes_the_same_run(finished, tmp_path, monkeypatc
     monkeypatch.setenv(_backend.VARIABLE, "accelerator")
     run = experiments.run(SETTINGS, tmp_path / "run")
     assert_same_predictions(run, finished)
-    assert "SGD (seeds 1, 2)" in capsys.readouterr().err
+    assert "SGD (seed 1) and 1 more" in capsys.readouterr().err
 
 
 def test_on_an_accelerator_compiled_code_is_kept_in_the_users_cache(tmp_path, monkeypatch):

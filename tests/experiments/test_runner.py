@@ -79,7 +79,7 @@ def test_saved_predictions_are_the_posteriors(finished):
 def test_each_network_predicts_each_data_set_once(tmp_path, monkeypatch):
     rows, in_batches = [], Network.in_batches
     monkeypatch.setattr(
-        Network, "in_batches", lambda n, f, x: (rows.append(len(x)), in_batches(n, f, x))[1]
+        Network, "in_batches", lambda *given: (rows.append(len(given[-1])), in_batches(*given))[1]
     )
     experiments.run(replace(SETTINGS, fits=SETTINGS.fits[:1]), tmp_path)
     checks_and_validation = 2, 128, 500, 1000

@@ -1,6 +1,5 @@
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 
 import jax
 import numpy as np
@@ -12,8 +11,8 @@ from helpers.experiments.catalogue import build_network
 from helpers.experiments.estimating import sizes_of
 from helpers.posteriors import SGD, Laplace
 from helpers.posteriors import method as training
-from helpers.posteriors.fitting import make_jobs
 from helpers.posteriors.network import Network
+from helpers.posteriors.problem import make_problems
 
 
 @pytest.mark.parametrize("scale", ["quick", "laptop", "overnight", "colab", "paper"])
@@ -101,18 +100,18 @@ def test_each_job_of_the_large_scales_takes_real_steps(experiment, name):
         methods = {replace(method, statistics_batches=0) for method in methods}
     train = images, rng.integers(size.classes, size=size.train)
     network = Network(build_network(paper.network, paper.width, size.classes))
-    (job,) = make_jobs(next(iter(methods)), network, train)
+    (job,) = make_problems(next(iter(methods)), network, train)
     for method in methods:
         if name == "laplace":
             few = replace(job, train=tuple(array[:80] for array in job.train))
             assert np.isfinite(method._fit([few])[0].predict(images[:80])).all()
             continue
-        state = method._start(job)
+        state = method.init(job)
         for _ in range(3):
             state, loss = training.step(method, job.network, state, job.train)
             assert np.isfinite(loss)
-        weights = {"sgd": "weights.params", "mfv": "q.mu", "sghmc": "z"}[name]
-        for key, w in attrgetter(weights)(state).items():
+        params = state.z if name == "sghmc" else method._kept(state)[0]
+        for key, w in params.items():
             assert np.isfinite(w).all(), key
             assert not np.array_equal(w, job.start.params[key]), key
 

@@ -14,7 +14,9 @@ from simulate import logistic
 
 from helpers import metrics, networks
 from helpers.posteriors import MFV, SGD, SGHMC, Laplace, ensemble, fit
-from helpers.posteriors.network import Network, Weights, with_own_statistics
+from helpers.posteriors.batch_norm import with_own_statistics
+from helpers.posteriors.network import Network
+from helpers.posteriors.weights import Weights
 
 X, Y = logistic(240)
 LINEAR = networks.mlp(3, hidden=())

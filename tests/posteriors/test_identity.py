@@ -20,8 +20,8 @@ from simulate import logistic
 from helpers import networks
 from helpers._core.inputs import as_inputs
 from helpers.posteriors import SGD, SGHMC, Laplace, fit, from_weights, load
-from helpers.posteriors import method as training
 from helpers.posteriors.graphs import graph_of
+from helpers.posteriors.method import step
 from helpers.posteriors.network import Network
 
 X, Y = logistic(120)
@@ -132,9 +132,9 @@ def test_a_variable_that_the_network_reads_is_read_again():
 
 def test_a_network_that_has_not_changed_is_not_compiled_again():
     sgd()
-    compiled = training.step._cache_size()
+    compiled = step._cache_size()
     sgd(seed=1)
-    assert training.step._cache_size() == compiled
+    assert step._cache_size() == compiled
 
 
 def test_wrapped_weights_remember_their_network_once_they_have_predicted(tmp_path):

@@ -7,15 +7,17 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.infer import SVI, TraceMeanField_ELBO
 from simulate import logistic
 
 from helpers import networks
 from helpers.posteriors import MFV, fit
-from helpers.posteriors.fitting import make_jobs
 from helpers.posteriors.method import step
-from helpers.posteriors.mfv import MeanField
+from helpers.posteriors.mfv import guide
 from helpers.posteriors.model import network_model
-from helpers.posteriors.network import Network, Weights
+from helpers.posteriors.network import Network
+from helpers.posteriors.problem import make_problems
+from helpers.posteriors.weights import Weights
 
 KEY = jax.random.PRNGKey(0)
 
@@ -30,9 +32,11 @@ def test_conjugate_regression_gives_the_exact_mean_and_the_mean_field_variance()
         w = numpyro.sample("w", dist.Normal(0, 5**-0.5).expand([2]).to_event())
         numpyro.sample("y", dist.Normal(X @ w, 1).to_event(), obs=y)
 
-    first = MeanField({"w": jnp.zeros(2)}, {"w": jnp.full(2, -4.6)}, {})
-    svi = MFV(epochs=60_000, step_size=0.005)._svi(model, first, n=40)
-    q = svi.run(KEY, 60_000, progress_bar=False).params
+    first = {"loc": {"w": jnp.zeros(2)}, "rho": {"w": jnp.full(2, -4.6)}}
+    svi = SVI(
+        model, guide, MFV(epochs=60_000, step_size=0.005)._optimiser(40), TraceMeanField_ELBO()
+    )
+    q = svi.run(KEY, 60_000, progress_bar=False, init_params=first).params
     np.testing.assert_allclose(q["loc"]["w"], np.linalg.solve(precision, X.T @ y), atol=0.01)
     # Mean field matches the precision's diagonal, not the (here larger) marginal variances.
     sigma = jax.nn.softplus(q["rho"]["w"])
@@ -57,24 +61,26 @@ def test_negative_elbo_is_the_summed_loss_plus_the_exact_kl(batch_size, seed):
 
 def test_a_far_weight_has_a_finite_log_prior_in_float32():
     start = Weights({"~/w": jnp.array([2.0])}, {})
-    model = network_model(Network(lambda x: jnp.zeros((1, 2))), start, prior_precision=100.0)
+    model = network_model(Network(lambda x: jnp.zeros((1, 2))), start, prior_precision=100.0, n=1)
     batch = jnp.zeros((1, 1)), jnp.zeros(1, int)
     seeded = numpyro.handlers.seed(model, 0)
     log_probs, _ = numpyro.infer.util.compute_log_probs(seeded, batch, {}, start.params)
     assert log_probs["~/w"] == pytest.approx(-198.616, abs=1e-3)
 
 
-def test_rebuilding_svis_state_at_each_step_changes_nothing():
+def test_the_steps_are_those_of_an_svi_that_numpyro_initialised():
     settings, batch = MFV(epochs=5, step_size=0.1), logistic(30)
-    (job,) = make_jobs(settings, Network(networks.mlp(3, hidden=())), batch)
-    ours = settings._start(job)
-    svi = settings._svi(network_model(job.network, job.start, 5.0), ours.q, n=30)
-    theirs, update = svi.init(KEY, *batch), jax.jit(svi.update)
+    (job,) = make_problems(settings, Network(networks.mlp(3, hidden=())), batch)
+    ours = settings.init(job)
+    q, model = settings._kept(ours), network_model(job.network, job.start, 5.0, n=30)
+    svi = SVI(model, guide, settings._optimiser(30), TraceMeanField_ELBO())
+    theirs = svi.init(KEY, *batch, init_params={"loc": dict(sorted(q.mu.items())), "rho": q.rho})
+    update = jax.jit(svi.update)
     for _ in range(5):
         theirs, _ = update(theirs._replace(rng_key=ours.batches.take(batch, 30)[2]), *batch)
         ours, _ = step(settings, job.network, ours, job.train)
     for name, expected in svi.get_params(theirs)["loc"].items():
-        np.testing.assert_allclose(ours.q.mu[name], expected, atol=1e-5)
+        np.testing.assert_allclose(settings._kept(ours).mu[name], expected, atol=1e-5)
 
 
 def test_means_and_scales_have_their_own_step_sizes():

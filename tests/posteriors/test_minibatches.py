@@ -1,7 +1,7 @@
 import jax
 import jax.numpy as jnp
 
-from helpers.posteriors.method import Minibatches
+from helpers.posteriors.minibatches import Minibatches
 
 
 def test_each_epoch_is_a_new_shuffle_without_its_remainder():

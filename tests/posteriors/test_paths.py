@@ -15,17 +15,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from interrupting import interrupted
+from optax.tree_utils import tree_get
 from simulate import logistic
 
 from helpers import metrics, networks
 from helpers._core import backend as _backend
 from helpers.posteriors import MFV, SGD, SGHMC, Laplace, ensemble, fit, fit_many
 from helpers.posteriors import method as training
-from helpers.posteriors._devices import Members
-from helpers.posteriors.components import groups
-from helpers.posteriors.fitting import make_jobs
+from helpers.posteriors.devices import map_together
 from helpers.posteriors.model import log_likelihood
 from helpers.posteriors.network import Network, initial_weights
+from helpers.posteriors.problem import make_problems
 
 X, Y = logistic(250)
 SEEDS = [1, 2, 3]
@@ -101,7 +101,7 @@ def test_members_spread_over_devices_give_the_same_posteriors(on_cpu, accelerato
     subprocess.run([sys.executable, __file__, tmp_path / "out.npz"], env=environment, check=True)
     with np.load(tmp_path / "out.npz") as saved:
         arrays = dict(saved)
-    assert arrays.pop("on each device").tolist() == [[10, 11], [12, 12]]
+    assert arrays.pop("on each device").tolist() == [[10, 0], [11, 0], [12, 1]]
     assert_same(arrays, on_cpu)
 
 
@@ -115,12 +115,6 @@ def test_on_an_accelerator_python_never_takes_a_single_step(accelerator, monkeyp
     members = fit_many(SGD(epochs=3, batch_size=7), network, (X, Y), seeds=SEEDS, progress=False)
     assert [len(member.history) for member in members] == [3, 3, 3]
     assert is_compiled == [True]
-
-
-def test_samples_run_together_only_on_an_accelerator(path):
-    posterior = fit(METHODS["mfv"], network, (X, Y), progress=False)
-    sizes = [len(group) for group in groups(posterior._components)]
-    assert sizes == {"cpu": [1] * 5, "accelerator": [4, 1]}[path]
 
 
 def test_members_at_different_epochs_resume_together(on_cpu, tmp_path, monkeypatch):
@@ -184,13 +178,17 @@ def test_mixed_precision_survives_a_loss_beyond_float16(accelerator, name, preci
     method, steps = replace(METHODS[name], batch_size=4), []
     for each in "float32", precision:
         net = replace(linear, precision=each)
-        (job,) = make_jobs(method, net, (x, y))
-        steps.append(training.step(method, net, method._start(job), job.train))
+        (job,) = make_problems(method, net, (x, y))
+        steps.append(training.step(method, net, method.init(job), job.train))
     (exact, exact_loss), (mixed, loss) = steps
     assert loss > 65_504
     assert loss != exact_loss
     np.testing.assert_allclose(loss, exact_loss, rtol=0.02)
-    for a, b in zip(jax.tree.leaves(mixed.m), jax.tree.leaves(exact.m), strict=True):
+    momenta = (
+        tree_get(state.svi.optim_state, "mu") if name == "mfv" else state.momentum
+        for state in (mixed, exact)
+    )
+    for a, b in zip(*map(jax.tree.leaves, momenta), strict=True):
         assert a.dtype == np.float32
         np.testing.assert_allclose(a, b, atol=0.05 * np.abs(b).max())
 
@@ -237,6 +235,5 @@ def test_bad_arguments(change, message):
 
 
 if __name__ == "__main__":
-    shards = Members(3).stack([10, 11, 12]).addressable_shards
-    assert len({shard.device for shard in shards}) == 2
-    np.savez(sys.argv[1], **everything(), **{"on each device": [shard.data for shard in shards]})
+    places = map_together(lambda x, _: (x, jax.lax.axis_index("member")), (), [10, 11, 12], None)
+    np.savez(sys.argv[1], **everything(), **{"on each device": places})

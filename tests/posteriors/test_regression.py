@@ -7,12 +7,11 @@ import haiku as hk
 import jax
 import numpy as np
 import pytest
+from interrupting import interrupted
 from scipy import optimize, stats
 
 from helpers import gp, networks, posteriors
-from helpers._core import progress
 from helpers.posteriors import MFV, SGD, SGHMC, DistGP, Laplace, ensemble, from_weights
-from helpers.posteriors import method as training
 
 N, PRECISION = 60, 5.0
 _rng = np.random.default_rng(0)
@@ -185,21 +184,11 @@ def test_validation_keeps_the_epoch_with_the_lowest_nll():
 @pytest.mark.parametrize(
     "method", [SGD(epochs=4), MFV(epochs=4, draws=3), SGHMC(epochs=4), Laplace(draws=3)], ids=repr
 )
-def test_resuming_and_loading_give_the_same_bits(method, tmp_path, monkeypatch):
+def test_resuming_and_loading_give_the_same_bits(method, tmp_path):
     wanted, options = fit(method, start=mode()), {"start": mode(), "folder": tmp_path / "fit"}
     if not isinstance(method, Laplace):
-        advance = training._Member.advance
-
-        def killed(member, *arguments):
-            if len(member.history) == 2:
-                raise KeyboardInterrupt
-            advance(member, *arguments)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(progress, "_LONGEST_GAP", 0)
-            patch.setattr(training._Member, "advance", killed)
-            with pytest.raises(KeyboardInterrupt):
-                fit(method, **options)
+        with interrupted("checkpoint.npz", 2):
+            fit(method, **options)
         assert (tmp_path / "fit" / "checkpoint.npz").exists()
     resumed, reopened = fit(method, **options), fit(method, **options)
     resumed.save(tmp_path / "saved")

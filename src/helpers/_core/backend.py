@@ -18,9 +18,11 @@ import jax
 import jax.numpy as jnp
 import pooch
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
+from jax.tree_util import keystr
 
 from .checks import check_choice
 from .files import Manifest, read_arrays, write_arrays
+from .migrations import stored_name
 
 History = list[dict[str, float]]
 
@@ -32,17 +34,18 @@ _IS_PLAIN = ContextVar("is_plain", default=False)
 
 
 def is_accelerated() -> bool:
-    """Say whether to take the accelerator's path. JAX's back end decides, unless overruled."""
+    """Return whether to take the accelerator's path. JAX's back end decides, unless overruled."""
     if _IS_PLAIN.get():
         return True
-    if chosen := os.environ.get(VARIABLE):
+    chosen = os.environ.get(VARIABLE)
+    if chosen:
         check_choice(f"The environment variable {VARIABLE}", chosen, ("cpu", "accelerator"))
         return chosen == "accelerator"
     return jax.default_backend() != "cpu"
 
 
 @contextmanager
-def plain_layers() -> Iterator[None]:
+def plain_layers() -> Iterator:
     """Trace JAX's own layers on any hardware, so that a network has one graph on both paths."""
     token = _IS_PLAIN.set(True)
     try:
@@ -57,7 +60,7 @@ def _set_cache(folder: str | None) -> None:
 
 
 @contextmanager
-def keeping_compiled_code() -> Iterator[None]:
+def keeping_compiled_code() -> Iterator:
     """On an accelerator, keep compiled code on disk, unless JAX has a place for it already.
 
     It goes in the user's own cache. A run folder may be shared, and so must hold no code.
@@ -87,11 +90,11 @@ def note_environment(manifest: Manifest, *libraries: str) -> None:
 
 
 def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
+    return stored_name(keystr(path, simple=True, separator="/"))
 
 
-def named_leaves(tree: Any) -> dict[str, Any]:
-    """Name each array by its place in the tree, such as "params/linear/w"."""
+def named_leaves(tree: Any) -> dict:
+    """Return the tree's arrays, each named by its place, such as "params/linear/w"."""
     return {_name(place): leaf for place, leaf in jax.tree.leaves_with_path(tree)}
 
 
@@ -101,7 +104,7 @@ def save_tree(path: Path, tree: Any, history: History) -> None:
 
 
 def load_tree(path: Path, like: Any) -> tuple[Any, History]:
-    """Read what `save_tree` wrote into a tree with the structure of `like`."""
+    """Return the tree, with the structure of `like`, and the history that `save_tree` wrote."""
     arrays = read_arrays(path)
     try:
         tree = jax.tree.map_with_path(lambda place, _: jnp.asarray(arrays[_name(place)]), like)

@@ -13,8 +13,8 @@ from .._core.inputs import as_pair
 from .._core.rows import checked_index, copies_by_labels, exact_copies, reused_rows, row_keys
 from ..data import Dataset, Examples
 from ..data.datasets import fixed_order
-from ..posteriors.fitting import class_names_of
 from ..posteriors.network import Network
+from ..posteriors.problem import class_names_of
 from ..results.folder import CLEAN
 from .task import EvaluationSet, Task
 

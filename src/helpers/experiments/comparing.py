@@ -16,10 +16,11 @@ from .._core.files import Manifest, check_same, find_manifest, to_json, write_ma
 from .._core.inputs import as_pair
 from ..conformal.scores import named_scores
 from ..posteriors import MFV, SGD, SGHMC, Laplace
-from ..posteriors.fitting import Method, Pair
+from ..posteriors.fitting import Pair
 from ..posteriors.health import check_scale
-from ..posteriors.method import BATCH_SIZE, Trained
-from ..posteriors.network import Network, initial_weights, nest
+from ..posteriors.method import BATCH_SIZE, Method, Trained
+from ..posteriors.network import Network, initial_weights
+from ..posteriors.weights import nest
 from ..results import Predictions, Run, coverage_table, load
 from ..results.folder import COVERAGE
 from .arrays import as_task

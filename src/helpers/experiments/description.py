@@ -17,8 +17,9 @@ from ..conformal.scores import Score, named_scores
 from ..conformal.thresholds import RULES
 from ..data.datasets import SIZES
 from ..posteriors import SGD
-from ..posteriors.fitting import RESULT, Method
+from ..posteriors.method import Method
 from ..posteriors.network import PRECISIONS
+from ..posteriors.problem import RESULT
 from ..results.folder import CHECKPOINTS, DEFAULT, job_name, predictions_path
 
 CUSTOM = "custom"  # the name of the experiment that `compare` runs

@@ -15,9 +15,9 @@ import pandas as pd
 from .._core.progress import progress_bar
 from ..data.datasets import SIZES
 from ..data.download import Folder
-from ..posteriors.fitting import make_jobs
 from ..posteriors.method import Trained, take_steps
 from ..posteriors.network import Network
+from ..posteriors.problem import make_problems
 from .catalogue import build_network, has_official_corruptions
 from .description import Settings, check_settings
 from .folders import read_manifest
@@ -149,7 +149,7 @@ def _costs(method: Any, settings: Settings, sizes: Sizes, seeds: int) -> dict[st
     labels = rng.choice(sizes.classes, sizes.train)
     haiku = build_network(settings.network, settings.width, sizes.classes)
     network = Network(method._network_for(haiku, images, sizes.classes), settings.precision)
-    (problem,) = make_jobs(method, network, (images, labels))
+    (problem,) = make_problems(method, network, (images, labels))
 
     few = images[:_TIMED_IMAGES]
     component = method._component(problem.network, None)
@@ -158,7 +158,7 @@ def _costs(method: Any, settings: Settings, sizes: Sizes, seeds: int) -> dict[st
     if not isinstance(method, Trained):  # It passes over the data once.
         return {"train_hours": sizes.train * image_hours, "predict_hours": predict_hours}
 
-    state = method._start(problem)
+    state = method.init(problem)
     steps_per_epoch = method._steps_per_epoch(sizes.train)
     # An accelerator takes a whole epoch of every seed in one call.
     states = [state] * seeds if network.accelerated else [state]

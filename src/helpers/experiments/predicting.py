@@ -19,7 +19,7 @@ from .._core.files import read_arrays, write_arrays
 from .._core.progress import Autosave, progress_bar
 from ..metrics import entropy
 from ..posteriors import Posterior
-from ..posteriors.components import Prediction, for_all_rows, groups, load_group
+from ..posteriors.components import Prediction
 from ..results.folder import job_name, predictions_path
 from .description import ENSEMBLE, Job, Settings
 from .task import EvaluationSet
@@ -46,8 +46,6 @@ def save_predictions(
 
     autosave = Autosave({sums_path: save_sums})
     networks = posterior._components[done // len(sets) :]
-    # A network that is part of the way through the sets must finish them alone.
-    n_begun = 1 if done % len(sets) else 0
     sizes = [len(each.labels) for each in sets] * len(posterior)
     with progress_bar(
         f"{job.label}, predicting",
@@ -57,23 +55,21 @@ def save_predictions(
         unit="image",
         unit_scale=True,
     ) as bar:
-        for group in groups(networks[:n_begun]) + groups(networks[n_begun:]):
-            predict = load_group(group)
+        for network in networks:
+            weights = network.load()
             for each in sets[done % len(sets) :]:
                 try:
-                    for terms in for_all_rows(predict, each.images(), _terms):
-                        for name, term in terms.items():
-                            sums[f"{name}/{each.name}"] += term
+                    terms = network.predict_in_blocks(weights, each.images(), _terms)
                 except FloatingPointError:
                     raise FloatingPointError(
                         f"{job.label} predicts NaN on {each.name}: its weights have grown too "
                         "large. Make step_size ten times smaller, in a new folder."
                     ) from None
-                done += len(group)
-                bar.update(len(group) * len(each.labels))
-                # `done` counts network by network, so it describes a group only at its end.
-                if len(group) == 1 or each is sets[-1]:
-                    autosave.offer()
+                for name, term in terms.items():
+                    sums[f"{name}/{each.name}"] += term
+                done += 1
+                bar.update(len(each.labels))
+                autosave.offer()
     _save_average(path, sums, len(posterior), began)
     sums_path.unlink(missing_ok=True)
 

@@ -9,10 +9,11 @@ from .._core.inputs import as_given
 from ..data import Examples
 from ..posteriors import Posterior
 from ..posteriors.components import measure
-from ..posteriors.fitting import fit_jobs, make_jobs
+from ..posteriors.fitting import fit_problems
 from ..posteriors.health import CollapseError, is_at_chance, spread_rows
 from ..posteriors.method import Trained
 from ..posteriors.network import Network
+from ..posteriors.problem import make_problems
 from ..results.folder import CHECKPOINTS
 from .description import Job, Settings
 from .task import Task
@@ -39,7 +40,7 @@ class Trainer(NamedTuple):
         starts = map(self.start_of, jobs)
         folders = folders or [self.folder / CHECKPOINTS / job.name for job in jobs]
         network = method._network_for(self.task.network, dataset.train.images, dataset.classes)
-        to_fit = make_jobs(
+        to_fit = make_problems(
             method,
             Network(network, self.settings.precision),
             dataset.train,
@@ -48,7 +49,7 @@ class Trainer(NamedTuple):
             self.progress,
         )
         # A run's chains can be many GB, and are used at once, so they are not copied.
-        return fit_jobs(method, [replace(each, borrows_files=True) for each in to_fit])
+        return fit_problems(method, [replace(each, borrows_files=True) for each in to_fit])
 
     def posterior_of(self, job: Job) -> Posterior:
         """Return one job's posterior."""

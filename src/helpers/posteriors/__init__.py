@@ -9,14 +9,18 @@ With `likelihood="gaussian"` the labels are numbers, and a prediction is a mean 
 
 A prior on weights is N(0, 1 / prior_precision) for every parameter. Losses are sums over the
 training set, not means, so step sizes are in the paper's units.
+
+To read a method, open its file: sgd.py, mfv.py, sghmc.py, laplace.py or distgp.py. `fit` checks its
+arguments (problem.py), and runs the training loop (training.py) on the method's `step` (method.py).
 """
 
 from .distgp import DistGP
 from .fitting import fit, fit_many
 from .laplace import Laplace
 from .likelihoods import Normal
+from .loading import from_weights, load
 from .mfv import MFV
-from .posterior import Posterior, ensemble, from_weights, load
+from .posterior import Posterior, ensemble
 from .sgd import SGD
 from .sghmc import SGHMC
 from .sghmc_kernel import SGHMCKernel

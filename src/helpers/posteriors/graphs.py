@@ -4,9 +4,9 @@ A function's name says nothing of that. It may read a notebook variable that has
 have been edited since a folder was written. Its graph changes with either.
 """
 
-import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -31,83 +31,81 @@ class Graph(NamedTuple):
     """
 
     operations: str
-    constants: tuple[float, ...]
+    constants: tuple
 
     def is_close(self, other: "Graph") -> bool:
-        """Say whether they are the same but for rounding."""
+        """Return whether they are the same but for rounding."""
         return self.operations == other.operations and np.allclose(
             self.constants, other.constants, rtol=1e-5, atol=1e-7
         )
 
 
 def tracer() -> str:
-    """Name all else that a graph depends on. Only graphs from the same tracer can be compared."""
+    """Return all else that a graph depends on. Only graphs from one tracer can be compared."""
     floats = jnp.result_type(float)
     return f"{_REVISION}, jax {jax.__version__} {jax.default_backend()} {floats}, {hk.__version__}"
 
 
-def graph_of(f: Callable[..., Any], *arguments: Any) -> Graph:
-    """Trace f afresh, on arrays or their shapes.
+def graph_of(function: Callable, *arguments: Any) -> Graph:
+    """Return the graph of a function, which is traced afresh on arrays or on their shapes.
 
-    >>> x = jnp.ones(2)
-    >>> graph_of(lambda a: 2 * a, x) == graph_of(lambda b: 2 * b, x) != graph_of(lambda a: 3 * a, x)
+    >>> from helpers.posteriors.graphs import graph_of
+    >>> graph_of(lambda a: 2 * a, 1.0) == graph_of(lambda b: 2 * b, 1.0)
     True
+    >>> graph_of(lambda a: 2 * a, 1.0) == graph_of(lambda a: 3 * a, 1.0)
+    False
     """
     # JAX remembers a function that it has traced, so it is given a new one.
-    jaxpr, outputs = jax.make_jaxpr(lambda *given: f(*given), return_shape=True)(*arguments)
-    parts = [str(jax.tree.structure(outputs)), *_describe(jaxpr)]
-    words = " ".join(part for part in parts if isinstance(part, str))
-    constants = tuple(part for part in parts if isinstance(part, float))
-    return Graph(hashlib.sha256(words.encode()).hexdigest()[:16], constants)
+    jaxpr, outputs = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)
+    words = [str(jax.tree.structure(outputs))]
+    constants = []
 
-
-def _describe(value: Any) -> Iterator[str | float]:
-    """Describe a jaxpr, or a parameter of one of its operations, which may hold more jaxprs."""
-    if hasattr(value, "eqns"):
-        yield from _describe_jaxpr(value)
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from _describe(item)
-    elif not callable(value):
-        yield re.sub(r"0x[0-9a-f]+", "", repr(value))  # an address differs in each process
-
-
-def _describe_jaxpr(closed: Any) -> Iterator[str | float]:
-    jaxpr = getattr(closed, "jaxpr", closed)
-    places: dict[Any, int] = {}
-
-    def variable(v: Any) -> Iterator[str | float]:
-        if hasattr(v, "val"):
-            yield from _describe_constant(v.val)
+    def add_constant(value: Any) -> None:
+        if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+            value = jax.random.key_data(value)
+        array = np.asarray(value)
+        if jnp.issubdtype(array.dtype, jnp.floating):
+            constants.extend(_summary(array))
         else:
-            yield f"{places.setdefault(v, len(places))}:{v.aval}"
+            words.append(digest(array))
 
-    for constant in getattr(closed, "consts", ()):
-        yield from _describe_constant(constant)
-    for v in (*jaxpr.constvars, *jaxpr.invars):
-        yield from variable(v)
-    for equation in jaxpr.eqns:
-        yield equation.primitive.name
-        for name in sorted(equation.params.keys() - _NOT_COMPUTED):
-            yield from _describe(equation.params[name])
-        for v in (*equation.invars, *equation.outvars):
-            yield from variable(v)
-    for v in jaxpr.outvars:
-        yield from variable(v)
+    def add_variables(variables: list, numbers: dict) -> None:
+        """Number the variables in the order in which they appear, since their names vary."""
+        for variable in variables:
+            if hasattr(variable, "val"):
+                add_constant(variable.val)
+            else:
+                words.append(f"{numbers.setdefault(variable, len(numbers))}:{variable.aval}")
+
+    def add(value: Any) -> None:
+        """Add a jaxpr, or a parameter of one of its operations, which may hold more jaxprs."""
+        if hasattr(value, "eqns"):
+            for constant in getattr(value, "consts", ()):
+                add_constant(constant)
+            body = getattr(value, "jaxpr", value)
+            numbers: dict = {}
+            add_variables([*body.constvars, *body.invars], numbers)
+            for equation in body.eqns:
+                words.append(equation.primitive.name)
+                for name in sorted(equation.params.keys() - _NOT_COMPUTED):
+                    add(equation.params[name])
+                add_variables([*equation.invars, *equation.outvars], numbers)
+            add_variables(body.outvars, numbers)
+        elif isinstance(value, tuple | list):
+            for item in value:
+                add(item)
+        elif not callable(value):
+            words.append(re.sub(r"0x[0-9a-f]+", "", repr(value)))  # addresses vary too
+
+    add(jaxpr)
+    return Graph(sha256(" ".join(words).encode()).hexdigest()[:16], tuple(constants))
 
 
-def _describe_constant(value: Any) -> Iterator[str | float]:
-    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
-        value = jax.random.key_data(value)
-    array = np.asarray(value)
-    if not jnp.issubdtype(array.dtype, jnp.floating):
-        yield digest(array)
-        return
-    x = np.nan_to_num(array.astype(np.float32), nan=1.0).astype(np.float64).ravel()
-    if len(x) <= _MOST_KEPT:
-        yield from x.tolist()
-        return
+def _summary(array: np.ndarray) -> list:
+    """Return an array's entries; or for a large array, two sums of them."""
+    entries = np.nan_to_num(array.astype("float32"), nan=1.0).astype(float).ravel()
+    if len(entries) <= _MOST_KEPT:
+        return entries.tolist()
     # Uneven weights notice entries that swap places, and sums of one sign don't magnify rounding.
-    weights = 1 + np.sin(np.arange(len(x))) / 2
-    yield float(weights @ np.maximum(x, 0))
-    yield float(weights @ np.minimum(x, 0))
+    weights = 1 + np.sin(np.arange(len(entries))) / 2
+    return [float(weights @ entries.clip(min=0)), float(weights @ entries.clip(max=0))]

@@ -1,61 +1,54 @@
-"""LAPLACE: a Gaussian on the last layer, f = phi W + b, around a trained network.
+"""LAPLACE: a Gaussian on the last layer of a trained network, whose logits are f = phi W + b.
 
-phi (n, D) are the layer's inputs, f (n, K) the logits, p = softmax(f), and delta the prior
-precision. The posterior precision is B (x) A + delta I for W, and B + delta I for b, where
+It has five stages, which this file takes in order.
 
-    A = (1/N) sum phi phi^T,   B = sum diag(p) - p p^T.
+1. The *features* phi (n, D) are the last layer's inputs.
+2. The *curvature factors* sum up the training set. With p = softmax(f), they are
 
-There are no terms between W and b. This is the layout of the library that the paper used
-(Daxberger et al., 2021). All the algebra is in float64.
+       A = (1/N) sum phi phi^T,    B = sum diag(p) - p p^T.
 
-With a Gaussian likelihood B = N / sigma^2, and b is the weight of one more feature, which is always
-1. Nothing is then approximated: it is Bayesian linear regression on phi, at the network's sigma.
+3. The *prior precision* delta is given, or chosen. The posterior precision is then the Kronecker
+   product A (x) B + delta I for W, and B + delta I for b. There are no terms between W and b, as
+   in the library that the paper used (Daxberger et al., 2021).
+4. The logits are linear in W and b, so the *logit distribution* is Gaussian too.
+5. A *link* turns that distribution into probabilities, by sampling or by the probit formula.
+
+With a Gaussian likelihood B = N / sigma^2, and b is the weight of one more feature, which is
+always 1. Nothing is then approximated: it is Bayesian linear regression on phi, at the network's
+sigma.
+
+All the algebra is in float64.
 """
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from time import perf_counter
+from typing import Any, NamedTuple
 
 import haiku as hk
 import jax
-import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
-from .._core.checks import Floats, check_choice, check_count, check_positive
+from .._core.checks import Floats, check_choice, check_positive
 from .._core.files import read_arrays, write_arrays
 from .._core.progress import in_blocks, progress_bar
 from .components import Component, Prediction
-from .fitting import RESULT, Job, Method
-from .network import Network, Weights
+from .method import Method
+from .network import Network
 from .posterior import Posterior
+from .problem import RESULT, Problem
+from .settings import Count
+from .weights import Weights
 
 _CANDIDATES = np.logspace(-4, 4, 100)  # the prior precisions that validation chooses from
 _ROWS_PER_SUM = 2048
-
-
-def factor_sums(phi: Floats, f: Floats) -> tuple[Floats, Floats]:
-    """Return these examples' N A = sum phi phi^T (D, D) and B = sum diag(p) - p p^T (K, K)."""
-    p = softmax(f, axis=1)
-    return phi.T @ phi, np.diag(p.sum(axis=0)) - p.T @ p
-
-
-def _gaussian_sums(phi: Floats, f: Floats) -> tuple[Floats, Floats]:
-    """Return the same for a Gaussian likelihood, whose B (1, 1) is sum 1 / sigma^2."""
-    return phi.T @ phi, np.exp(-2 * f[:, 1:]).sum(axis=0, keepdims=True)
-
-
-def probit(f: Floats, variances: Floats) -> Floats:
-    """Approximate the mean of softmax over Gaussian logits by softmax(f / sqrt(1 + pi v / 8)).
-
-    >>> probit(np.array([[4.0, 0.0]]), np.full((1, 2), 24 / np.pi)).round(3)
-    array([[0.881, 0.119]])
-    """
-    return softmax(f / np.sqrt(1 + np.pi / 8 * variances), axis=1)
+_NO_LAST_LAYER = (
+    "Last-layer Laplace needs a network whose logits are the output of an hk.Linear. "
+    "End the network with one, and remove any softmax or scaling after it."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,59 +68,178 @@ class Laplace(Method):
             together, which the softmax would cancel; it is usually the less confident.
             A Gaussian likelihood needs no link, and ignores this.
         draws: The number of samples, for "mc" and for `predict_samples`.
+
+    >>> from helpers import networks, posteriors
+    >>> network = networks.mlp(2, hidden=())
+    >>> train = [[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]
+    >>> sgd = posteriors.fit(posteriors.SGD(epochs=100), network, train, progress=False)
+    >>> laplace = posteriors.fit(posteriors.Laplace(), network, train, start=sgd, progress=False)
+    >>> laplace.history[0]["prior_precision"]
+    5.0
     """
 
     prior_precision: float | str | None = None
     link: str = "mc"
-    draws: int = 100
+    draws: Count = 100
 
     _from_sgd = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if isinstance(self.prior_precision, str):
             check_choice("prior_precision", self.prior_precision, ("evidence", "validation"))
         elif self.prior_precision is not None:
             check_positive("prior_precision", self.prior_precision)
         check_choice("link", self.link, ("probit", "mc"))
-        check_count("draws", self.draws)
 
-    def _fit(self, jobs: Sequence[Job]) -> list[Posterior]:
-        return [self._fit_one(job) for job in jobs]
+    def _fit(self, problems: Sequence[Problem]) -> list[Posterior]:
+        return [self._fit_one(problem) for problem in problems]
 
-    def _fit_one(self, job: Job) -> Posterior:
-        """Measure the curvature on the training set, and choose the prior precision."""
-        (squared_norm, has_bias), factors, mode = _last_layer(job), _factors(job), job.start
-        (a, V), (beta, U) = np.linalg.eigh(factors["A"]), np.linalg.eigh(factors["B"])
-        # Both factors may be singular, and rounding can make an eigenvalue negative.
-        curvature = np.maximum(a, 0), V, np.maximum(beta, 0), U
-        options = has_bias, self.link, self.draws, job.seed
-        kind, observed = LinearMean if job.network.has_noise else LastLayer, job.network.observed
-        gaussian = partial(kind, job.network, lambda: mode, *curvature, *options)
-        precision = self.prior_precision or job.start_prior or "evidence"
-        if precision == "evidence":  # which is concave in log delta
-            best = minimize_scalar(
-                lambda log_delta: -gaussian(np.exp(log_delta)).log_evidence(squared_norm),
-                bounds=(-20, 20),
-            )
-            delta = np.exp(best.x)
-        elif precision != "validation":
-            delta = precision
-        elif job.validation is None:
-            raise ValueError(
-                'prior_precision is "validation", so pass validation=(inputs, labels).'
-            )
+    def _fit_one(self, problem: Problem) -> Posterior:
+        network = problem.network
+        mode = problem.start
+        W, b = last_layer(problem)
+        factors = curvature_factors(problem)
+        a, V = np.linalg.eigh(factors["A"])
+        beta, U = np.linalg.eigh(factors["B"])
+        kind = LinearMean if network.has_noise else LastLayer
+        gaussian = kind(
+            network,
+            lambda: mode,
+            a=a.clip(min=0),  # a factor may be singular, and rounding can then go below 0
+            V=V,
+            beta=beta.clip(min=0),
+            U=U,
+            has_bias=b.ndim > 0 and not network.has_noise,
+            link=self.link,
+            draws=self.draws,
+            seed=problem.seed,
+        )
+        choice = self.prior_precision or problem.start_prior or "evidence"
+        if choice == "evidence":
+            delta = precision_by_evidence(gaussian, (W**2).sum() + (b**2).sum())
+        elif choice == "validation":
+            delta = precision_by_validation(gaussian, problem)
         else:
-            (phi, f), y = _features(job.network, mode, job.validation[0]), job.validation[1]
-            each = (observed.prediction(gaussian(d).average(phi, f).probs) for d in _CANDIDATES)
-            delta = _CANDIDATES[np.argmin([observed.measure(p, y)["nll"] for p in each])]
-        parts = [gaussian(float(delta))]
-        row = {"prior_precision": float(delta), "seconds": float(factors["seconds"])}
-        return job.posterior(parts, [row | job.validate(parts)], job.start_prior)
+            delta = float(choice)
+        components = [replace(gaussian, delta=delta)]
+        row = {"prior_precision": delta, "seconds": float(factors["seconds"])}
+        history = [row | problem.validate(components)]
+        return problem.posterior(components, history, problem.start_prior)
+
+
+# 1. The features.
+
+
+class Features(NamedTuple):
+    """The last dense layer's name, its inputs phi (n, D), and the network's outputs f (n, K)."""
+
+    layer: str
+    phi: Floats
+    f: Floats
+
+
+def features(network: Network, weights: Weights, x: Any) -> Features:
+    """Run the network, and return what goes into its last layer and what comes out."""
+    inputs, f = network.in_batches(_watch_last_layer, weights, x)
+    layer, phi = inputs.popitem()
+    if network.has_noise and f"{layer}/b" in weights.params:
+        phi = np.insert(phi, phi.shape[-1], 1, axis=-1)
+    return Features(layer, phi, f)
+
+
+@partial(jax.jit, static_argnums=0)
+def _watch_last_layer(network: Network, weights: Weights, x: Any) -> tuple:
+    f, layers = network.watch(hk.Linear, weights, x, is_training=False)
+    if not layers or f"{layers[-1][0]}/w" not in weights.params:
+        raise ValueError(_NO_LAST_LAYER)
+    return dict(layers[-1:]), f
+
+
+def last_layer(problem: Problem) -> tuple:
+    """Return W (D, K) and b (K,), which is 0 if there is none. They alone must make the logits."""
+    layer, phi, f = features(problem.network, problem.start, problem.train[0][:128])
+    W = np.asarray(problem.start.params[f"{layer}/w"], float)
+    b = np.asarray(problem.start.params.get(f"{layer}/b", 0), float)
+    rebuilt = phi[..., : len(W)] @ W + b
+    if problem.network.has_noise:
+        f = f[:, :1]  # the mean, without log sigma
+    # The tolerance is loose, because a GPU may multiply float32 with a 10-bit mantissa.
+    if rebuilt.shape == f.shape and abs(rebuilt - f).max() <= 0.01 * abs(f).max():
+        return W, b
+    raise ValueError(_NO_LAST_LAYER)
+
+
+# 2. The curvature factors.
+
+
+def curvature_factors(problem: Problem) -> dict:
+    """Return A (D, D), B (K, K) and the seconds that they took. A fit's folder keeps them."""
+    if problem.is_finished:
+        return read_arrays(problem.folder / RESULT)
+    began = perf_counter()
+    A: Any = 0
+    B: Any = 0
+    with progress_bar(problem.label, problem.n, show=problem.progress, unit="example") as bar:
+        for first in range(0, problem.n, _ROWS_PER_SUM):
+            x = problem.train[0][first : first + _ROWS_PER_SUM]
+            _, phi, f = features(problem.network, problem.start, x)
+            A += phi.T @ phi / problem.n
+            if problem.network.has_noise:
+                B += np.exp(-2 * f[:, 1:]).sum(keepdims=True)  # the sum of 1 / sigma^2
+            else:
+                p = softmax(f, axis=1)
+                B += np.diag(p.sum(axis=0)) - p.T @ p
+            bar.update(len(x))
+    factors = {"A": A, "B": B, "seconds": perf_counter() - began}
+    if problem.folder:
+        write_arrays(problem.folder / RESULT, factors)
+    return factors
+
+
+# 3. The prior precision.
+
+
+def precision_by_evidence(gaussian: "LastLayer", squared_norm: float) -> float:
+    """Return the delta that maximises the log marginal likelihood.
+
+    Let theta be W and b together, and h_j the eigenvalues of the posterior precision. Up to a
+    constant, the log marginal likelihood is
+
+        -(delta / 2) |theta|^2 - (1 / 2) sum_j log(h_j / delta).
+
+    It is concave in log delta, so it has one maximum.
+    """
+
+    def minus_log_evidence(log_delta: float) -> float:
+        delta = np.exp(log_delta)
+        of_weights, of_biases = replace(gaussian, delta=delta).precisions()
+        log_determinant = np.log(of_weights / delta).sum()
+        if gaussian.has_bias:
+            log_determinant += np.log(of_biases / delta).sum()
+        return (log_determinant + delta * squared_norm) / 2
+
+    return float(np.exp(minimize_scalar(minus_log_evidence, bounds=(-20, 20)).x))
+
+
+def precision_by_validation(gaussian: "LastLayer", problem: Problem) -> float:
+    """Return the candidate for delta that has the lowest NLL on the validation set."""
+    if problem.validation is None:
+        raise ValueError('prior_precision is "validation", so pass validation=(inputs, labels).')
+    x, y = problem.validation
+    _, phi, f = features(problem.network, problem.start, x)
+    likelihood = problem.network.observed
+
+    def nll(delta: float) -> float:
+        average = replace(gaussian, delta=delta).average(f, phi)
+        return likelihood.measure(likelihood.prediction(average), y)["nll"]
+
+    return float(min(_CANDIDATES, key=nll))
 
 
 @dataclass(frozen=True, eq=False)
 class LastLayer(Component):
-    """The Gaussian, through A = V diag(a) V^T and B = U diag(beta) U^T."""
+    """The Gaussian on W and b, through A = V diag(a) V^T and B = U diag(beta) U^T."""
 
     kind = "Laplace"
     a: Floats
@@ -138,130 +250,86 @@ class LastLayer(Component):
     link: str
     draws: int
     seed: int
-    delta: float
+    delta: float = 1.0
 
-    def _precisions(self) -> tuple[Floats, Floats]:
+    def precisions(self) -> tuple:
         """Return the eigenvalues of the posterior precision, for W (D, K) and for b (K,)."""
         return np.outer(self.a, self.beta) + self.delta, self.beta + self.delta
 
+    # 4. The logit distribution.
+
     def logit_variances(self, phi: Floats) -> Floats:
-        """Return each logit's variance (n, K), without forming a Jacobian. With z = V^T phi:
+        """Return each logit's variance (n, K), without forming a Jacobian.
 
-        v_k = sum_i U_ki^2 [sum_j z_j^2 / (a_j beta_i + delta) + 1 / (beta_i + delta)]
-        """  # noqa: D415
-        of_w, of_b = self._precisions()
-        return ((phi @ self.V) ** 2 @ (1 / of_w) + self.has_bias / of_b) @ (self.U**2).T
+        Along the l-th column of U, the logits have the variance
 
-    def draw(self, phi: Floats, f: Floats, s: int) -> Floats:
-        """Return the logits (n, K) under the s-th draw of W and b."""
-        (of_w, of_b), V, U = self._precisions(), self.V, self.U
-        normal = np.random.default_rng([self.seed, s]).standard_normal
-        # Symmetric square roots, so that a draw does not depend on the eigenvectors' signs.
-        dW = V @ (V.T @ normal(of_w.shape) @ U / np.sqrt(of_w)) @ U.T
-        db = (normal(len(of_b)) @ U / np.sqrt(of_b)) @ U.T
-        return f + phi @ dW + self.has_bias * db
+            sum_j (V_j . phi)^2 / (a_j beta_l + delta) + 1 / (beta_l + delta).
+        """
+        of_weights, of_biases = self.precisions()
+        variances = (phi @ self.V) ** 2 @ (1 / of_weights)
+        if self.has_bias:
+            variances += 1 / of_biases
+        return variances @ (self.U**2).T
 
-    def sample(self, phi: Floats, f: Floats, s: int) -> Floats:
-        """Return that draw's probabilities (n, K)."""
-        return softmax(self.draw(phi, f, s), axis=1)
+    def draw_logits(self, f: Floats, phi: Floats, index: int) -> Floats:
+        """Return the logits (n, K) under one draw of W and b. An index always gives one draw."""
+        of_weights, of_biases = self.precisions()
+        normal = np.random.default_rng([self.seed, index]).standard_normal
+        # These square roots are symmetric, so a draw does not depend on the eigenvectors' signs.
+        in_eigenbasis = self.V.T @ normal(of_weights.shape) @ self.U / np.sqrt(of_weights)
+        logits = f + phi @ (self.V @ in_eigenbasis @ self.U.T)
+        if self.has_bias:
+            logits += (normal(len(of_biases)) @ self.U / np.sqrt(of_biases)) @ self.U.T
+        return logits
 
-    def average(self, phi: Floats, f: Floats) -> Prediction:
-        """Average the softmax over the Gaussian, by the probit formula or by sampling."""
+    # 5. The link.
 
-        def mean(f: Floats, phi: Floats) -> Floats:
+    def sample(self, f: Floats, phi: Floats, index: int) -> Floats:
+        """Return one draw's probabilities (n, K)."""
+        return softmax(self.draw_logits(f, phi, index), axis=1)
+
+    def average(self, f: Floats, phi: Floats) -> Floats:
+        """Return the mean (n, K) of the softmax, by the probit formula or by sampling."""
+
+        def link(f: Floats, phi: Floats) -> Any:
             if self.link == "probit":
                 return probit(f, self.logit_variances(phi))
-            return np.divide(sum(self.sample(phi, f, s) for s in range(self.draws)), self.draws)
+            return sum(self.sample(f, phi, index) for index in range(self.draws)) / self.draws
 
-        probs = in_blocks(mean, np.empty(f.shape), f, phi, entries=2**20)
-        return Prediction(probs, lambda: (self.sample(phi, f, s) for s in range(self.draws)))
+        return in_blocks(link, np.empty(f.shape), f, phi, entries=2**20)
 
-    def predict(self, weights: Weights, x: NDArray[Any]) -> Prediction:
-        """Run the network once, and average over its last layer."""
-        return self.average(*_features(self.network, weights, x))
+    def predict(self, weights: Weights, x: Any) -> Prediction:
+        """Run the network once, and return the average over its last layer."""
+        _, phi, f = features(self.network, weights, x)
 
-    def log_evidence(self, squared_norm: float) -> float:
-        """Return log p(data | delta), less the log likelihood at the mode, which delta leaves be.
+        def samples() -> Iterator:
+            for index in range(self.draws):
+                yield self.sample(f, phi, index)
 
-        -(1/2) [sum_i log(precision_i / delta) + delta |theta|^2], where theta is W and b together.
-        """
-        of_w, of_b = (np.log(each / self.delta).sum() for each in self._precisions())
-        return float(-(of_w + self.has_bias * of_b + self.delta * squared_norm) / 2)
+        return Prediction(self.average(f, phi), samples)
+
+
+def probit(f: Floats, variances: Floats) -> Floats:
+    """Return softmax(f / sqrt(1 + pi v / 8)), which is near the softmax's mean under variances v.
+
+    >>> import numpy as np
+    >>> from helpers.posteriors.laplace import probit
+    >>> probit(np.array([[4.0, 0.0]]), np.full((1, 2), 24 / np.pi)).round(3)
+    array([[0.881, 0.119]])
+    """
+    return softmax(f / np.sqrt(1 + np.pi / 8 * variances), axis=1)
 
 
 class LinearMean(LastLayer):
-    """The same, for a Gaussian likelihood. The layer makes the mean, and the noise is fixed."""
+    """The same for a Gaussian likelihood, which needs no link. f (n, 2) is (mean, log sigma)."""
 
     kind = "Laplace for a mean"
 
-    def sample(self, phi: Floats, f: Floats, s: int) -> Floats:
-        """Return the s-th draw's moments (n, 2)."""
-        return self.network.observed.expectations(np.c_[self.draw(phi, f[:, :1], s), f[:, 1]])
+    def sample(self, f: Floats, phi: Floats, index: int) -> Floats:
+        """Return one draw's moments (n, 2)."""
+        mean = self.draw_logits(f[:, :1], phi, index)
+        return self.network.observed.expectations(np.hstack([mean, f[:, 1:]]))
 
-    def average(self, phi: Floats, f: Floats) -> Prediction:
-        """Add the mean's variance to the noise's."""
-        moments = self.network.observed.expectations(f, self.logit_variances(phi)[:, 0])
-        return Prediction(moments, lambda: (self.sample(phi, f, s) for s in range(self.draws)))
-
-
-def _watch_last_layer(network: Network, weights: Weights, x: Any) -> tuple[str, Any, jax.Array]:
-    """Run the network, and return its last dense layer's name and input, and the logits."""
-    seen = [("", None)]
-
-    def watch(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        if isinstance(context.module, hk.Linear) and context.method_name == "__call__":
-            seen.append((context.module.module_name, args[0] if args else kwargs["inputs"]))
-        return call(*args, **kwargs)
-
-    with hk.intercept_methods(watch):
-        logits = network.outputs(weights, x)
-    return *seen[-1], logits
-
-
-@partial(jax.jit, static_argnums=0)
-def _batch_features(network: Network, weights: Weights, x: jax.Array) -> Any:
-    name, phi, f = _watch_last_layer(network, weights, x)
-    if network.has_noise and f"{name}/b" in weights.params:
-        phi = jnp.concatenate([phi, jnp.ones_like(phi[..., :1])], axis=-1)
-    return phi, f
-
-
-def _features(network: Network, weights: Weights, x: Any) -> tuple[Floats, Floats]:
-    """Return phi and f."""
-    return network.in_batches(partial(_batch_features, network, weights), x)
-
-
-def _last_layer(job: Job) -> tuple[float, bool]:
-    """Check that W and b alone make the logits. Return |W|^2 + |b|^2, and whether b is apart."""
-    names, x = [], job.train[0][:128]
-    jax.eval_shape(lambda: names.append(_watch_last_layer(job.network, job.start, x)[0]))
-    if f"{names[0]}/w" in (params := job.start.params):
-        W, b = (np.asarray(params.get(f"{names[0]}/{part}", 0), np.float64) for part in "wb")
-        phi, f = _features(job.network, job.start, x)
-        rebuilt, f = phi[..., : len(W)] @ W + b, f[:, :1] if job.network.has_noise else f
-        # Loose, because a GPU may multiply float32 with a 10-bit mantissa.
-        if rebuilt.shape == f.shape and np.abs(rebuilt - f).max() <= 0.01 * np.abs(f).max():
-            return float((W**2).sum() + (b**2).sum()), b.ndim > 0 and not job.network.has_noise
-    raise ValueError(
-        "Last-layer Laplace needs a network whose logits are the output of an hk.Linear. "
-        "End the network with one, and remove any softmax or scaling after it."
-    )
-
-
-def _factors(job: Job) -> dict[str, NDArray[Any]]:
-    """Return A, B and the seconds that they took: from one pass over the data, or from disk."""
-    if job.folder and (job.folder / RESULT).exists():
-        return read_arrays(job.folder / RESULT)
-    began = time.perf_counter()
-    A = B = np.zeros(())
-    sums = _gaussian_sums if job.network.has_noise else factor_sums
-    with progress_bar(job.label, job.n, show=job.progress, unit="example") as bar:
-        for first in range(0, job.n, _ROWS_PER_SUM):
-            x = job.train[0][first : first + _ROWS_PER_SUM]
-            dA, dB = sums(*_features(job.network, job.start, x))
-            A, B = A + dA / job.n, B + dB
-            bar.update(len(x))
-    factors = {"A": A, "B": B, "seconds": np.array(time.perf_counter() - began)}
-    if job.folder:
-        write_arrays(job.folder / RESULT, factors)
-    return factors
+    def average(self, f: Floats, phi: Floats) -> Floats:
+        """Return the moments (n, 2), with the mean's variance added to the noise's."""
+        return self.network.observed.expectations(f, self.logit_variances(phi)[:, 0])

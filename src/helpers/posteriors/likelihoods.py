@@ -10,16 +10,16 @@ probability, or the first two moments of y.
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import Array
 from numpy.typing import ArrayLike
 from scipy.special import softmax
+from scipy.stats import norm
 
 from .. import metrics
-from .._core.checks import Floats, as_columns, as_labels
-from .._core.columns import Names
+from .._core.checks import Floats
 from .._core.progress import in_blocks
 
 LOG_NOISE = "likelihood/log_noise"
@@ -33,107 +33,84 @@ class Normal(NamedTuple):
 
 
 class Categorical:
-    """f (n, K) holds the logits."""
+    """The likelihood of a class. The outputs f (n, K) are the logits."""
 
-    def as_targets(
-        self, labels: ArrayLike, n: int, classes: int, name: str, names: Names = ()
-    ) -> jax.Array:
-        """Check them: JAX would clamp a label that is out of range, and broadcast shape (n, 1)."""
-        return jnp.asarray(as_labels(labels, n, classes, name, names), jnp.int32)
-
-    def check_scale(self, y: ArrayLike) -> None:
-        """Classes have no scale."""
-
-    def log_p(self, f: jax.Array, y: jax.Array) -> jax.Array:
+    def log_p(self, f: Array, y: Array) -> Array:
         """Return sum_i log p(y_i | f_i)."""
         return -optax.softmax_cross_entropy_with_integer_labels(f, y).sum()
 
     def expectations(self, f: Floats) -> Floats:
-        """Return the probabilities (n, K)."""
+        """Return the probabilities (n, K). They overwrite f, to save memory."""
         return in_blocks(partial(softmax, axis=1), f, f)
 
     def prediction(self, probs: Floats) -> Floats:
-        """Return them as they are."""
+        """Return the probabilities as they are."""
         return probs
 
-    def measure(self, probs: Floats, y: ArrayLike) -> dict[str, float]:
-        """Say how good a prediction is."""
+    def measure(self, probs: Floats, y: ArrayLike) -> dict:
+        """Return the accuracy and the negative log likelihood (NLL)."""
         return {"accuracy": metrics.accuracy(probs, y), "nll": metrics.nll(probs, y)}
 
-    def skill(self, measured: dict[str, float], y: ArrayLike) -> float:
+    def skill(self, measured: dict, y: Any) -> float:
         """Return 1 for a perfect model, and 0 or less for one that does no better than a guess.
 
         A guess gives every row the classes' shares. An overconfident model may beat it only in
         accuracy, and a model of rare classes only in NLL, so the better of the two counts.
 
-        >>> Categorical().skill({"accuracy": 0.5, "nll": np.log(2)}, [0, 1] * 50)
+        >>> import math
+        >>> from helpers.posteriors.likelihoods import Categorical
+        >>> Categorical().skill({"accuracy": 0.5, "nll": math.log(2)}, [0, 1] * 50)
         0.0
         """
-        shares = np.bincount(np.asarray(y)) / np.size(y)
+        shares = np.bincount(y) / len(y)
         commonest = shares.max()
         if commonest == 1:
             return measured["accuracy"]
-        luck = 2 * np.sqrt(commonest * (1 - commonest) / np.size(y))
+        luck = 2 * np.sqrt(commonest * (1 - commonest) / len(y))
         by_accuracy = (measured["accuracy"] - commonest - luck) / (1 - commonest)
         by_nll = 1 - measured["nll"] / metrics.entropy([shares])[0]
         return float(max(by_accuracy, by_nll))
 
 
 class Gaussian:
-    """f (n, 2) holds the mean and log sigma."""
+    """The likelihood of a number. The outputs f (n, 2) are the mean and log sigma."""
 
-    def as_targets(
-        self, labels: ArrayLike, n: int, classes: int, name: str, names: Names = ()
-    ) -> jax.Array:
-        """Require a finite number for each row."""
-        (y,) = as_columns({name: labels})
-        if len(y) != n:
-            raise ValueError(f"{name} has {len(y)} numbers, but there are {n} rows. Pass one each.")
-        return jnp.asarray(y, jnp.float32)
-
-    def check_scale(self, y: ArrayLike) -> None:
-        """Refuse training labels that are far from order 1, which the prior and steps assume."""
-        y = np.asarray(y, np.float64)
-        if np.sqrt(np.mean(y**2)) > 10 or 0 < y.std() < 0.05:
-            raise ValueError(
-                f"The training labels have mean {y.mean():.3g} and standard deviation "
-                f"{y.std():.3g}, but the prior and the step sizes suit 0 and 1. Standardise them: "
-                "subtract that mean, and divide by that standard deviation."
-            )
-
-    def log_p(self, f: jax.Array, y: jax.Array) -> jax.Array:
+    def log_p(self, f: Array, y: Array) -> Array:
         """Return sum_i log N(y_i; mean_i, sigma^2)."""
-        z = (y - f[:, 0]) * jnp.exp(-f[:, 1])
-        return -(z**2 / 2 + f[:, 1] + np.log(2 * np.pi) / 2).sum()
+        mean, log_sigma = f.T
+        z = (y - mean) * jnp.exp(-log_sigma)
+        return -(z**2 / 2 + log_sigma + np.log(2 * np.pi) / 2).sum()
 
-    def expectations(self, f: Floats, variance: Floats | float = 0.0) -> Floats:
+    @np.errstate(over="ignore")
+    def expectations(self, f: Floats, variance: Any = 0.0) -> Floats:
         """Return E y and E y^2, (n, 2), given any variance (n,) that the mean itself has."""
-        with np.errstate(over="ignore"):
-            return np.stack([f[:, 0], f[:, 0] ** 2 + variance + np.exp(2 * f[:, 1])], axis=1)
+        mean, log_sigma = f.T
+        return np.column_stack([mean, mean**2 + variance + np.exp(2 * log_sigma)])
 
     def prediction(self, moments: Floats) -> Normal:
-        """Turn moments (..., 2) into a mean and a standard deviation."""
+        """Return the mean and the standard deviation that go with moments (..., 2)."""
         mean, square = np.moveaxis(moments, -1, 0)
         return Normal(mean, np.sqrt(np.maximum(square - mean**2, 0)))
 
-    def measure(self, prediction: Normal, y: ArrayLike) -> dict[str, float]:
+    def measure(self, prediction: Normal, y: ArrayLike) -> dict:
         """Return the root mean squared error, and the NLL of a Gaussian with these moments."""
-        squares, variance = (np.asarray(y) - prediction.mean) ** 2, prediction.spread**2
-        nll = np.mean(squares / variance + np.log(2 * np.pi * variance)) / 2
-        return {"rmse": float(squares.mean() ** 0.5), "nll": float(nll)}
+        errors = np.subtract(y, prediction.mean)
+        nll = -norm.logpdf(errors, scale=prediction.spread).mean()
+        return {"rmse": float(np.mean(errors**2) ** 0.5), "nll": float(nll)}
 
-    def skill(self, measured: dict[str, float], y: ArrayLike) -> float:
+    def skill(self, measured: dict, y: Any) -> float:
         """Return R^2: 1 for a perfect model, and 0 for one that always predicts the mean."""
-        variance = float(np.var(np.asarray(y)))
+        variance = float(np.var(y))
         return 1 - measured["rmse"] ** 2 / variance if variance else 0.0
 
 
-LIKELIHOODS: dict[str, Any] = {"categorical": Categorical(), "gaussian": Gaussian()}
+LIKELIHOODS = {"categorical": Categorical(), "gaussian": Gaussian()}
 
 
-def with_noise(mean: Any, log_noise: jax.Array, n: int) -> jax.Array:
-    """Join a network's means, (n,) or (n, 1), and log sigma, to make f (n, 2)."""
-    if (shape := getattr(mean, "shape", type(mean).__name__)) not in ((n,), (n, 1)):
+def with_noise(mean: Any, log_noise: Array, n: int) -> Array:
+    """Return f (n, 2), which joins a network's means, (n,) or (n, 1), and log sigma."""
+    shape = getattr(mean, "shape", type(mean).__name__)
+    if shape not in ((n,), (n, 1)):
         raise ValueError(
             f'network maps {n} inputs to {shape}, but with likelihood="gaussian" must return one '
             "mean for each, (n,) or (n, 1). End it with hk.Linear(1): the noise is added for you."

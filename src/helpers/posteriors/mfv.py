@@ -1,13 +1,18 @@
 """MFV: mean-field variational inference, through NumPyro's SVI.
 
-It fits q(w) = prod_j N(mu_j, sigma_j^2), with sigma = softplus(rho), by minimising the negative
-ELBO with one draw w = mu + sigma xi at each step:
+It fits an independent Gaussian to each weight,
 
-    -(N / b) sum_batch log p(y | x, w) + KL(q || prior)
+    q(w) = prod_j N(w_j; mu_j, sigma_j^2),    sigma = softplus(rho).
+
+Each step draws w = mu + sigma xi, where xi is standard normal. Adam then lowers minus the ELBO,
+which on a minibatch of b of the N examples is
+
+    -(N / b) sum_batch log p(y | x, w) + KL(q || prior).
+
+In NumPyro's words, the prior and the likelihood are the *model*, and q is the *guide*.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,31 +21,55 @@ import jax
 import jax.numpy as jnp
 import numpyro
 import optax
+from jax import Array
+from jax.nn import softplus
+from numpyro.distributions import Normal
 from numpyro.infer import SVI, TraceMeanField_ELBO
 from numpyro.infer.svi import SVIState
-from optax.tree_utils import tree_get, tree_set
+from numpyro.optim import optax_to_numpyro
 
-from .._core.checks import check_count, check_positive
+from .._core.backend import History
+from .batch_norm import with_own_statistics
 from .components import Component
-from .fitting import Job
-from .method import Minibatches, Trained
-from .model import Data, network_model, network_state, normal_like
-from .network import Flat, Network, Weights, with_own_statistics
+from .method import NetworkCounts, Trained
+from .minibatches import Data, Minibatches
+from .model import network_model
+from .network import Network
+from .problem import Problem
+from .settings import Count, CountOrZero, Positive
+from .weights import Flat, Weights, as_vector, normal_like
 
 
 class MeanField(NamedTuple):
-    """The fitted q, and the batch-norm statistics gathered while fitting it."""
+    """The Gaussian q, and the batch-norm statistics that were gathered while fitting it."""
 
     mu: Flat
     rho: Flat
     state: Flat
 
 
-class _State(NamedTuple):
-    q: MeanField
-    m: dict[str, Flat]  # Adam's running means of the gradient,
-    v: dict[str, Flat]  # and of its square
+class MFVState(NamedTuple):
+    """The fit after a step. NumPyro's state holds mu, rho, Adam's moments and the statistics."""
+
+    svi: SVIState
     batches: Minibatches
+
+
+def guide(*batch: Array) -> None:
+    """Draw each array of weights from q."""
+    mu = numpyro.param("loc")
+    rho = numpyro.param("rho")
+    for name in mu:
+        # The event shape must match the prior's, or NumPyro would silently sample the KL.
+        numpyro.sample(name, _QuickNormal(mu[name], softplus(rho[name])).to_event())
+
+
+@jax.jit
+def draw(q: MeanField, key: Array) -> Weights:
+    """Return w = mu + sigma xi, where xi is standard normal."""
+    xi = normal_like(key, q.mu)
+    params = {name: q.mu[name] + softplus(q.rho[name]) * xi[name] for name in q.mu}
+    return Weights(params, q.state)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,105 +96,89 @@ class MFV(Trained):
             By default only the last epoch is, since a more accurate one has not converged.
         statistics_batches: Training batches on which each draw estimates its own batch-norm
             statistics. With 0, all draws share those gathered in training.
+
+    >>> from helpers import networks, posteriors
+    >>> network = networks.mlp(2, hidden=())
+    >>> train = [[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]
+    >>> mfv = posteriors.fit(posteriors.MFV(epochs=20), network, train, progress=False)
+    >>> mfv.predict_samples([[3.0]]).shape
+    (30, 1, 2)
     """
 
-    epochs: int
-    step_size: float | None = None
-    scale_step_size: float | None = 0.05
-    prior_precision: float = 5.0
-    batch_size: int | None = None
-    initial_sigma: float = 0.01
-    draws: int = 30
-    validate_every: int | None = None
-    statistics_batches: int = 20
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in "prior_precision", "initial_sigma":
-            check_positive(name, getattr(self, name))
-        if self.scale_step_size is not None:
-            check_positive("scale_step_size", self.scale_step_size)
-        check_count("draws", self.draws)
-        check_count("statistics_batches", self.statistics_batches, least=0)
-
-    def _svi(self, model: Callable[..., None], q: MeanField, n: int) -> SVI:
-        """Pair a model with a mean-field guide that starts at q, for a fit on n examples."""
-
-        def guide(*batch: jax.Array) -> None:
-            mu, rho = numpyro.param("loc", q.mu), numpyro.param("rho", q.rho)
-            for name in q.mu:
-                # The event shape matches the prior's; else NumPyro would silently sample the KL.
-                numpyro.sample(name, _Normal(mu[name], jax.nn.softplus(rho[name])).to_event())
-
-        # One Adam for both, then a step size for each: the same as two Adams, with a plainer state.
-        first = self.step_size or self._default_step(n)
-        for_rho = optax.scale((self.scale_step_size or first) / first)
-        optimiser = optax.chain(
-            optax.adam(self._schedule(n)), optax.masked(for_rho, {"loc": False, "rho": True})
-        )
-        return SVI(model, guide, optimiser, TraceMeanField_ELBO())
-
-    def _step(self, network: Network, state: _State, batch: Data, key: jax.Array) -> Any:
-        q, n = state.q, len(state.batches.order)
-        model = network_model(network, Weights(q.mu, q.state), self.prior_precision, n)
-        svi = self._svi(model, q, n)
-        adam = svi.init(key, *batch).optim_state
-        adam = tree_set(adam, mu=state.m, nu=state.v, count=state.batches.t)
-        sites = {"network": {"state": q.state}} if q.state else None
-        # Not stable_update, which would hide a NaN loss yet let it into batch norm's state.
-        new, loss = svi.update(SVIState(adam, sites, key), *batch)
-        params = svi.get_params(new)
-        q = MeanField(params["loc"], params["rho"], network_state(new.mutable_state))
-        m, v = (tree_get(new.optim_state, name) for name in ("mu", "nu"))
-        return state._replace(q=q, m=m, v=v), loss
-
-    def _start(self, job: Job) -> _State:
-        mu, inverse_softplus = job.start.params, math.log(math.expm1(self.initial_sigma))
-        rho = {name: jnp.full_like(w, inverse_softplus) for name, w in mu.items()}
-        zeros = jax.tree.map(jnp.zeros_like, {"loc": mu, "rho": rho})
-        batches = Minibatches.start(jax.random.split(job.key)[0], job.n)
-        return _State(MeanField(mu, rho, job.start.state), zeros, zeros, batches)
+    epochs: Count
+    step_size: Positive | None = None
+    scale_step_size: Positive | None = 0.05
+    prior_precision: Positive = 5.0
+    batch_size: Count | None = None
+    initial_sigma: Positive = 0.01
+    draws: Count = 30
+    validate_every: Count | None = None
+    statistics_batches: CountOrZero = 20
 
     def _default_step(self, n: int) -> float:
-        return min(0.03, 0.3 / math.sqrt(self.epochs * self._steps_per_epoch(n)))
+        return min(0.03, 0.3 / math.sqrt(self._steps(n)))
 
-    def _kept(self, state: _State) -> MeanField:
-        return state.q
+    def _optimiser(self, n: int) -> Any:
+        """Return Adam, as a NumPyro optimiser. Its steps are rescaled for rho."""
+        step_size = self.step_size or self._default_step(n)
+        rescale = optax.scale((self.scale_step_size or step_size) / step_size)
+        for_rho = optax.masked(rescale, {"loc": False, "rho": True})
+        return optax_to_numpyro(optax.chain(optax.adam(self._schedule(n)), for_rho))
 
-    def _components(self, job: Job, kept: MeanField) -> list[Component]:
-        # The samples outlive the job, and should not keep its data alive.
-        network, key = job.network, jax.random.split(job.key)[1]
-        inputs = job.sample_batches(self.statistics_batches, self._batch_size)
+    def init(self, problem: Problem) -> MFVState:
+        """Return the first state, in which q is a narrow Gaussian around the first weights."""
+        mu, statistics = problem.start
+        first_rho = math.log(math.expm1(self.initial_sigma))  # the inverse of softplus
+        rho = {name: jnp.full_like(w, first_rho) for name, w in mu.items()}
+        optimiser_state = self._optimiser(problem.n).init({"loc": mu, "rho": rho})
+        mutable_sites = {"network": {"state": statistics}} if statistics else None
+        key, _ = jax.random.split(problem.key)  # the other half is for `sample`
+        svi_state = SVIState(optimiser_state, mutable_sites, key)
+        return MFVState(svi_state, Minibatches.start(key, problem.n))
 
-        def sample(s: int) -> Weights:
-            return with_own_statistics(network, _draw(kept, jax.random.fold_in(key, s)), inputs)
+    def step(
+        self, network: Network, state: MFVState, batch: Data, key: Array
+    ) -> tuple[MFVState, Array]:
+        """Take one step of SVI. Return the next state, and minus the ELBO before the step."""
+        n = state.batches.n
+        q = self._kept(state)
+        model = network_model(network, Weights(q.mu, q.state), self.prior_precision, n)
+        svi = SVI(model, guide, self._optimiser(n), TraceMeanField_ELBO())
+        svi.constrain_fn = lambda params: params  # mu and rho may be any real numbers
+        # `stable_update` would hide a NaN loss, and yet let it into batch norm's statistics.
+        svi_state, loss = svi.update(state.svi._replace(rng_key=key), *batch)
+        return state._replace(svi=svi_state), loss
 
-        return [Component(network, partial(sample, s)) for s in range(self.draws)]
+    def sample(self, problem: Problem, kept: MeanField) -> list[Component]:
+        """Return `draws` networks. Each draws its weights from the kept q whenever it predicts."""
+        network = problem.network  # the networks outlive the problem, and should not hold its data
+        _, key = jax.random.split(problem.key)
+        inputs = problem.sample_batches(self.statistics_batches, self._batch_size)
 
-    def _review(self, job: Job, state: _State, epoch: int) -> dict[str, float]:
-        return {"mean_sigma": float(_mean_sigma(state.q.rho))} | super()._review(job, state, epoch)
+        def weights(index: int) -> Weights:
+            return with_own_statistics(network, draw(kept, jax.random.fold_in(key, index)), inputs)
 
-    def _networks(self) -> tuple[int, int, int]:
-        return self.draws, self.draws * super()._networks()[1], 0
+        return [Component(network, partial(weights, index)) for index in range(self.draws)]
+
+    def _kept(self, state: MFVState) -> MeanField:
+        """Read q out of NumPyro's state."""
+        params = self._optimiser(state.batches.n).get_params(state.svi.optim_state)
+        sites = state.svi.mutable_state
+        return MeanField(params["loc"], params["rho"], sites["network"]["state"] if sites else {})
+
+    def _review(self, problem: Problem, state: MFVState, history: History) -> dict:
+        sigma = softplus(as_vector(self._kept(state).rho))
+        return {"mean_sigma": float(sigma.mean())} | super()._review(problem, state, history)
+
+    def _networks(self) -> NetworkCounts:
+        return NetworkCounts(self.draws, self.draws * super()._networks().validated, 0)
 
 
-class _Normal(numpyro.distributions.Normal):
-    """NumPyro's normal distribution, with the same draws, but as a vector: see `normal_like`."""
+class _QuickNormal(Normal):
+    """NumPyro's normal distribution. It draws the same numbers as a vector, to compile sooner."""
 
-    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+    def sample(self, key: Array, sample_shape: tuple = ()) -> Array:
         """Return loc + scale xi, which has gradients in both."""
         shape = self.shape(sample_shape)
         xi = jax.random.normal(key, (math.prod(shape),), self.loc.dtype)
         return self.loc + self.scale * xi.reshape(shape)
-
-
-@jax.jit
-def _draw(q: MeanField, key: jax.Array) -> Weights:
-    """Return w = mu + sigma xi, with xi standard normal."""
-    xi = normal_like(key, q.mu)
-    return Weights({k: q.mu[k] + jax.nn.softplus(q.rho[k]) * xi[k] for k in q.mu}, q.state)
-
-
-@jax.jit
-def _mean_sigma(rho: Flat) -> jax.Array:
-    return jax.nn.softplus(jnp.concatenate([array.ravel() for array in rho.values()])).mean()

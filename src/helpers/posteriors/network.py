@@ -1,81 +1,56 @@
-"""One way to call any Haiku network: its weights, its outputs, and the checks that it must pass."""
+"""One way to call any Haiku network, and to know it again after its code may have been edited."""
 
-import hashlib
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from jax import Array
+from jax.random import PRNGKey
 
 from .._core.backend import RUNS_ONCE, is_accelerated, plain_layers
 from .._core.checks import FOR_NUMBERS, check_choice
 from .._core.inputs import InputKind, as_given
 from .._core.progress import thread_map
 from ..networks.architectures import Separable
+from ..networks.layers import Conv
 from .graphs import Graph, graph_of, tracer
 from .likelihoods import LIKELIHOODS, LOG_NOISE, with_noise
-
-Flat = dict[str, jax.Array]
-Nested = dict[str, dict[str, jax.Array]]
+from .weights import Weights, flatten, nest
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 TRAINING_FLAGS = ("is_training", "is_train", "training", "train")
-MODES = {"init": "initial weights", "train": "outputs in training", "test": "predictions"}
+# The ways in which a network is run, and what an error calls the result of each.
+MODES = {"test": "predictions", "train": "outputs in training", "init": "initial weights"}
+PRODUCTS = hk.Linear | hk.ConvND | Conv  # the layers that multiply their input by weights
 
 
-class Weights(NamedTuple):
-    """Parameters, with the state (batch norm's running statistics) that belongs to them."""
+def intercept_layers(kinds: Any, replacement: Callable) -> Any:
+    """Return a context in which a layer of these kinds computes replacement(name, layer, x)."""
 
-    params: Flat
-    state: Flat
+    def interceptor(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
+        if not isinstance(context.module, kinds) or context.method_name != "__call__":
+            return call(*args, **kwargs)
+        x, *others = args or [kwargs.pop("inputs")]
+        return replacement(context.module.module_name, lambda x: call(x, *others, **kwargs), x)
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Return the shape of each parameter and of each array of state."""
-        return {name: array.shape for name, array in (self.params | self.state).items()}
-
-    def check_like(self, other: "Weights", what: str) -> None:
-        """Require the names and shapes that `other` has."""
-        found, wanted = self.shapes(), other.shapes()
-        for name in wanted | found:
-            if found.get(name) != wanted.get(name):
-                raise ValueError(
-                    f"{what} is for another network or kind of input: the shape of {name!r} is "
-                    f"{found.get(name, 'missing')}, where {wanted.get(name, 'none')} is needed."
-                )
+    return hk.intercept_methods(interceptor)
 
 
-def flatten(nested: Mapping[str, Mapping[str, jax.Array]]) -> Flat:
-    """Turn Haiku's {"linear": {"w": w}} into {"linear/w": w}: one name for each sample site."""
-    # Escaping keeps the last slash as the divider, whatever an array is called.
-    return {
-        f"{module}/{name.replace('/', '%2F')}": array
-        for module, arrays in nested.items()
-        for name, array in arrays.items()
-    }
+def _with_floats(name: str, layer: Callable, x: Array) -> Array:
+    """Give a layer floats. Whole numbers reach the network as they are, for `hk.Embed`."""
+    return layer(x.astype("float32") if x.dtype.kind == "i" else x)
 
 
-def nest(flat: Flat) -> Nested:
-    """Undo `flatten`."""
-    nested: Nested = {}
-    for key, array in flat.items():
-        module, name = key.rsplit("/", 1)
-        nested.setdefault(module, {})[name.replace("%2F", "/")] = array
-    return nested
-
-
-def _floats_for_layers(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-    """Whole numbers reach the network as they are, for `hk.Embed`. These layers need floats."""
-    needs = isinstance(context.module, hk.Linear | hk.ConvND | hk.BatchNorm | hk.LayerNorm)
-    if needs and context.method_name == "__call__" and args and args[0].dtype.kind == "i":
-        args = args[0].astype(jnp.float32), *args[1:]
-    return call(*args, **kwargs)
+def _scale_pixels(x: Array) -> Array:
+    """Map uint8 to [0, 1]. Doing so batch by batch keeps the data set four times smaller."""
+    return x.astype("float32") / 255 if x.dtype == "uint8" else x
 
 
 @dataclass(frozen=True)
@@ -90,16 +65,18 @@ class Network:
         precision: That of its products in training. Predictions are always made in float32.
         accelerated: Whether it takes the accelerator's path.
         likelihood: The name of what turns its outputs into a distribution of labels.
-        graphs: What it computed when it was traced, in each mode.
+        graphs: What it computed in each mode, if it has been traced.
+        example: The made-up inputs on which it was traced.
+        identity: Its graphs as text; or before tracing, an object that equals no other.
     """
 
     haiku: Any
     precision: str = "float32"
     accelerated: bool = field(default_factory=is_accelerated)
     likelihood: str = "categorical"
-    graphs: Mapping[str, Graph] = field(default_factory=dict, compare=False, repr=False)
-    _inputs: InputKind | None = field(default=None, compare=False, repr=False)  # in that tracing
-    _identity: object = field(default_factory=object, repr=False)
+    graphs: dict = field(default_factory=dict, compare=False)
+    example: Any = field(default=None, compare=False)
+    identity: object = field(default_factory=object)
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, PRECISIONS)
@@ -112,7 +89,7 @@ class Network:
 
     @property
     def observed(self) -> Any:
-        """The likelihood itself."""
+        """The distribution of an observed label: a `Categorical` or a `Gaussian`."""
         return LIKELIHOODS[self.likelihood]
 
     @property
@@ -121,120 +98,110 @@ class Network:
         return self.likelihood == "gaussian"
 
     @property
-    def stored(self) -> dict[str, str]:
-        """What a file says of its likelihood. One that says nothing is a classifier's."""
-        return {"likelihood": self.likelihood} if self.has_noise else {}
-
-    @property
     def cached_rows(self) -> int | None:
-        """The examples in each part of a training batch, or None to take the batch whole."""
-        in_parts = isinstance(self.haiku, Separable) and not self.accelerated
-        return self.haiku.rows if in_parts else None
+        """The examples that fit in a CPU's cache, if a batch may be taken in parts of that size."""
+        if isinstance(self.haiku, Separable) and not self.accelerated:
+            return self.haiku.rows
+        return None
+
+    # Calling the network.
 
     @property
-    def _pure(self) -> Any:
+    def _transformed(self) -> Any:
         return hk.transform_with_state(self.haiku) if callable(self.haiku) else self.haiku
 
-    def _call(self, f: Callable[..., Any], arguments: list[Any], x: Any, is_training: bool) -> Any:
-        accepted = inspect.signature(self._pure.init).parameters
-        # Scaling pixels to [0, 1] batch by batch keeps the data set four times smaller.
-        x = jax.tree.map(lambda a: a.astype(jnp.float32) / 255 if a.dtype == jnp.uint8 else a, x)
-        with hk.intercept_methods(_floats_for_layers):
-            mode = {flag: is_training for flag in TRAINING_FLAGS if flag in accepted}
-            return f(*arguments, as_given(x), **mode)
+    def _call(self, function: Callable, arguments: list, x: Any, is_training: bool) -> Any:
+        """Call Haiku's `init` or `apply`, and set the training flag if the network has one."""
+        accepted = inspect.signature(self._transformed.init).parameters
+        flags = {flag: is_training for flag in TRAINING_FLAGS if flag in accepted}
+        x = as_given(jax.tree.map(_scale_pixels, x))
+        with intercept_layers(hk.Linear | hk.ConvND | hk.BatchNorm | hk.LayerNorm, _with_floats):
+            return function(*arguments, x, **flags)
 
-    def init(self, key: jax.Array, x: jax.Array) -> Weights:
-        """Draw initial weights for inputs like x."""
-        made = self._call(self._pure.init, [key], x, is_training=True)
-        params, state = made if isinstance(made, tuple) else (made, {})
-        noise = {LOG_NOISE: jnp.zeros(())} if self.has_noise else {}
-        return Weights(flatten(params) | noise, flatten(state))
+    def init(self, key: Array, x: Any) -> Weights:
+        """Return random initial weights for inputs like x."""
+        made = self._call(self._transformed.init, [key], x, is_training=True)
+        params, state = map(flatten, made if isinstance(made, tuple) else (made, {}))
+        if self.has_noise:
+            params[LOG_NOISE] = jnp.zeros(())
+        return Weights(params, state)
 
-    def like(self, x: Any) -> Weights:
-        """Return the weights' shapes and types for inputs like x, with no numbers."""
-        return initial_weights.eval_shape(self, jax.random.PRNGKey(0), x[:2])
-
-    def apply(
-        self, weights: Weights, key: jax.Array, x: jax.Array, *, is_training: bool
-    ) -> tuple[Any, Flat]:
+    def apply(self, weights: Weights, key: Array, x: Any, *, is_training: bool) -> tuple:
         """Return the outputs, which for most methods are logits (n, K), and the new state."""
-        pure = self._pure
-        has_state = isinstance(pure, hk.TransformedWithState)
-        arguments: list[Any] = [nest(weights.params)]
+        transformed = self._transformed
+        has_state = isinstance(transformed, hk.TransformedWithState)
+        arguments: list = [nest(weights.params)]
         if has_state:
             arguments.append(nest(weights.state))
-        if "rng" in inspect.signature(pure.apply).parameters:
+        if "rng" in inspect.signature(transformed.apply).parameters:
             arguments.append(key)
-        out = self._call(pure.apply, arguments, x, is_training)
-        f, state = (out[0], flatten(out[1])) if has_state else (out, {})
-        return with_noise(f, weights.params[LOG_NOISE], len(x)) if self.has_noise else f, state
+        result = self._call(transformed.apply, arguments, x, is_training)
+        outputs, state = result if has_state else (result, {})
+        if self.has_noise:
+            outputs = with_noise(outputs, weights.params[LOG_NOISE], len(x))
+        return outputs, flatten(state)
 
     def outputs(self, weights: Weights, x: Any, seed: int = 0) -> Any:
-        """Return what the network returns at test time."""
-        return self.apply(weights, jax.random.PRNGKey(seed), x, is_training=False)[0]
+        """Return the outputs for one batch, at test time."""
+        return self.apply(weights, PRNGKey(seed), x, is_training=False)[0]
 
-    def _graph(self, mode: str, x: Any) -> Graph:
-        key = jax.ShapeDtypeStruct((2,), jnp.uint32)
-        weights = self.like(x)
-        with plain_layers():
-            if mode == "init":
-                return graph_of(self.init, key, x)
-            return graph_of(partial(self.apply, is_training=mode == "train"), weights, key, x)
+    def watch(self, kinds: Any, weights: Weights, x: Any, *, is_training: bool) -> tuple:
+        """Return the outputs, and a list of the name and the input of each layer of these kinds."""
+        received = []
 
-    def traced(self, inputs: InputKind, modes: Iterable[str] = MODES) -> "Network":
-        """Return the network as its code, and the variables that it reads, now stand."""
-        fresh = replace(self, _identity=object())
-        graphs = {mode: fresh._graph(mode, inputs.made_up()) for mode in modes}
-        identity = hashlib.sha256(repr(graphs).encode()).hexdigest()
-        return replace(self, graphs=graphs, _inputs=inputs, _identity=identity)
+        def record(name: str, layer: Callable, x: Array) -> Array:
+            received.append((name, x))
+            return layer(x)
 
-    def check_unchanged(self) -> None:
-        """Require that it still predicts as it did when it was traced."""
-        assert self._inputs is not None
-        try:
-            is_same = self._graph("test", self._inputs.made_up()) == self.graphs["test"]
-        except ValueError:  # Haiku's, for weights of other shapes
-            is_same = False
-        if not is_same:
-            raise ValueError(
-                "The network has changed since this posterior was made: it reads a variable, or "
-                "calls a function, that is now different. Change that back, or fit again. To keep "
-                "several networks, give each its own values with functools.partial."
-            )
+        with intercept_layers(kinds, record):
+            outputs, _ = self.apply(weights, PRNGKey(0), x, is_training=is_training)
+        return outputs, received
 
-    def outputs_like(self, x: Any) -> Any:
-        """Return the outputs' shapes and types for two rows like x's, with no numbers."""
-        return _outputs.eval_shape(self, self.like(x), x[:2], 0)
+    def in_batches(self, function: Callable, weights: Weights, x: Any) -> Any:
+        """Return function(network, weights, x) as float64, computed a batch at a time.
 
-    def in_batches(self, f: Callable[[Any], Any], x: Any) -> Any:
-        """Apply f, which runs the network, to x a batch at a time. Join its outputs, as float64."""
-        x, most = jax.device_get(x), 512 if self.accelerated else self.cached_rows or 128
-        size = 1 << (min(most, len(x)) - 1).bit_length()
+        The batches are shared among the cores, and among the devices if there are several.
+        """
+        x = jax.device_get(x)
+        largest = 512 if self.accelerated else self.cached_rows or 128
+        # Each new shape is compiled again, so a batch is padded to a power of two.
+        size = 2 ** math.ceil(math.log2(min(largest, len(x))))
+        copies = [jax.device_put(weights, device) for device in jax.local_devices()]
 
-        def run(first: int) -> Any:  # the last batch is padded: a new shape would recompile
-            return f(x[np.minimum(np.arange(first, first + size), len(x) - 1)])
+        def run_batch(index: int) -> Any:
+            rows = np.minimum(index * size + np.arange(size), len(x) - 1)
+            return jax.device_get(function(self, copies[index % len(copies)], x[rows]))
 
-        starts = range(0, len(x), size)
-        if self.accelerated:  # every batch is queued before any is read, so the GPU never waits
-            parts = [run(first) for first in starts]
-        else:  # a batch for each core, once the first has compiled f
-            parts = [run(0), *thread_map(lambda first: jax.device_get(run(first)), starts[1:])]
-        return jax.tree.map(lambda *each: np.concatenate(each, dtype=np.float64)[: len(x)], *parts)
+        first = run_batch(0)  # alone, so that the function is compiled only once
+        others = thread_map(run_batch, range(1, math.ceil(len(x) / size)))
+        return jax.tree.map(
+            lambda *parts: np.concatenate(parts, dtype=float)[: len(x)], first, *others
+        )
 
     def run(self, weights: Weights, x: Any, seed: int = 0) -> Any:
         """Return the test-time outputs for any number of inputs, as float64."""
-        return self.in_batches(lambda batch: _outputs(self, weights, batch, seed), x)
+        return self.in_batches(partial(_outputs, seed=seed), weights, x)
 
-    def _probe(self, x: Any) -> Callable[..., NDArray[Any]]:
-        """Return x -> logits under made-up weights, since a last layer of zeros hides all."""
-        uniform, (params, state) = np.random.RandomState(0).uniform, self.like(x)
+    def like(self, x: Any) -> Weights:
+        """Return the weights' shapes and types for inputs like x, with no numbers."""
+        return initial_weights.eval_shape(self, PRNGKey(0), x[:2])
 
-        def draw(w: Any) -> NDArray[Any]:
+    def outputs_like(self, x: Any) -> Any:
+        """Return the outputs' shapes and types for two rows like x's, with no numbers."""
+        return _outputs.eval_shape(self, self.like(x), x[:2])
+
+    # Finding mistakes in the network.
+
+    def _probe(self, x: Any, seed: int = 0) -> np.ndarray:
+        """Return the logits under made-up weights, since an initial layer of zeros hides all."""
+        uniform = np.random.RandomState(0).uniform  # NumPy promises never to change its numbers
+
+        def draw(w: Any) -> np.ndarray:
             return (uniform(-2, 2, w.shape) / math.prod(w.shape[:-1]) ** 0.5).astype(w.dtype)
 
-        ones = jax.tree.map(lambda a: np.ones(a.shape, a.dtype), state)
-        weights = jax.device_put(Weights(jax.tree.map(draw, params), ones))
-        return lambda x, seed=0: jax.tree.leaves(self.run(weights, x, seed))[0]
+        params, state = self.like(x)
+        weights = Weights(jax.tree.map(draw, params), jax.tree.map(jnp.ones_like, state))
+        return jax.tree.leaves(self.run(weights, x, seed))[0]
 
     def check(self, x: Any) -> int:
         """Try the network for mistakes that would otherwise pass unseen, and return its K."""
@@ -244,53 +211,89 @@ class Network:
                 f"network maps {len(x[:2])} inputs to an output of shape {shape}, but must return "
                 f"logits (n, K): one for each class, even when there are only two. {FOR_NUMBERS}"
             )
-        logits, x = self._probe(x), x[:128]
-        if ((f := logits(x)) >= 0).all() and np.allclose(f.sum(axis=1), 1, atol=1e-2):
+        x = x[:128]
+        logits = self._probe(x)
+        if logits.min() >= 0 and np.allclose(logits.sum(axis=1), 1, atol=1e-2):
             raise ValueError(
                 "network returns probabilities, but must return logits. Remove its softmax: "
                 "a second one would make it look underconfident."
             )
-        # The first half again, among copies of the first example and with other random numbers.
-        is_kept = (rows := np.arange(len(x))) < len(x) / 2
-        if np.abs(f - logits(x[rows * is_kept], 1))[is_kept].max() > 1e-3 * np.ptp(f):
-            is_random = not np.array_equal(f, logits(x, 1))
+        # Run the first half again, among copies of the first example and with other random numbers.
+        half = math.ceil(len(x) / 2)
+        rows = np.arange(len(x))
+        rows[half:] = 0
+        change = logits - self._probe(x[rows], seed=1)
+        if abs(change[:half]).max() > 1e-3 * np.ptp(logits):
+            is_random = not np.array_equal(logits, self._probe(x, seed=1))
             cause = "is random" if is_random else "depends on the others in its batch"
             raise ValueError(
                 f"At test time, network's output for one example {cause}. Give it an argument "
                 f"named {' or '.join(TRAINING_FLAGS)}, and let that switch batch norm, dropout "
                 "and any noise."
             )
-        return int(shape[1])
+        return shape[1]
 
-    def _fingerprint(self) -> list[float]:
+    # Knowing the network again.
+
+    def _graph(self, mode: str) -> Graph:
+        weights = self.like(self.example)
+        with plain_layers():
+            if mode == "init":
+                return graph_of(self.init, PRNGKey(0), self.example)
+            apply = partial(self.apply, is_training=mode == "train")
+            return graph_of(apply, weights, PRNGKey(0), self.example)
+
+    def traced(self, inputs: InputKind, modes: Iterable = MODES) -> "Network":
+        """Return the network as its code, and the variables that it reads, now stand."""
+        fresh = replace(self, example=inputs.made_up(), identity=object())
+        graphs = {mode: fresh._graph(mode) for mode in modes}
+        return replace(fresh, graphs=graphs, identity=repr(graphs))
+
+    def for_prediction(self, inputs: InputKind) -> "Network":
+        """Return the network, traced. One that was traced before must still predict the same."""
+        if not self.graphs:
+            return self.traced(inputs, ["test"])
+        try:
+            if self._graph("test") == self.graphs["test"]:
+                return self
+        except ValueError:  # Haiku's error for weights of other shapes
+            pass
+        raise ValueError(
+            "The network has changed since this posterior was made: it reads a variable, or "
+            "calls a function, that is now different. Change that back, or fit again. To keep "
+            "several networks, give each its own values with functools.partial."
+        )
+
+    def _fingerprint(self) -> np.ndarray:
         """Return a few outputs for made-up weights and inputs, which any version of JAX repeats."""
-        assert self._inputs is not None
-        x = self._inputs.made_up()
-        return np.nan_to_num(self._probe(x)(x)[:, :8]).ravel().tolist()
+        return np.nan_to_num(self._probe(self.example)[:, :8]).ravel()
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> dict:
         """Return what a file keeps of a traced network, to know it again by. It holds no code."""
-        return {"tracer": tracer(), "graphs": self.graphs, "fingerprint": self._fingerprint()}
+        fingerprint = self._fingerprint().tolist()
+        return {"tracer": tracer(), "graphs": self.graphs, "fingerprint": fingerprint}
 
-    def difference_from(self, record: Mapping[str, Any]) -> str | None:
-        """Say what this traced network computes differently from a recorded one, if anything.
+    def difference_from(self, record: dict) -> str | None:
+        """Return what this traced network computes differently from a recorded one, if anything.
 
         Another version of JAX may spell the same graph differently. Then the fingerprints decide.
         """
         if record.get("tracer") == tracer():
-            for mode in reversed(list(self.graphs)):
-                if not self.graphs[mode].is_close(Graph(*record["graphs"][mode])):
+            for mode, graph in self.graphs.items():
+                if not graph.is_close(Graph(*record["graphs"][mode])):
                     return MODES[mode]
         elif "fingerprint" in record:
-            old, new = record["fingerprint"], self._fingerprint()
+            old = record["fingerprint"]
+            new = self._fingerprint()
             tolerance = 0.02 * np.abs(old).max()  # a GPU may multiply with a 10-bit mantissa
             if len(old) != len(new) or not np.allclose(old, new, atol=tolerance):
                 return MODES["test"]
         return None
 
-    def check_is_that_of(self, folder: object, record: Mapping[str, Any]) -> None:
+    def check_is_that_of(self, folder: object, record: dict) -> None:
         """Refuse to go on in a folder whose work was begun with another network."""
-        if difference := self.difference_from(record):
+        difference = self.difference_from(record)
+        if difference:
             raise ValueError(
                 f"{folder} holds work begun with another network: this one's {difference} differ. "
                 "Choose another folder, or delete that one."
@@ -299,30 +302,3 @@ class Network:
 
 initial_weights = jax.jit(Network.init, static_argnums=0, compiler_options=RUNS_ONCE)
 _outputs = jax.jit(Network.outputs, static_argnums=0)
-
-
-def _statistics(state: Flat) -> Flat:
-    """Pick batch norm's moving averages out of a state, which may hold other things."""
-    return {k: v for k, v in state.items() if "/mean_ema/" in k or "/var_ema/" in k}
-
-
-@partial(jax.jit, static_argnums=0)
-def _gather_statistics(network: Network, weights: Weights, batches: jax.Array) -> Flat:
-    def update(statistics: Flat, batch: tuple[jax.Array, jax.Array]) -> tuple[Flat, None]:
-        current = Weights(weights.params, weights.state | statistics)
-        return _statistics(network.apply(current, *batch, is_training=True)[1]), None
-
-    keys = jax.random.split(jax.random.PRNGKey(0), len(batches))
-    # Haiku debiases its averages, so one that starts from zero is right after a single batch.
-    blank = jax.tree.map(jnp.zeros_like, _statistics(weights.state))
-    return jax.lax.scan(update, blank, (keys, batches))[0]
-
-
-def with_own_statistics(network: Network, weights: Weights, batches: jax.Array) -> Weights:
-    """Estimate batch norm's statistics afresh for these parameters, on inputs (B, b, ...).
-
-    Statistics gathered under other parameters normalise the wrong activations.
-    """
-    if not (_statistics(weights.state) and len(batches)):
-        return weights
-    return Weights(weights.params, weights.state | _gather_statistics(network, weights, batches))

@@ -1,28 +1,38 @@
-"""SGD: one network, at a mode of the posterior. It descends the negative log posterior,
+"""SGD: one network, at a mode of the posterior.
 
-    E(w) = -(N / b) sum_batch log p(y | x, w) + (prior_precision / 2) |w|^2,
+It minimises the energy, which is minus the log posterior. On a minibatch of b of the N examples,
 
-by m <- momentum m - grad E(w) and w <- w + eta_t m, where eta_t falls as half a cosine.
-"""  # noqa: D415
+    E(w) = -(N / b) sum_batch log p(y | x, w) + (lambda / 2) |w|^2.
+
+Each step updates the momentum m, and then the weights w. The step size eta falls as half a cosine.
+
+    m <- momentum m - grad E(w)
+    w <- w + eta m
+"""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax import Array
 
-from .._core.checks import check_positive
-from .fitting import Job
 from .likelihoods import LOG_NOISE
-from .method import Minibatches, Trained
-from .model import Data, log_likelihood
-from .network import Flat, Network, Weights
+from .method import Trained
+from .minibatches import Data, Minibatches
+from .model import log_likelihood
+from .network import Network
+from .problem import Problem
+from .settings import Count, Positive, PositiveOrZero
+from .weights import Flat, Weights
 
 
-class _State(NamedTuple):
+class SGDState(NamedTuple):
+    """The optimiser after a step."""
+
     weights: Weights
-    m: Flat  # the momentum
+    momentum: Flat
     batches: Minibatches
 
 
@@ -43,42 +53,54 @@ class SGD(Trained):
         batch_size: Examples per step: by default 80, or fewer in a small `experiments.compare`.
         momentum: From 0 up to, but not including, 1.
         validate_every: Epochs between checks of the validation accuracy. The best check is kept.
+
+    >>> from helpers import networks, posteriors
+    >>> network = networks.mlp(2, hidden=())
+    >>> train = [[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]
+    >>> sgd = posteriors.fit(posteriors.SGD(epochs=100), network, train, progress=False)
+    >>> len(sgd)
+    1
     """
 
-    epochs: int
-    step_size: float | None = None
-    prior_precision: float = 5.0
-    batch_size: int | None = None
-    momentum: float = 0.9
-    validate_every: int = 1
+    epochs: Count
+    step_size: Positive | None = None
+    prior_precision: PositiveOrZero = 5.0
+    batch_size: Count | None = None
+    momentum: PositiveOrZero = 0.9
+    validate_every: Count = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in "prior_precision", "momentum":
-            check_positive(name, getattr(self, name), or_zero=True)
         if self.momentum >= 1:
             raise ValueError(f"momentum is {self.momentum}, but must be below 1, such as 0.9.")
 
-    def _step(self, network: Network, state: _State, batch: Data, key: jax.Array) -> Any:
-        (w, statistics), n, b = state.weights, len(state.batches.order), len(batch[1])
-
-        def E(w: Flat) -> tuple[jax.Array, Flat]:
-            log_p, updated = log_likelihood(network, w, statistics, key, batch)
-            squared_norm = sum((array**2).sum() for array in w.values())
-            return -n / b * log_p + self.prior_precision / 2 * squared_norm, updated
-
-        (loss, statistics), gradient = jax.value_and_grad(E, has_aux=True)(w)
-        if network.has_noise:
-            variance = jnp.exp(2 * jnp.minimum(w[LOG_NOISE], 0))
-            gradient = {k: g if k == LOG_NOISE else variance * g for k, g in gradient.items()}
-        eta = self._schedule(n)(state.batches.t)
-        m = {k: self.momentum * state.m[k] - gradient[k] for k in w}
-        w = optax.apply_updates(w, {k: eta * m[k] for k in w})
-        return state._replace(weights=Weights(w, statistics), m=m), loss
-
-    def _start(self, job: Job) -> _State:
-        at_rest = jax.tree.map(jnp.zeros_like, job.start.params)
-        return _State(job.start, at_rest, Minibatches.start(job.key, job.n))
-
     def _default_step(self, n: int) -> float:
         return 0.038 / n
+
+    def init(self, problem: Problem) -> SGDState:
+        """Return the first state, which has no momentum."""
+        momentum = jax.tree.map(jnp.zeros_like, problem.start.params)
+        return SGDState(problem.start, momentum, Minibatches.start(problem.key, problem.n))
+
+    def step(
+        self, network: Network, state: SGDState, batch: Data, key: Array
+    ) -> tuple[SGDState, Array]:
+        """Take one step downhill. Return the next state, and the energy before the step."""
+        params, statistics = state.weights
+        n = state.batches.n
+
+        def energy(params: Flat) -> tuple:
+            log_p, updated = log_likelihood(network, params, statistics, key, batch)
+            squared_norm = sum((w**2).sum() for w in params.values())
+            return -n / len(batch[0]) * log_p + self.prior_precision / 2 * squared_norm, updated
+
+        (loss, statistics), gradient = jax.value_and_grad(energy, has_aux=True)(params)
+        if network.has_noise:  # see the remark on a Gaussian likelihood, above
+            variance = jnp.exp(2 * jnp.minimum(params[LOG_NOISE], 0))
+            for name in gradient:
+                if name != LOG_NOISE:
+                    gradient[name] *= variance
+        eta = self._schedule(n)(state.batches.t)
+        momentum = jax.tree.map(lambda m, g: self.momentum * m - g, state.momentum, gradient)
+        params = optax.apply_updates(params, jax.tree.map(lambda m: eta * m, momentum))
+        return SGDState(Weights(params, statistics), momentum, state.batches), loss

@@ -1,32 +1,180 @@
-"""Sampling a network's weights by SGHMC: the settings, the kept samples and the chain's health.
+"""SGHMC: stochastic-gradient Hamiltonian Monte Carlo (Chen et al., 2014).
 
-The method itself, `sghmc_update`, is in sghmc_kernel.py.
+The chain has a position w, which is the weights, and a momentum m. Each step estimates the gradient
+g of the log posterior on a minibatch, and draws a standard normal xi. Then
+
+    m <- (1 - gamma) m + sqrt(epsilon) g + sqrt(2 gamma T M) xi
+    w <- w + sqrt(epsilon) m / M
+
+Here epsilon is the step size, gamma the friction, T the temperature, and M each weight's mass. The
+noise puts back exactly the energy that the friction takes out.
+
+`Dynamics.update` is that step. `SGHMC` applies it to a network, and `SGHMCKernel`, which has a file
+of its own, applies it to any NumPyro model.
 """
 
 import math
-import weakref
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
+from numpyro.handlers import seed
+from numpyro.infer.util import log_density
 
 from .._core.backend import History
-from .._core.checks import check_count, check_positive
+from .batch_norm import with_own_statistics
+from .collapse import check_not_collapsed, root_mean_square
 from .components import Component
-from .fitting import Job
-from .health import CollapseError, has_collapsed, is_at_chance, spread_rows
-from .method import Trained
-from .model import Data, network_model, network_state
-from .network import Flat, Network, Weights, with_own_statistics
-from .samples import SampleFiles
-from .sghmc_kernel import SGHMCKernel, SGHMCState, check_friction
+from .method import NetworkCounts, Trained
+from .minibatches import Data, Minibatches
+from .model import network_model
+from .network import Network
+from .problem import Problem
+from .settings import Checked, Count, CountOrZero, Fraction, Positive, PositiveOrZero
+from .weights import Flat, Weights, as_vector, normal_like
+
+_MEMORY = 100  # the number of steps that the running mean of g^2 remembers
+_MOST_HEAT = 0.2  # the share by which minibatch noise may raise a weight's temperature
+
+
+class SGHMCState(NamedTuple):
+    """The chain after a step.
+
+    Attributes:
+        z: The position w, under the name that NumPyro gives it.
+        momentum: The momentum m.
+        mean_square: The running mean v of g^2, from which the masses come.
+        statistics: A network's batch-norm statistics.
+        potential_energy: -log p(w, data) before the step, estimated on a minibatch.
+        burn_in: The number of steps in the burn-in.
+        batches: The place in the stream of minibatches. `batches.t` counts the steps.
+    """
+
+    z: Flat
+    momentum: Flat
+    mean_square: Flat
+    statistics: Flat
+    potential_energy: Array
+    burn_in: Array
+    batches: Minibatches
+
+
+def cyclical_factor(t: Any, burn_in: Any, cycle: int | None) -> Any:
+    """Return the share of the largest step size that step t takes.
+
+    It is 1 during the burn-in, and then (1 + cos(pi phase)) / 2, where the phase of each cycle goes
+    from 0 to 1.
+
+    >>> from helpers.posteriors.sghmc import cyclical_factor
+    >>> [round(float(cyclical_factor(t, burn_in=2, cycle=4)), 2) for t in range(8)]
+    [1.0, 1.0, 1.0, 1.0, 0.85, 0.5, 0.15, 1.0]
+    """
+    if cycle is None:
+        return 1.0
+    phase = jnp.maximum(t - burn_in - 1, 0) % cycle / cycle
+    return (1 + jnp.cos(jnp.pi * phase)) / 2
+
+
+@dataclass(kw_only=True, eq=False)
+class Dynamics(Checked):
+    """The constants of a chain, and its update.
+
+    Attributes:
+        step_size: The largest step size, epsilon.
+        friction: The fraction of momentum that is lost at each step, gamma.
+        temperature: T. The chain targets the posterior to the power 1 / T.
+        cycle_steps: The length of a cosine cycle of step sizes, or None for a constant step size.
+        precondition: Whether the masses are learnt. If not, every mass is 1.
+        keep_adapting: Whether the masses go on changing after the first half of the burn-in.
+        initial_v: Where the running mean of g^2 starts.
+
+    >>> import jax
+    >>> from helpers.posteriors.minibatches import Data, Minibatches
+    >>> from helpers.posteriors.sghmc import Dynamics
+    >>> dynamics = Dynamics(step_size=0.25, temperature=0)  # so there is no noise
+    >>> key = jax.random.key(0)
+    >>> state = dynamics.at_rest({"w": jax.numpy.ones(())}, 0, Minibatches.start(key, 1))
+    >>> state = dynamics.update(state, {"w": -state.z["w"]}, key)  # on a standard normal, g = -w
+    >>> float(state.momentum["w"]), float(state.z["w"])
+    (-0.5, 0.75)
+    """
+
+    step_size: Positive
+    friction: Fraction = 0.1
+    temperature: PositiveOrZero = 1.0
+    cycle_steps: Count | None = None
+    precondition: bool = False
+    keep_adapting: bool = False
+    initial_v: PositiveOrZero = 1.0
+
+    def at_rest(self, position: Flat, burn_in: int, batches: Minibatches) -> SGHMCState:
+        """Return a chain at this position, with no momentum."""
+        return SGHMCState(
+            z=position,
+            momentum=jax.tree.map(jnp.zeros_like, position),
+            mean_square=jax.tree.map(lambda w: jnp.full_like(w, self.initial_v), position),
+            statistics={},
+            potential_energy=jnp.zeros(()),
+            burn_in=jnp.int32(burn_in),
+            batches=batches,
+        )
+
+    def update(self, state: SGHMCState, gradient: Flat, key: Array) -> SGHMCState:
+        """Return the chain after one step, given the gradient of the log posterior."""
+        epsilon = self.step_size * cyclical_factor(state.batches.t, state.burn_in, self.cycle_steps)
+        xi = normal_like(key, state.z)
+        position = {}
+        momentum = {}
+        mean_square = {}
+        for name, g in gradient.items():
+            v = state.mean_square[name]
+            v = jnp.where(self._is_adapting(state), 0.99 * v + 0.01 * g**2, v)
+            mass = self._mass(v, state)
+
+            noise = (2 * self.friction * self.temperature * mass) ** 0.5 * xi[name]
+            m = (1 - self.friction) * state.momentum[name] + epsilon**0.5 * g + noise
+            w = state.z[name] + epsilon**0.5 * m / mass
+
+            position[name] = w.astype(g.dtype)
+            momentum[name] = m.astype(g.dtype)
+            mean_square[name] = v
+        return state._replace(z=position, momentum=momentum, mean_square=mean_square)
+
+    def _is_adapting(self, state: SGHMCState) -> Any:
+        """Return whether v is still being learnt.
+
+        A mass that depends on the position makes the chain linger where gradients are large,
+        however small the step. So v is frozen halfway through the burn-in.
+        """
+        return self.keep_adapting or state.batches.t < jnp.maximum(state.burn_in // 2, _MEMORY)
+
+    def _mass(self, v: Array, state: SGHMCState) -> Any:
+        """Return the masses M of the RMSprop preconditioner, which are sqrt(v) while v adapts."""
+        if not self.precondition:
+            return 1.0
+        mass = 1e-7 + jnp.sqrt(v)
+        # Minibatch noise of variance v raises the temperature by up to epsilon v / (2 gamma M).
+        allowed_heat = _MOST_HEAT * (self.temperature or 1.0)
+        cool_enough = self.step_size * v / (2 * self.friction * allowed_heat)
+        # A frozen mass is doubled, because it can no longer grow to meet a steeper region.
+        frozen = jnp.maximum(2 * mass, cool_enough)
+        return jnp.where(self._is_adapting(state), mass, frozen)
+
+    def kinetic_temperature(self, state: SGHMCState) -> Array:
+        """Return (1 - gamma / 2) mean(m^2 / M), which should be near `temperature`.
+
+        A larger value means that minibatch noise, or too long a step, is heating the chain.
+        """
+        mass = self._mass(as_vector(state.mean_square), state)
+        return (1 - self.friction / 2) * jnp.mean(as_vector(state.momentum) ** 2 / mass)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SGHMC(Trained):
-    """Settings for sampling a network's weights with `SGHMCKernel`.
+    """Settings for sampling a network's weights by stochastic-gradient Hamiltonian Monte Carlo.
 
     A short chain with small steps stays near its start. The history shows whether it has moved
     (`weight_rms` levels off) and whether it is too hot (`kinetic_temperature` is well above 1).
@@ -51,163 +199,122 @@ class SGHMC(Trained):
             the prior, or at 0. From 0, a fresh ResNet's first step throws weights far away.
         statistics_batches: Training batches on which each sample estimates its own batch-norm
             statistics. With 0, it keeps the chain's running ones.
+
+    >>> from helpers import networks, posteriors
+    >>> network = networks.mlp(2, hidden=())
+    >>> train = [[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]
+    >>> method = posteriors.SGHMC(epochs=20, burn_in_epochs=10, sample_every=2)
+    >>> len(posteriors.fit(method, network, train, progress=False))
+    5
     """
 
-    epochs: int
-    step_size: float | None = None
-    burn_in_epochs: int | None = None
-    cycle_epochs: int | None = None
-    sample_every: int = 1
-    prior_precision: float = 5.0
-    batch_size: int | None = None
-    friction: float = 0.1
-    temperature: float = 1.0
+    epochs: Count
+    step_size: Positive | None = None
+    burn_in_epochs: CountOrZero | None = None
+    cycle_epochs: Count | None = None
+    sample_every: Count = 1
+    prior_precision: Positive = 5.0
+    batch_size: Count | None = None
+    friction: Fraction = 0.1
+    temperature: Positive = 1.0
     precondition: bool = True
     keep_adapting: bool = False
     prefill: bool = True
-    statistics_batches: int = 20
+    statistics_batches: CountOrZero = 20
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("sample_every", self.sample_every)
-        check_count("burn_in_epochs", self._burn_in, least=0)
-        check_count("statistics_batches", self.statistics_batches, least=0)
-        for name in "prior_precision", "temperature":
-            check_positive(name, getattr(self, name))
-        check_friction(self.friction)
-        if self.cycle_epochs is not None:
-            check_count("cycle_epochs", self.cycle_epochs)
-        if not self._sampled_epochs():
+        if not self._sampled_epochs:
             raise ValueError(
                 f"epochs is {self.epochs}, which ends before the first sample. Make it at least "
-                f"burn_in_epochs + sample_every = {self._burn_in + self.sample_every}."
+                f"burn_in_epochs + sample_every = {self._sampled_epochs.start}."
             )
 
     @property
     def _burn_in(self) -> int:
         return self.epochs // 4 if self.burn_in_epochs is None else self.burn_in_epochs
 
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"burn_in_epochs": self._burn_in}
-
+    @property
     def _sampled_epochs(self) -> range:
-        """Return the epochs, counted from 1, after which a sample is kept."""
+        """The epochs, counted from 1, after which a sample is kept."""
         return range(self._burn_in + self.sample_every, self.epochs + 1, self.sample_every)
 
-    def _kernel(self, network: Network, like: Weights, n: int) -> SGHMCKernel:
-        """We step the kernel ourselves, because `MCMC` would hold every sample in memory."""
-        return SGHMCKernel(
-            network_model(network, like, self.prior_precision),
+    def _default_step(self, n: int) -> float:
+        return min(3e-3, 0.06 / math.sqrt(self._steps(n)))
+
+    def _dynamics(self, n: int) -> Dynamics:
+        steps = self._steps_per_epoch(n)
+        return Dynamics(
             step_size=self.step_size or self._default_step(n),
-            batch_size=self._batch_size,
             friction=self.friction,
-            cycle_steps=self.cycle_epochs and self.cycle_epochs * self._steps_per_epoch(n),
+            temperature=self.temperature,
+            cycle_steps=None if self.cycle_epochs is None else self.cycle_epochs * steps,
             precondition=self.precondition,
             keep_adapting=self.keep_adapting,
             initial_v=self.prior_precision if self.prefill else 0.0,
-            temperature=self.temperature,
         )
 
-    def _step(self, network: Network, state: SGHMCState, batch: Data, key: jax.Array) -> Any:
-        kernel = self._kernel(network, _position(state), len(state.batches.order))
-        state = kernel._move(state, batch, key, {})
-        return state, state.potential_energy
+    def init(self, problem: Problem) -> SGHMCState:
+        """Return the first state, which is at rest at the first weights."""
+        position, statistics = problem.start
+        burn_in = self._burn_in * self._steps_per_epoch(problem.n)
+        batches = Minibatches.start(jax.random.split(problem.key)[0], problem.n)
+        state = self._dynamics(problem.n).at_rest(position, burn_in, batches)
+        return state._replace(statistics=statistics)
 
-    def _start(self, job: Job) -> SGHMCState:
-        return self._at_rest(job.network, job.start, job.key, job.train)
+    def step(
+        self, network: Network, state: SGHMCState, batch: Data, key: Array
+    ) -> tuple[SGHMCState, Array]:
+        """Estimate the gradient, and update the chain. Return the next state, and the energy."""
+        n = state.batches.n
+        model_key, noise_key = jax.random.split(key)
+        model = network_model(network, Weights(state.z, state.statistics), self.prior_precision, n)
 
-    @partial(jax.jit, static_argnums=(0, 1))
-    def _at_rest(self, network: Network, start: Weights, key: jax.Array, data: Data) -> SGHMCState:
-        burn_in = self._burn_in * self._steps_per_epoch(n := len(data[0]))
-        return self._kernel(network, start, n).init(key, burn_in, start.params, data, {})
+        def log_posterior(position: Flat) -> tuple:
+            log_p, sites = log_density(seed(model, model_key), batch, {}, position)
+            return log_p, sites["network"]["value"]["state"] if state.statistics else {}
 
-    def _default_step(self, n: int) -> float:
-        return min(3e-3, 0.06 / math.sqrt(self.epochs * self._steps_per_epoch(n)))
+        (log_p, statistics), gradient = jax.value_and_grad(log_posterior, has_aux=True)(state.z)
+        state = self._dynamics(n).update(state, gradient, noise_key)
+        return state._replace(statistics=statistics, potential_energy=-log_p), -log_p
 
-    @partial(jax.jit, static_argnums=(0, 1))
-    def _diagnostics(self, network: Network, state: SGHMCState) -> dict[str, jax.Array]:
-        kernel = self._kernel(network, _position(state), len(state.batches.order))
-        temperature = kernel.kinetic_temperature(state)
-        return {"weight_rms": _rms(state.z), "kinetic_temperature": temperature}
+    def sample(self, problem: Problem, kept: Any) -> list[Component]:
+        """Return a network for each sample that `_review` has written to disk."""
+        files = problem.samples
+        if problem.folder and not problem.borrows_files:
+            files.detach()
+        return [
+            Component(problem.network, partial(files.load, epoch)) for epoch in self._sampled_epochs
+        ]
 
-    def _review(self, job: Job, state: SGHMCState, epoch: int) -> dict[str, float]:
-        row = {name: float(x) for name, x in self._diagnostics(job.network, state).items()}
-        if epoch not in self._sampled_epochs():
-            return row
-        inputs = job.sample_batches(self.statistics_batches, self._batch_size)
-        sample = with_own_statistics(job.network, _position(state), inputs)
-        chain = _chain_of(job)
-        chain.files.save(epoch, sample)
-        measured, row["skill"] = chain.measure(job, sample)
-        if job.validation:
-            row |= {f"validation_{name}": value for name, value in measured.items()}
+    # The rest keeps the samples, and watches the chain's health.
+
+    def _review(self, problem: Problem, state: SGHMCState, history: History) -> dict:
+        """Measure the chain after an epoch, and keep a sample if one is due."""
+        row = {name: float(value) for name, value in self._diagnostics(state).items()}
+        epoch = len(history) + 1
+        if epoch in self._sampled_epochs:
+            inputs = problem.sample_batches(self.statistics_batches, self._batch_size)
+            sample = with_own_statistics(
+                problem.network, Weights(state.z, state.statistics), inputs
+            )
+            problem.samples.save(epoch, sample)
+            row |= problem.trial(sample)
+            prior_rms = math.sqrt(self.temperature / self.prior_precision)
+            check_not_collapsed(problem, [*history, row], len(self._sampled_epochs), prior_rms)
         return row
 
-    def _check_history(self, job: Job, history: History) -> None:
-        skills = [row["skill"] for row in history if "skill" in row]
-        # One poor sample can be a true draw from a wide posterior. Three in a row are judged.
-        count = min(3, len(self._sampled_epochs()))
-        if len(skills) < count:
-            return
-        chain = _chain_of(job)
-        latest = max(skills[-count:])
-        best = max(chain.first_skill, *skills)
-        n = len(chain.rows[1])
-        # A chain from random weights may never have had any skill to lose.
-        usual_rms = max(math.sqrt(self.temperature / self.prior_precision), chain.first_rms)
-        is_thrown_off = is_at_chance(latest, n) and history[-1]["weight_rms"] > 2 * usual_rms
-        if is_thrown_off or has_collapsed(latest, best, n, is_held_out=job.validation is not None):
-            raise CollapseError(
-                f"{job.label} collapsed: by epoch {len(history)} its skill was "
-                f"{max(latest, 0):.2f}, and {max(best, 0):.2f} at its best, where 1 is perfect and "
-                "0 is a guess. Make step_size smaller, or leave out cycle_epochs, so that the "
-                "step never jumps up." + (" New settings need a new folder." if job.folder else "")
-            )
+    @partial(jax.jit, static_argnums=0)
+    def _diagnostics(self, state: SGHMCState) -> dict:
+        temperature = self._dynamics(state.batches.n).kinetic_temperature(state)
+        return {"weight_rms": root_mean_square(state.z), "kinetic_temperature": temperature}
 
-    def _kept(self, state: SGHMCState) -> dict[str, Any]:
+    def _kept(self, state: SGHMCState) -> dict:
         return {}  # the samples are on disk already
 
-    def _components(self, job: Job, kept: Any) -> list[Component]:
-        files, epochs = _chain_of(job).files, self._sampled_epochs()
-        if not job.borrows_files:
-            files = files.private(epochs)
-        return [Component(job.network, partial(files.load, epoch)) for epoch in epochs]
+    def _settings(self) -> dict:
+        return super()._settings() | {"burn_in_epochs": self._burn_in}
 
-    def _networks(self) -> tuple[int, int, int]:
-        return (len(self._sampled_epochs()),) * 3
-
-
-@jax.jit
-def _rms(params: Flat) -> jax.Array:
-    w = jnp.concatenate([array.ravel() for array in params.values()])
-    return jnp.sqrt(jnp.mean(w**2))
-
-
-def _position(state: SGHMCState) -> Weights:
-    return Weights(state.z, network_state(state.mutable))
-
-
-class _Chain:
-    """What one chain keeps beside its state: its samples, and the rows that they are tried on."""
-
-    def __init__(self, job: Job) -> None:
-        self.files = SampleFiles(job.folder, job.start)
-        some = spread_rows(job.n, 500)
-        self.rows = job.validation or tuple(array[some] for array in job.train)
-        # The start counts, so that a collapse during the burn-in is seen too.
-        self.first_skill = self.measure(job, job.start)[1] if job.has_start else 0.0
-        self.first_rms = float(_rms(job.start.params))
-
-    def measure(self, job: Job, weights: Weights) -> tuple[dict[str, float], float]:
-        """Return one network's accuracy and NLL, or a regression's like figures, and its skill."""
-        measured = job.measure([Component(job.network, lambda: weights)], self.rows)
-        return measured, job.network.observed.skill(measured, self.rows[1])
-
-
-_CHAINS: weakref.WeakKeyDictionary[Job, _Chain] = weakref.WeakKeyDictionary()
-
-
-def _chain_of(job: Job) -> _Chain:
-    if job not in _CHAINS:
-        _CHAINS[job] = _Chain(job)
-    return _CHAINS[job]
+    def _networks(self) -> NetworkCounts:
+        count = len(self._sampled_epochs)
+        return NetworkCounts(count, count, count)

@@ -1,73 +1,30 @@
-"""SGHMC: stochastic-gradient Hamiltonian Monte Carlo (Chen et al., 2014).
+"""SGHMC for any NumPyro model. The update itself is `Dynamics.update`, in sghmc.py.
 
-`sghmc_update` is the whole method, and `SGHMCKernel` applies it to any NumPyro model.
+This file gives NumPyro's `MCMC` the two functions that it asks of a kernel, `init` and `sample`.
 """
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from numpyro import handlers
+from jax import Array
+from numpyro.distributions.transforms import biject_to
+from numpyro.handlers import seed, substitute
 from numpyro.infer.mcmc import MCMCKernel
-from numpyro.infer.util import constrain_fn
+from numpyro.infer.util import compute_log_probs, constrain_fn
 from numpyro.util import is_prng_key
 
-from .._core.checks import check_count, check_positive
-from .method import Minibatches
-from .model import Data, find_sites, log_joint, normal_like
-from .network import Flat
-
-_MEMORY = 100  # the number of steps that the running mean of g^2 remembers
-_MOST_HEAT = 0.2  # that minibatch noise may add to a weight's temperature, as a share
-_MARGIN = 2  # for frozen masses: adapting ones can settle where the steps are only just stable
-
-
-def sghmc_update(
-    w: Any, m: Any, g: Any, xi: Any, mass: Any, epsilon: Any, friction: float, temperature: float
-) -> tuple[Any, Any]:
-    """Return the next position w and momentum m, from g = grad log p(w) and standard normals xi.
-
-        m <- (1 - friction) m + sqrt(epsilon) g + sqrt(2 friction temperature mass) xi
-        w <- w + sqrt(epsilon) m / mass
-
-    The noise puts back exactly the energy that friction takes out.
-
-    >>> sghmc_update(1.0, 0.0, g=-1.0, xi=0.0, mass=1.0, epsilon=0.25, friction=0.1, temperature=1)
-    (0.75, -0.5)
-    """
-    m = (1 - friction) * m + epsilon**0.5 * g + (2 * friction * temperature * mass) ** 0.5 * xi
-    return w + epsilon**0.5 * m / mass, m
-
-
-def cyclical_factor(t: Any, burn_in: Any, cycle: int | None) -> Any:
-    """Return epsilon_t / epsilon_0: 1 during burn-in, then (1 + cos pi u) / 2 at phase u.
-
-    >>> [round(float(cyclical_factor(t, burn_in=2, cycle=4)), 2) for t in range(8)]
-    [1.0, 1.0, 1.0, 1.0, 0.85, 0.5, 0.15, 1.0]
-    """
-    if cycle is None:
-        return 1.0
-    u = jnp.maximum(t - burn_in - 1, 0) % cycle / cycle
-    return (1 + jnp.cos(jnp.pi * u)) / 2
-
-
-class SGHMCState(NamedTuple):
-    """The chain after a step. `MCMC` can collect any field, through `extra_fields`."""
-
-    z: Flat  # the position, by sample site, unconstrained
-    m: Flat  # the momentum
-    v: Flat  # the running mean of g^2
-    mutable: dict[str, Any]  # the model's mutable sites
-    potential_energy: jax.Array  # -log p(z, data) before the move, estimated on a minibatch
-    burn_in: jax.Array
-    batches: Minibatches
+from .minibatches import Minibatches
+from .settings import Count
+from .sghmc import Dynamics, SGHMCState
+from .weights import Flat
 
 
 @dataclass(eq=False)
-class SGHMCKernel(MCMCKernel):
+class SGHMCKernel(Dynamics, MCMCKernel):
     """SGHMC with minibatches, cyclical steps and an RMSprop preconditioner, for NumPyro's `MCMC`.
 
     The positional arguments of `MCMC.run` are the data, arrays with one row per example. The
@@ -88,7 +45,7 @@ class SGHMCKernel(MCMCKernel):
 
     Attributes:
         model: A NumPyro model whose latent variables are continuous and shared by all examples.
-        step_size: The largest step, epsilon_0; see `sghmc_update`.
+        step_size: The largest step size, epsilon.
         batch_size: Examples per step; by default all.
         friction: The fraction of momentum lost at each step. With 1 this is SGLD.
         cycle_steps: The length of a cosine cycle of step sizes; by default the step is constant.
@@ -99,147 +56,132 @@ class SGHMCKernel(MCMCKernel):
             its noise throws it far away.
         temperature: The chain targets the posterior to the power 1 / temperature.
 
+    >>> import jax
     >>> import numpyro
+    >>> from helpers import posteriors
     >>> def model(y):
     ...     mean = numpyro.sample("mean", numpyro.distributions.Normal(0, 1))
     ...     numpyro.sample("y", numpyro.distributions.Normal(mean, 1), obs=y)
-    >>> kernel = SGHMCKernel(model, step_size=1e-4, batch_size=10)
+    >>> kernel = posteriors.SGHMCKernel(model, step_size=1e-4, batch_size=10)
     >>> mcmc = numpyro.infer.MCMC(kernel, num_warmup=500, num_samples=5000, progress_bar=False)
-    >>> mcmc.run(jax.random.key(0), jnp.full(99, 2.0))
+    >>> mcmc.run(jax.random.key(0), jax.numpy.full(99, 2.0))
     >>> round(float(mcmc.get_samples()["mean"].mean()), 1)
     2.0
     """
 
-    model: Callable[..., Any]
+    model: Callable
     _: KW_ONLY
-    step_size: float
-    batch_size: int | None = None
-    friction: float = 0.1
-    cycle_steps: int | None = None
-    precondition: bool = False
-    keep_adapting: bool = False
-    initial_v: float = 1.0
-    temperature: float = 1.0
+    batch_size: Count | None = None
 
-    def __post_init__(self) -> None:
-        check_positive("step_size", self.step_size)
-        check_friction(self.friction)
-        for name in "initial_v", "temperature":
-            check_positive(name, getattr(self, name), or_zero=True)
-        for name in "batch_size", "cycle_steps":
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
-
-    def _move(self, state: SGHMCState, batch: Data, key: jax.Array, kwargs: Any) -> SGHMCState:
-        """Estimate the gradient on this batch, and apply `sghmc_update` to each site."""
-        n, (model_key, noise_key) = len(state.batches.order), jax.random.split(key)
-        model = partial(handlers.seed(self.model, model_key), *batch, **kwargs)
-        (log_p, mutable), g = jax.value_and_grad(log_joint, has_aux=True)(
-            state.z, state.mutable, model, n / min(self.batch_size or n, n)
-        )
-        epsilon = self.step_size * cyclical_factor(state.batches.t, state.burn_in, self.cycle_steps)
-        is_adapting = self._is_adapting(state)
-        xi, z, m, v = normal_like(noise_key, state.z), {}, {}, {}
-        for k, w in state.z.items():
-            v[k] = jnp.where(is_adapting, 0.99 * state.v[k] + 0.01 * g[k] ** 2, state.v[k])
-            mass = self._mass(v[k], is_adapting)
-            z[k], m[k] = sghmc_update(
-                w, state.m[k], g[k], xi[k], mass, epsilon, self.friction, self.temperature
-            )
-        z, m = jax.tree.map(lambda new, old: new.astype(old.dtype), (z, m), (state.z, state.m))
-        return state._replace(z=z, m=m, v=v, mutable=mutable, potential_energy=-log_p)
-
-    def _is_adapting(self, state: SGHMCState) -> Any:
-        return self.keep_adapting or state.batches.t < jnp.maximum(state.burn_in // 2, _MEMORY)
-
-    def _mass(self, v: jax.Array, is_adapting: Any) -> Any:
-        if not self.precondition:
-            return 1.0
-        mass = 1e-7 + jnp.sqrt(v)
-        allowed_heat = _MOST_HEAT * (self.temperature or 1.0)
-        least = self.step_size * v / (2 * self.friction * allowed_heat)
-        return jnp.where(is_adapting, mass, jnp.maximum(_MARGIN * mass, least))
-
-    def sample(
-        self, state: SGHMCState, model_args: Data, model_kwargs: dict[str, Any]
-    ) -> SGHMCState:
-        """Take one step, on the next minibatch."""
-        if state.burn_in.ndim:  # several vectorised chains
-            return jax.vmap(lambda one: self.sample(one, model_args, model_kwargs))(state)
-        batches, n = state.batches, len(state.batches.order)
-        if (b := self.batch_size or n) < n:  # shuffle as each epoch begins
-            is_first = batches.t % (n // b) == 0
-            batches = jax.lax.cond(is_first, lambda old: old.shuffled(b), lambda old: old, batches)
-        batches, batch, key = batches.take(model_args, b)
-        return self._move(state, batch, key, model_kwargs)._replace(batches=batches)
+    sample_field = "z"  # the field of the state that holds a draw
 
     def init(
         self,
-        rng_key: jax.Array,
+        rng_key: Array,
         num_warmup: int,
         init_params: Flat | None,
-        model_args: Data,
-        model_kwargs: dict[str, Any],
+        model_args: tuple,
+        model_kwargs: dict,
     ) -> SGHMCState:
-        """Start at rest: at `init_params` (unconstrained), or uniformly on [-2, 2] as NUTS does."""
-        if not is_prng_key(rng_key):  # one key for each of several vectorised chains
-            return jax.vmap(lambda key, z: self.init(key, num_warmup, z, model_args, model_kwargs))(
-                rng_key, init_params
-            )
-        shapes = [jnp.shape(array) for array in jax.tree.leaves(model_args)]
-        if self.batch_size and (not shapes or () in shapes or len({s[0] for s in shapes}) > 1):
-            raise ValueError(
-                f"To draw minibatches, each positional argument of the model needs one row per "
-                f"example, but their shapes are {shapes}. Pass anything else by keyword."
-            )
-        n = shapes[0][0] if self.batch_size else 1
-        batch = tuple(a[: self.batch_size] for a in model_args) if self.batch_size else model_args
-        model = partial(self.model, *batch, **model_kwargs)
-        shape_of, mutable = find_sites(model, is_batch=bool(self.batch_size))
-        given = {name: jnp.asarray(value) * 1.0 for name, value in (init_params or {}).items()}
-        if unknown := given.keys() - shape_of.keys():
-            raise ValueError(f"init_params has {unknown}, but the sites are {list(shape_of)}.")
-        batch_key, *keys = jax.random.split(rng_key, 1 + len(shape_of))
-        z = {
-            name: given[name] if name in given else jax.random.uniform(key, shape, float, -2, 2)
-            for key, (name, shape) in zip(keys, shape_of.items(), strict=True)
-        }
-        return SGHMCState(
-            z=z,
-            m=jax.tree.map(jnp.zeros_like, z),
-            v=jax.tree.map(lambda w: jnp.full_like(w, self.initial_v), z),
-            mutable=mutable,
-            potential_energy=jnp.zeros(()),
-            burn_in=jnp.asarray(num_warmup, jnp.int32),
-            batches=Minibatches.start(batch_key, n),
-        )
+        """Return a chain at rest: at `init_params`, or uniformly on [-2, 2], as NUTS starts.
 
-    def kinetic_temperature(self, state: SGHMCState) -> jax.Array:
-        """Return (1 - friction / 2) mean(m^2 / mass), which should be near `temperature`.
-
-        A larger value means that minibatch noise, or too long a step, is heating the chain.
+        Positions are unconstrained. For a positive variable, say, the chain holds its logarithm.
         """
-        is_adapting = self._is_adapting(state)
-        masses = {k: self._mass(v, is_adapting) for k, v in state.v.items()}
-        energies = [jnp.ravel(m**2 / masses[k]) for k, m in state.m.items()]
-        return (1 - self.friction / 2) * jnp.concatenate(energies).mean()
+        if not is_prng_key(rng_key):  # there is a key for each of several vectorised chains
+            init_one = partial(self.init, model_args=model_args, model_kwargs=model_kwargs)
+            return jax.vmap(init_one, (0, None, 0))(rng_key, num_warmup, init_params)
+        n = 1
+        if self.batch_size:
+            n = _count_rows(model_args)
+            model_args = tuple(array[: self.batch_size] for array in model_args)
+        model = partial(self.model, *model_args, **model_kwargs)
+        shapes = _latent_shapes(model, is_batch=bool(self.batch_size))
+        batch_key, *keys = jax.random.split(rng_key, 1 + len(shapes))
+        position = {
+            name: jax.random.uniform(key, shapes[name], float, -2, 2)
+            for key, name in zip(keys, shapes, strict=True)
+        }
+        for name, value in (init_params or {}).items():
+            if name not in shapes:
+                raise ValueError(f"init_params has {name!r}, but the sites are {list(shapes)}.")
+            position[name] = jnp.asarray(value) * 1.0  # a whole number would have no gradient
+        return self.at_rest(position, num_warmup, Minibatches.start(batch_key, n))
 
-    @property
-    def sample_field(self) -> str:
-        """The field of the state that holds a draw."""
-        return "z"
+    def sample(self, state: SGHMCState, model_args: tuple, model_kwargs: dict) -> SGHMCState:
+        """Return the chain after one step, on the next minibatch."""
+        if state.burn_in.ndim:  # there are several vectorised chains
+            return jax.vmap(lambda chain: self.sample(chain, model_args, model_kwargs))(state)
+        batches = state.batches
+        size = min(self.batch_size or batches.n, batches.n)
+        is_new_epoch = batches.t % (batches.n // size) == 0
+        batches = jax.lax.cond(is_new_epoch, lambda: batches.shuffled(size), lambda: batches)
+        batches, batch, key = batches.take(model_args, size)
+        model_key, noise_key = jax.random.split(key)
+        model = partial(seed(self.model, model_key), *batch, **model_kwargs)
+        log_p, gradient = jax.value_and_grad(_log_joint)(state.z, model, batches.n / size)
+        state = self.update(state, gradient, noise_key)
+        return state._replace(potential_energy=-log_p, batches=batches)
 
-    def postprocess_fn(self, model_args: Data, model_kwargs: dict[str, Any]) -> Callable[..., Any]:
+    def postprocess_fn(self, model_args: tuple, model_kwargs: dict) -> Callable:
         """Return the function that maps a draw back to its sites' supports."""
-        return partial(constrain_fn, handlers.seed(self.model, 0), model_args, model_kwargs)
+        return partial(constrain_fn, seed(self.model, 0), model_args, model_kwargs)
 
     def get_diagnostics_str(self, state: SGHMCState) -> str:
-        """Show the energy in the progress bar, where a chain that diverges reads "nan"."""
-        return f"potential energy {float(jnp.mean(state.potential_energy)):.4g}"
+        """Return the energy for the progress bar, where a chain that diverges reads "nan"."""
+        return f"potential energy {float(state.potential_energy.mean()):.4g}"
 
 
-def check_friction(friction: float) -> None:
-    """Refuse a friction outside (0, 1]."""
-    check_positive("friction", friction)
-    if friction > 1:
-        raise ValueError(f"friction is {friction}, but must be at most 1, such as 0.1.")
+def _count_rows(data: tuple) -> int:
+    shapes = [jnp.shape(array) for array in jax.tree.leaves(data)]
+    if () in shapes or len({shape[0] for shape in shapes}) != 1:
+        raise ValueError(
+            "To draw minibatches, each positional argument of the model needs one row per "
+            f"example, but their shapes are {shapes}. Pass anything else by keyword."
+        )
+    return shapes[0][0]
+
+
+def _latent_shapes(model: Callable, is_batch: bool) -> dict:
+    """Return each latent site's unconstrained shape."""
+    shapes = {}
+
+    def visit(site: dict) -> Any:
+        name = site["name"]
+        if is_batch and site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
+            raise ValueError(
+                f"Plate {name!r} subsamples, and so does batch_size: the likelihood would be "
+                "scaled up twice. Remove subsample_size, and make the plate as long as the batch."
+            )
+        if site["type"] != "sample" or site["is_observed"]:
+            return None
+        prior = site["fn"]
+        if prior.support.is_discrete:
+            raise ValueError(f"Site {name!r} is discrete, and has no gradient. Sum it out.")
+        transform = biject_to(prior.support)
+        shapes[name] = transform.inverse_shape(prior.shape(site["kwargs"]["sample_shape"]))
+        return transform(jnp.zeros(shapes[name]))  # not a draw, since the prior may be improper
+
+    substitute(seed(model, 0), substitute_fn=visit)()
+    return shapes
+
+
+def _log_joint(position: Flat, model: Callable, scale: float) -> Any:
+    """Return log p(z) + scale log p(batch | z), at the unconstrained position z.
+
+    A constrained site's value is T(z), so log p(z) includes the Jacobian term log |T'(z)|.
+    NumPyro's own `potential_energy` can't scale the likelihood alone.
+    """
+    log_jacobians = []
+
+    def constrain(site: dict) -> Any:
+        if site["name"] not in position:
+            return None
+        z = position[site["name"]]
+        transform = biject_to(site["fn"].support)
+        value = transform(z)
+        log_jacobians.append(jnp.sum(transform.log_abs_det_jacobian(z, value)))
+        return value
+
+    log_probs, _ = compute_log_probs(substitute(model, substitute_fn=constrain), (), {}, {})
+    terms = [log_p if name in position else scale * log_p for name, log_p in log_probs.items()]
+    return sum(terms + log_jacobians)

@@ -65,11 +65,11 @@ class Training:
         """Write the state and the history."""
         save_tree(path, self.state, self.history)
 
-    def review(self) -> dict[str, float]:
+    def review(self) -> dict:
         """Return more measurements for the row of the epoch that is ending. Subclasses add some."""
         return {}
 
-    def diverged(self, what: str, step: int) -> FloatingPointError:
+    def _diverged(self, what: str, step: int) -> FloatingPointError:
         """Return the error for a NaN at this step of the current epoch."""
         return FloatingPointError(
             f"{self.label} diverged: {what} became NaN or infinite at step {step}, in epoch "
@@ -81,9 +81,9 @@ class Training:
         began = perf_counter()
         is_finite = np.isfinite(losses)
         if not is_finite.all():
-            raise self.diverged("the loss", int(is_finite.argmin()) + 1)
+            raise self._diverged("the loss", int(is_finite.argmin()) + 1)
         if not _is_finite(self.state):
-            raise self.diverged("the weights or their gradient", len(losses))
+            raise self._diverged("the weights or their gradient", len(losses))
         row = {"epoch": len(self.history) + 1, "loss": float(np.mean(losses)), **self.review()}
         self.history.append(row | {"seconds": seconds + perf_counter() - began})
 
@@ -95,7 +95,7 @@ def _is_finite(tree: Any) -> jax.Array:
 
 def train(
     trainings: Sequence[Training],
-    run_epoch: Callable[..., Any],
+    run_epoch: Callable,
     *,
     epochs: int,
     steps_per_epoch: int = 1,
@@ -112,7 +112,9 @@ def train(
         progress: Whether to show a progress bar.
     """
     autosave = Autosave({each.checkpoint: each.save for each in trainings if each.checkpoint})
-    label = ", ".join(each.label for each in trainings)
+    label = trainings[0].label
+    if len(trainings) > 1:
+        label += f" and {len(trainings) - 1} more"
     finished = [len(each.history) for each in trainings]
     total = steps_per_epoch * epochs * len(trainings)
     initial = steps_per_epoch * sum(finished)
