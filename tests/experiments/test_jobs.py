@@ -84,7 +84,7 @@ def test_on_an_accelerator_compiled_code_is_kept_in_the_users_cache(tmp_path, mo
 @pytest.mark.parametrize("began", ["cpu", "accelerator"])
 def test_predictions_stopped_on_one_path_resume_on_another(finished, copied, monkeypatch, began):
     def terms_until_interrupted(prediction):
-        if next(calls) == 8:  # part of the way through the second sample, or the first group
+        if next(calls) == 8:  # part of the way through the second sample
             raise KeyboardInterrupt
         return terms(prediction)
 

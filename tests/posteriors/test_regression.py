@@ -213,7 +213,7 @@ def classifier():
         (lambda: posteriors.fit(TO_THE_MODE, line, (X, Y)), 'likelihood="gaussian"'),
         (
             lambda: posteriors.fit(TO_THE_MODE, networks.mlp(2, hidden=()), (X, Y)),
-            'whole numbers.*likelihood="gaussian"',
+            'whole number.*likelihood="gaussian"',
         ),
         (lambda: posteriors.fit(TO_THE_MODE, line, (X, Y), likelihood="normal"), "one of"),
         (lambda: fit(TO_THE_MODE, networks.mlp(2, hidden=())), r"\(2, 2\).*one mean"),

@@ -74,13 +74,14 @@ def test_noiseless_steps_follow_the_papers_recursion():
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("steps", "options"),
     [
-        {"step_size": 1e-5, "batch_size": 20},
-        {"step_size": 1e-4, "batch_size": 2, "cycle_steps": 50, "precondition": True},
+        (100_000, {"step_size": 1e-5, "batch_size": 20}),
+        # So noisy a gradient makes the masses large, and the chain slow.
+        (1_000_000, {"step_size": 1e-4, "batch_size": 2, "cycle_steps": 50, "precondition": True}),
     ],
 )
-def test_conjugate_gaussian_from_minibatches(options):
+def test_conjugate_gaussian_from_minibatches(steps, options):
     y = np.random.default_rng(0).normal(1, 1, (100, 50)).astype(np.float32)
 
     def model(y):
@@ -88,7 +89,7 @@ def test_conjugate_gaussian_from_minibatches(options):
         numpyro.sample("y", dist.Normal(mean, 1).to_event(1), obs=y)
 
     kernel = SGHMCKernel(model, **options)
-    samples = draw(kernel, y, steps=1_000_000, warmup=10_000, thinning=250).get_samples()["mean"]
+    samples = draw(kernel, y, steps=steps, warmup=10_000, thinning=250).get_samples()["mean"]
     np.testing.assert_allclose(samples.mean(axis=0), y.sum(axis=0) / 120, atol=0.025)
     assert samples.var(axis=0).mean() == pytest.approx(1 / 120, rel=0.06)
 

@@ -113,8 +113,9 @@ class SGHMCKernel(Dynamics, MCMCKernel):
             return jax.vmap(lambda chain: self.sample(chain, model_args, model_kwargs))(state)
         batches = state.batches
         size = min(self.batch_size or batches.n, batches.n)
-        is_new_epoch = batches.t % (batches.n // size) == 0
-        batches = jax.lax.cond(is_new_epoch, lambda: batches.shuffled(size), lambda: batches)
+        if size < batches.n:
+            is_new_epoch = batches.t % (batches.n // size) == 0
+            batches = jax.lax.cond(is_new_epoch, lambda: batches.shuffled(size), lambda: batches)
         batches, batch, key = batches.take(model_args, size)
         model_key, noise_key = jax.random.split(key)
         model = partial(seed(self.model, model_key), *batch, **model_kwargs)
