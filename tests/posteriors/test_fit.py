@@ -218,6 +218,9 @@ def test_bad_start(fitted):
     ("name", "field", "value"),
     [
         ("sgd", "epochs", 0),
+        ("sgd", "epochs", None),
+        ("sgd", "batch_size", 0),
+        ("sghmc", "burn_in_epochs", -1),
         ("sgd", "momentum", 1),
         ("sgd", "step_size", -1.0),
         ("mfv", "initial_sigma", 0),

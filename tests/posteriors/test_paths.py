@@ -49,6 +49,7 @@ def everything():
         arrays[name] = ensemble(members).predict_samples(X)
         arrays[f"{name} loss"] = [[row["loss"] for row in each.history] for each in members]
         if name == "sgd":
+            arrays["a batch for each device"] = members[0].predict(np.tile(X, (3, 1)))
             laplace = fit_many(Laplace(), network, (X, Y), starts=members, **options)
             arrays["laplace"] = ensemble(laplace).predict(X)
     return arrays

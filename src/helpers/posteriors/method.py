@@ -88,9 +88,9 @@ class Trained(Method):
     def _review(self, problem: Problem, state: Any, history: History) -> dict:
         """Return measurements for the epoch that has just ended, which follows the history."""
         epoch = len(history) + 1
-        if epoch % (self.validate_every or self.epochs) and epoch < self.epochs:
-            return {}
-        return problem.validate(self.sample(problem, self._kept(state)))
+        if epoch == self.epochs or (self.validate_every and epoch % self.validate_every == 0):
+            return problem.validate(self.sample(problem, self._kept(state)))
+        return {}
 
     def _networks(self) -> "NetworkCounts":
         """Return what a dry run needs to know of the work besides the steps."""
