@@ -103,15 +103,19 @@ def test_seeds_that_disagree_widen_the_interval():
 @pytest.mark.parametrize(("n", "truth"), [(30, 0.8), (60, 0.99), (300, 0.99), (300, 0.5)])
 def test_the_interval_holds_a_coverage_near_one_on_few_images(n, truth):
     # cred holds only label 0, so the number of covered images is binomial. We try every likely
-    # number, and add up the probabilities of those whose interval holds the truth.
+    # number, in several orders, and weigh each interval that holds the truth by its probability.
     clean = Predictions(method="m", probs=[[0.99, 0.01]] * 2, labels=[0, 0])
-    hits = np.arange(*np.add(stats.binom.interval(0.9999, n, truth), [0, 1]), dtype=int)
+    least, most = stats.binom.interval(0.9999, n, truth)
+    hits = np.repeat(np.arange(least, most + 1), 8)
     rng = np.random.default_rng(0)
-    rows = {"probs": [[0.99, 0.01]] * n, "severity": 1}
-    shifted = [replace(clean, dataset=str(k), labels=rng.permutation(n) >= k, **rows) for k in hits]
+    rows = {"probs": np.tile([0.99, 0.01], (n, 1)), "severity": 1}
+    shifted = [
+        replace(clean, dataset=str(i), labels=rng.permutation(n) >= k, **rows)
+        for i, k in enumerate(hits)
+    ]
     table = coverage_table([clean, *shifted], n_cal=1, alphas=[0.1], scores=[])[1:]
     holds = (table["coverage_low"] <= truth) & (truth <= table["coverage_high"])
-    assert stats.binom.pmf(hits, n, truth) @ holds >= 0.94
+    assert np.average(holds, weights=stats.binom.pmf(hits, n, truth)) >= 0.94
 
 
 def test_a_table_needs_an_alpha():

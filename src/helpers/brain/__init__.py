@@ -4,8 +4,8 @@ This is for teaching, and is no medical tool. It needs the `mri` extra: nilearn 
 """
 
 from .maps import Maps
-from .runner import Run, load, run
+from .runner import BrainRun, load, run
 from .scans import Scan, read_scan
 from .slices import TISSUES, Slices, simulate
 
-__all__ = ["TISSUES", "Maps", "Run", "Scan", "Slices", "load", "read_scan", "run", "simulate"]
+__all__ = ["TISSUES", "BrainRun", "Maps", "Scan", "Slices", "load", "read_scan", "run", "simulate"]

@@ -32,7 +32,7 @@ _TABLES = "tissue", "detection", "history"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run:
+class BrainRun:
     """The results of `run`.
 
     Attributes:
@@ -69,8 +69,8 @@ class Run:
         return float(rows["threshold"].iloc[0])
 
 
-def load(folder: str | os.PathLike[str] | None = None) -> Run:
-    """Return the `Run` in a folder that `run` has finished, or by default the book's own.
+def load(folder: str | os.PathLike[str] | None = None) -> BrainRun:
+    """Return the `BrainRun` in a folder that `run` has finished, or by default the book's own.
 
     >>> from helpers import brain
     >>> brain.load().manifest["settings"]["seeds"]
@@ -93,7 +93,7 @@ def load(folder: str | os.PathLike[str] | None = None) -> Run:
         file = path / f"{name}.csv"
         files.check_ends_whole(file)
         tables[name] = pd.read_csv(file)
-    return Run(manifest, **tables, weights=weights)
+    return BrainRun(manifest, **tables, weights=weights)
 
 
 def run(
@@ -103,7 +103,7 @@ def run(
     seeds: int = 1,
     repeats: int = 2,
     progress: bool = True,
-) -> Run:
+) -> BrainRun:
     """Train DistGP-Seg, a U-Net and an autoencoder on healthy slices, and score them.
 
     The run that comes with the book has `seeds=3`. If it is stopped, call it again to resume.
@@ -116,7 +116,7 @@ def run(
         progress: Whether to show progress, on stderr.
 
     Returns:
-        The finished `Run`, as `load` reads it.
+        The finished `BrainRun`, as `load` reads it.
 
     >>> from helpers import brain
     >>> run = brain.run("runs/brain")  # doctest: +SKIP

@@ -20,7 +20,7 @@ _STRIP = "Remove the skull first, or pass a NIfTI mask of the brain as mask=."
 
 
 class Scan(NamedTuple):
-    """A scan, ready for `Run.predict`.
+    """A scan, ready for `BrainRun.predict`.
 
     Attributes:
         images: Axial slices (n, H, W) from the neck up, laid out as in `Slices`.
