@@ -13,7 +13,7 @@ import nbformat
 import psutil
 from tools.colab import ROOT
 
-from . import processes, submissions
+from . import answers, processes, submissions
 from .marking import launch
 from .students import printable
 
@@ -26,7 +26,7 @@ class Row:
     reasons: list[str]
     marks: dict[str, float] | None = None
     feedback: str = ""
-    answers: dict[str, list[nbformat.NotebookNode]] = field(default_factory=dict)
+    written: answers.Answers = field(default_factory=answers.Answers)
 
 
 def run(
@@ -66,11 +66,12 @@ def grade(path: Path, name: str, bundle: Path, scheme: dict[str, Any], timeout: 
     if not name.endswith(".ipynb"):
         reasons += ["it is a notebook, though its name does not end in .ipynb"]
     reasons += submissions.doubts(notebook, scheme)
-    answers = submissions.own_cells(notebook, scheme["handed_out"])
+    written = answers.find(notebook, scheme)
     found = run(notebook, bundle, scheme, timeout)
     if "failure" in found:
-        return Row(name, [found["failure"], *reasons], answers=answers)
+        return Row(name, [found["failure"], *reasons, *written.reasons], written=written)
     reasons += found["stopped"]
-    if errors := found["errors"]:
+    errors = found["errors"]
+    if errors:
         reasons += [f"{len(errors)} of its cells failed, the first with {errors[0][:200]}"]
-    return Row(name, reasons, found["marks"], found["feedback"], answers)
+    return Row(name, reasons + written.reasons, found["marks"], found["feedback"], written)

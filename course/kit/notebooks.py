@@ -16,6 +16,8 @@ from .masters import ANSWER, EDITION, KINDS, Master, Question, read_folder, tagg
 
 PUBLISHED = Path("notebooks", "assignments")
 CHECKS_CELL = Path(__file__).with_name("checks_cell.py").read_text("utf-8")
+# The id of each of a question's cells names it, so that editing a heading loses no answer.
+QUESTION_ID = re.compile(r"(?P<question>q\d+)-cell-\d+")
 PROMPT = "*Replace this line with your answer.*"
 RULES = """\
 **How to work.** There are {points} points, of which {written} are for written answers.
@@ -61,6 +63,8 @@ def _question(question: Question, solved: bool) -> list[NotebookNode]:
     title, _, text = cells[0].source.removeprefix("## ").partition("\n")
     worth = f"*{KINDS[question.kind]}, {question.points} points.*"
     cells[0].source = f"## Question {question.number}: {title}\n\n{worth}\n{text}"
+    for number, cell in enumerate(cells):
+        cell.id = f"{question.name}-cell-{number}"
     return cells
 
 
@@ -90,7 +94,8 @@ def _set_up(
 
 def _notebook(cells: list[NotebookNode]) -> NotebookNode:
     for number, cell in enumerate(cells):
-        cell.id = f"cell-{number}"  # fixed, so that diffs stay small
+        if not QUESTION_ID.fullmatch(cell.id):
+            cell.id = f"cell-{number}"  # fixed, so that diffs stay small
     return new_notebook(cells=cells, metadata={"kernelspec": KERNEL})
 
 

@@ -1,8 +1,8 @@
 """What the marker gets: the table of marks, the written answers, and each student's hints."""
 
 import csv
-import shutil
 import tempfile
+import zipfile
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import nbformat
 from nbformat.v4 import new_markdown_cell, new_notebook
 
+from . import feedback
 from .grading import Row
 from .marking.launch import KERNEL
 from .students import Student, as_text, file_name, identify
@@ -20,13 +21,24 @@ FIRST = ["row", "student", "id", "submission", "status", "reason"]
 
 
 def _students(rows: list[Row]) -> list[Student]:
-    names = [row.name for row in rows]
-    return [identify(name, names) for name in names]
+    return identify([row.name for row in rows])
 
 
 def _letters(column: int) -> str:
     """Name a spreadsheet's column, counting from 0."""
     return _letters(column // 26 - 1) + chr(ord("A") + column % 26) if column >= 0 else ""
+
+
+def _mark(row: Row, name: str, question: dict[str, Any]) -> str | float:
+    if question["written"]:
+        return NO_ANSWER if name in row.written.blank else TO_MARK
+    return (row.marks or {}).get(name, "")
+
+
+def _status(row: Row, reasons: list[str]) -> str:
+    if row.marks is None:
+        return "not graded"
+    return "check" if reasons else "graded"
 
 
 def table(rows: list[Row], questions: dict[str, Any]) -> list[list[str | float]]:
@@ -37,17 +49,15 @@ def table(rows: list[Row], questions: dict[str, Any]) -> list[list[str | float]]
     lines = [[*FIRST, *columns, f"autograded (of {coded})", f"total (of {points})"]]
     left, right = _letters(len(FIRST)), _letters(len(FIRST) + len(columns) - 1)
     pairs = list(zip(rows, _students(rows), strict=True))
-    graded = Counter(who.id or who.name for row, who in pairs if row.marks is not None)
+    graded = Counter(who.key for row, who in pairs if row.marks is not None)
     for number, (row, who) in enumerate(pairs, 1):
-        several = row.marks is not None and graded[who.id or who.name] > 1
-        reasons = row.reasons + ["this student has several notebooks"] * several
-        status = "not graded" if row.marks is None else "check" if reasons else "graded"
-        marks = [
-            (TO_MARK if name in row.answers else NO_ANSWER)
-            if question["written"]
-            else (row.marks or {}).get(name, "")
-            for name, question in questions.items()
-        ]
+        reasons = list(row.reasons)
+        if row.marks is not None and graded[who.key] > 1:
+            reasons.append("this student has several notebooks")
+        if feedback.suffix(who, row.name) is None:
+            reasons.append("Canvas would misname its feedback, so that is not in feedback.zip")
+        status = _status(row, reasons)
+        marks = [_mark(row, name, question) for name, question in questions.items()]
         # The total is a formula, so that it follows the marks that are typed in.
         total = f"=SUM({left}{number + 1}:{right}{number + 1})"
         totals = ["", ""] if row.marks is None else [sum(row.marks.values()), total]
@@ -78,15 +88,32 @@ def to_mark(rows: list[Row], scheme: dict[str, Any]) -> nbformat.NotebookNode:
             heading = f"## {name}, out of {question['points']}"
             cells += [new_markdown_cell(f"{heading}\n\n{question['rubric']}")]
             for number, row in enumerate(rows, 1):
-                if name in row.answers:
+                if name in row.written.cells:
                     cells += [new_markdown_cell(f"---\n### {name}, row {number}")]
-                    cells += [_inert(cell) for cell in row.answers[name]]
+                    cells += [_inert(cell) for cell in row.written.cells[name]]
     return new_notebook(cells=cells, metadata={"kernelspec": KERNEL})
 
 
 def _inert(cell: nbformat.NotebookNode) -> nbformat.NotebookNode:
     """Show a student's code as text, so that the marker can't run it by accident."""
-    return new_markdown_cell(f"````python\n{cell.source}\n````") if "outputs" in cell else cell
+    if cell.cell_type == "code":
+        return new_markdown_cell(feedback.fenced(cell.source, "python"))
+    # A new cell, since one may be shown for several questions and each needs an id of its own.
+    return new_markdown_cell(cell.source, attachments=cell.get("attachments", {}))
+
+
+def _write_feedback(rows: list[Row], folder: Path) -> None:
+    """Write a file for each row, and a zip file of those that can be uploaded."""
+    taken: set[str] = set()
+    with zipfile.ZipFile(folder.with_suffix(".zip"), "w", zipfile.ZIP_DEFLATED) as archive:
+        for row, student in zip(rows, _students(rows), strict=True):
+            suffix = feedback.suffix(student, row.name)
+            name = file_name(student, suffix or ".txt", taken)
+            taken.add(name.casefold())
+            text = "\n\n".join([row.name, *row.reasons, row.feedback])
+            feedback.write(text.strip(), folder / name)
+            if suffix:
+                archive.write(folder / name, name)
 
 
 def write(rows: list[Row], scheme: dict[str, Any], out: Path) -> None:
@@ -96,11 +123,5 @@ def write(rows: list[Row], scheme: dict[str, Any], out: Path) -> None:
         (folder / "feedback").mkdir(parents=True)
         save(table(rows, scheme["questions"]), folder / "marks.csv")
         nbformat.write(to_mark(rows, scheme), folder / "to_mark.ipynb")
-        taken: set[str] = set()
-        for row, student in zip(rows, _students(rows), strict=True):
-            name = file_name(student, taken)
-            taken.add(name.casefold())
-            text = "\n\n".join([row.name, *row.reasons, row.feedback]).strip()
-            (folder / "feedback" / name).write_text(f"{text}\n", "utf-8", "replace")
-        shutil.make_archive(str(folder / "feedback"), "zip", folder / "feedback")
+        _write_feedback(rows, folder / "feedback")
         folder.rename(out)

@@ -1,5 +1,6 @@
 """Tell whose a file is from its name, and keep that name as text."""
 
+import posixpath
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ MOODLE = re.compile(r"(?P<name>[^/]+?)_(?P<id>\d+)_assignsubmission_(file|online
 CANVAS = re.compile(
     r"(?P<name>[^/A-Z .]+?)_((LATE|late)_)?(?P<id>[1-9]\d*)_([1-9]\d+(?=_)|(text|link)(?=\.html))"
 )
-PARTICIPANT = "Participant "  # what Moodle's grading worksheet puts before an ID
+MOODLE_ID = re.compile(r"(?:Moodle|Participant) (\d+)")  # as we write it, or as Moodle does
 # Joiners and direction marks, which Persian, Arabic, Hebrew and Indic names need.
 MARKS = "\u200c\u200d\u200e\u200f\u061c"
 
@@ -23,17 +24,67 @@ class Student:
     id: str = ""
     prefix: str = ""
 
+    @property
+    def key(self) -> str:
+        """What two rows share if they are one student's."""
+        return self.id or self.name
 
-def identify(name: str, names: list[str]) -> Student:
-    """Read a file's name, which is one of `names`, as Moodle, Canvas or a person gave it."""
-    path = PurePosixPath(name)
-    for part in path.parts:
-        if found := MOODLE.match(part):
-            return Student(found["name"], PARTICIPANT + found["id"], f"{found[0]}_")
-    if found := CANVAS.match(path.name):
-        return Student(found["name"], found["id"], f"{found[0]}_")
-    beside = [n for n in names if n.endswith(".ipynb") and PurePosixPath(n).parent == path.parent]
-    return Student(path.parent.name if path.parent.name and len(beside) <= 1 else path.stem)
+    @property
+    def on_canvas(self) -> bool:
+        """Whether the ID is Canvas's."""
+        return self.id.isdecimal()
+
+    @property
+    def moodle_number(self) -> str | None:
+        """The number that Moodle gave this participant or group, if the ID is Moodle's."""
+        found = MOODLE_ID.fullmatch(self.id)
+        return found[1] if found else None
+
+
+def _unwrapped(names: list[str]) -> list[PurePosixPath]:
+    """Drop the folders that hold every submission, since those name no student."""
+    paths = [PurePosixPath(name.lstrip("/")) for name in names]
+    if len(paths) < 2:
+        return paths
+    wrapper = posixpath.commonpath([path.parent for path in paths])
+    return [path.relative_to(wrapper) for path in paths]
+
+
+def _from_moodle(name: str) -> Student | None:
+    for part in PurePosixPath(name).parts:
+        found = MOODLE.match(part)
+        if found:
+            return Student(found["name"], f"Moodle {found['id']}", f"{found[0]}_")
+    return None
+
+
+def _from_canvas(path: PurePosixPath, paths: list[PurePosixPath]) -> Student | None:
+    found = CANVAS.match(path.name)
+    if not found:
+        return None
+    # Canvas numbers each upload, so a name that recurs in another folder only looks like Canvas's.
+    if any(other.name.startswith(f"{found[0]}_") for other in paths if other.parent != path.parent):
+        return None
+    return Student(found["name"], found["id"], f"{found[0]}_")
+
+
+def _from_elsewhere(path: PurePosixPath, paths: list[PurePosixPath]) -> Student:
+    """Name a file after the outermost of its folders that holds a notebook, if it has a folder."""
+    folders = [folder for folder in path.parents if folder.name]
+    if not folders:
+        return Student(path.name.removesuffix(".ipynb"))
+    with_notebooks = {other.parent for other in paths if other.suffix == ".ipynb"}
+    candidates = [folder for folder in folders if folder in with_notebooks]
+    return Student(str(candidates[-1] if candidates else path.parent))
+
+
+def identify(names: list[str]) -> list[Student]:
+    """Tell whose each file is, from the name that Moodle, Canvas or a person gave it."""
+    paths = _unwrapped(names)
+    return [
+        _from_moodle(name) or _from_canvas(path, paths) or _from_elsewhere(path, paths)
+        for name, path in zip(names, paths, strict=True)
+    ]
 
 
 def printable(text: str) -> str:
@@ -52,9 +103,10 @@ def as_text(value: str) -> str:
     return f"'{value}" if risky else value
 
 
-def file_name(student: Student, taken: set[str]) -> str:
+def file_name(student: Student, suffix: str, taken: set[str]) -> str:
     """Name a feedback file, safely on any system. `taken` holds the names so far, in lower case."""
     stem = re.sub(r'^[.~]|[\\/:*?"<>|]', "_", student.prefix or f"{student.name}_")
     stem = stem.encode()[:200].decode(errors="ignore")
-    names = (f"{stem}feedback{f'-{n}' * (n > 1)}.txt" for n in range(1, len(taken) + 2))
+    endings = ["", *(f"-{number}" for number in range(2, len(taken) + 2))]
+    names = [f"{stem}feedback{ending}{suffix}" for ending in endings]
     return next(name for name in names if name.casefold() not in taken)

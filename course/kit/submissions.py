@@ -2,10 +2,10 @@
 
 import json
 import os
-import re
 import unicodedata
 import zipfile
 import zlib
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from .marking.launch import IGNORE, KERNEL
 from .masters import SEED, joined
+from .notebooks import QUESTION_ID
 
 LITTER = {".DS_Store", ".OTTER_LOG", ".ipynb_checkpoints", "Thumbs.db", "__MACOSX", "desktop.ini"}
 MOST_MEGABYTES = 100
@@ -37,12 +38,22 @@ def _unpack(archive: Path, scratch: Path) -> list[tuple[str, Path]]:
     """Save each file under a number, so that no name in the archive decides where it lands."""
     found = []
     with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
-        for number, entry in enumerate(zipped.infolist()):
-            name = entry.filename.replace("\\", "/")
-            if not name.endswith("/") and not any(map(_is_litter, name.split("/"))):
-                with zipped.open(entry) as file:  # `read` will refuse one that is cut short here
-                    (scratch / str(number)).write_bytes(file.read(MOST_MEGABYTES * 10**6 + 1))
-                found.append((name, scratch / str(number)))
+        names = [entry.filename.replace("\\", "/") for entry in zipped.infolist()]
+        kept = {
+            number: name
+            for number, name in enumerate(names)
+            if not any(map(_is_litter, name.split("/")))
+        }
+        for number, name in kept.items():
+            place = scratch / str(number)
+            if not name.endswith("/"):
+                with zipped.open(zipped.infolist()[number]) as file:
+                    # `read` will refuse one that is cut short here.
+                    place.write_bytes(file.read(MOST_MEGABYTES * 10**6 + 1))
+                found.append((name, place))
+            elif not any(other.startswith(name) and other != name for other in kept.values()):
+                place.mkdir()
+                found.append((name.removesuffix("/"), place))
     return sorted(found)
 
 
@@ -72,6 +83,26 @@ def _cell(saved: dict[str, Any]) -> NotebookNode:
     return new_markdown_cell(text, attachments=saved.get("attachments") or {})
 
 
+def _ids(saved: dict[str, Any]) -> list[str]:
+    """Return a cell's ids. Jupyter keeps one beside the metadata, and Colab one inside it."""
+    ids = [saved.get("id"), saved.get("metadata", {}).get("id")]
+    return list(dict.fromkeys(map(str, ids)))
+
+
+def _cells(saved: list[dict[str, Any]]) -> list[NotebookNode]:
+    """Return clean cells. Each that has an id of ours names its question in its metadata."""
+    uses = Counter(cell_id for original in saved for cell_id in _ids(original))
+    cells = []
+    for original in saved:
+        cell = _cell(original)
+        for cell_id in _ids(original):
+            ours = QUESTION_ID.fullmatch(cell_id)
+            if ours and uses[cell_id] == 1:  # a pasted copy of a cell can keep its id
+                cell.metadata.setdefault("question", ours["question"])
+        cells.append(cell)
+    return cells
+
+
 def read(path: Path) -> NotebookNode:
     """Return a notebook that runs on our kernel, or raise a ValueError that says why not."""
     if path.is_symlink() or not path.is_file():
@@ -79,7 +110,7 @@ def read(path: Path) -> NotebookNode:
     if path.stat().st_size > MOST_MEGABYTES * 1e6:
         raise ValueError(f"it is larger than {MOST_MEGABYTES} MB")
     try:
-        cells = [_cell(cell) for cell in json.loads(path.read_bytes())["cells"]]
+        cells = _cells(json.loads(path.read_bytes())["cells"])
     except OSError as error:
         raise ValueError(f"it could not be read ({error.strerror})") from error
     except Exception as error:  # JSON of any other shape
@@ -94,15 +125,3 @@ def doubts(notebook: NotebookNode, scheme: dict[str, Any]) -> list[str]:
     text = joined(notebook.cells)
     found = [f"it is for cohort {n}" for n in SEED.findall(text) if int(n) != scheme["cohort"]]
     return found + ([] if scheme["title"] in text else ["it lacks this assignment's title"])
-
-
-def own_cells(notebook: NotebookNode, handed_out: list[str]) -> dict[str, list[NotebookNode]]:
-    """Return the cells that the student wrote or changed, under each question's heading."""
-    given, found, name = {text.strip() for text in handed_out} | {""}, {}, None
-    for cell in notebook.cells:
-        heading = re.search(r"(?m)^## Question (\d+):", cell.source)
-        if heading and cell.cell_type == "markdown":
-            name = f"q{heading[1]}"
-        if name and cell.source.strip() not in given:
-            found.setdefault(name, []).append(cell)
-    return found

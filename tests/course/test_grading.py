@@ -1,6 +1,7 @@
 """Grading a folder. Only the first three tests start kernels."""
 
 import csv
+import io
 import json
 import os
 import signal
@@ -16,6 +17,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from course.kit import __main__ as kit
 from course.kit import (
+    answers,
     bundles,
     gradebook,
     grading,
@@ -53,7 +55,7 @@ def assignment(small, tmp_path):
 def hand_in(assignment, tmp_path):
     """Save the student's notebook, with an answer after it."""
 
-    def save(name, code="add = lambda x: x + 7", *more, written=None):
+    def save(name, code="add = lambda x: x + 7", *more, written="An answer."):
         notebook = scoring.notebook(assignment, "student")
         notebook.metadata.kernelspec.name = "the-students-own-kernel"
         if written:
@@ -90,7 +92,9 @@ def is_over(pid):
 def test_a_folder_of_good_and_bad_submissions(assignment, hand_in, tmp_path):
     hand_in("a dies.ipynb", "import os; os._exit(1)", "add = lambda x: x + 7")
     hand_in("=1+1.ipynb", written="Because $x$ is fixed.")
-    hand_in("Zoë/work [1].ipynb", "%time add = lambda x: x\nopen = 0\n1 / 0", "exit()")
+    hand_in(
+        "Zoë/work [1].ipynb", "%time add = lambda x: x\nopen = 0\n1 / 0", "exit()", written=None
+    )
     (tmp_path / "in" / "essay.ipynb").write_bytes(b"%PDF\xff")
     rows = graded(assignment)
 
@@ -104,6 +108,7 @@ def test_a_folder_of_good_and_bad_submissions(assignment, hand_in, tmp_path):
     assert dies["reason"].startswith("cell 9 (Question 1, 'import os; os._exit(1)') ended Python")
     assert (essay["status"], essay["q1 (of 3)"], essay["total (of 7)"]) == ("not graded", "", "")
     assert "not a Jupyter notebook" in essay["reason"]
+    assert essay["q2 (of 4)"] == "to mark"
 
     out = tmp_path / "in-marks"
     hints = (out / "feedback" / "Zoë_feedback.txt").read_text("utf-8")
@@ -224,7 +229,7 @@ DOWNLOADS = {  # a file's name: the student, the ID, and the feedback file's nam
     **{
         f"{name}_{n}_assignsubmission_file{rest}": (
             name,
-            f"Participant {n}",
+            f"Moodle {n}",
             f"{name}_{n}_assignsubmission_file",
         )
         for n, (name, rest) in enumerate(
@@ -233,13 +238,13 @@ DOWNLOADS = {  # a file's name: the student, the ID, and the feedback file's nam
     },
     "plain_2027_02_split.ipynb": ("plain_2027_02_split", "", "plain_2027_02_split"),
     "Zoe\u0308/a.ipynb": ("Zo\xeb", "", "Zo\xeb"),
-    "../../outside.ipynb": ("..", "", "_."),
+    "../../outside.ipynb": ("../..", "", "_._.."),
 }
 
 
 @pytest.mark.usefixtures("no_kernel")
 def test_a_downloaded_zip_gives_names_ids_and_feedback_to_upload(assignment, hand_in, tmp_path):
-    work = hand_in("a.ipynb").read_bytes()
+    work = hand_in("a.ipynb", written=None).read_bytes()
     with zipfile.ZipFile(tmp_path / "in.zip", "w") as download:
         for name in [*DOWNLOADS, "__MACOSX/a.ipynb", "Test A/._a.ipynb"]:
             download.writestr(name, work)
@@ -249,8 +254,15 @@ def test_a_downloaded_zip_gives_names_ids_and_feedback_to_upload(assignment, han
         v[:2] for v in DOWNLOADS.values()
     )
     with zipfile.ZipFile(tmp_path / "in-marks" / "feedback.zip") as feedback:
-        assert {*feedback.namelist()} == {f"{v[2]}_feedback.txt" for v in DOWNLOADS.values()}
+        suffixes = {"101": "ipynb", "102": "ipynb", "106": "html"}
+        assert {*feedback.namelist()} == {
+            f"{stem}_feedback.{suffixes.get(number, 'txt')}"
+            for _, number, stem in DOWNLOADS.values()
+        }
 
+    worksheet = ["Identifier,Full name,Grade"]
+    worksheet += [f"Participant {n},{name}," for n, name in enumerate(["Test A", "B", "C"], 7)]
+    (tmp_path / "in-marks" / "worksheet.csv").write_text("\n".join(worksheet))
     kit.main(["gradebook", str(tmp_path / "in-marks")])
     canvas = (tmp_path / "in-marks" / "canvas.csv").read_text("utf-8").splitlines()
     assert canvas[:2] == [
@@ -273,6 +285,47 @@ def test_two_notebooks_of_one_student_are_flagged_and_both_get_feedback(assignme
     assert len([*assignment.parent.glob("in-marks/feedback/*")]) == 2
 
 
+@pytest.mark.parametrize(
+    "owners",
+    [
+        {"Ann/a1.ipynb": "Ann", "Ann/a2.ipynb": "Ann", "Bo/a1.ipynb": "Bo", "Bo/a2.ipynb": "Bo"},
+        {"all/Ann/a1.ipynb": "Ann", "all/Ann/old/a2.ipynb": "Ann", "all/Bo.ipynb": "Bo"},
+        {"all/Ann.ipynb": "Ann", "all/Bo.ipynb": "Bo"},
+        {"Ann/hw/a.ipynb": "Ann/hw", "Bo/hw/a.ipynb": "Bo/hw"},
+        {"Ann/hw_2_2027_a.ipynb": "Ann", "Bo/hw_2_2027_a.ipynb": "Bo"},
+        {"one/ann_1_901_a.ipynb": "ann", "two/bo_2_902_a.ipynb": "bo"},
+        {"j.ann": "j.ann", "j.bo": "j.bo"},
+        {"Ann/a.ipynb": "Ann"},
+    ],
+)
+def test_students_keep_their_own_names(owners):
+    assert [student.name for student in students.identify(list(owners))] == list(owners.values())
+
+
+def test_an_empty_folder_in_a_zip_is_a_submission(tmp_path):
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as download:
+        for name in "Ann/", "Ann/a.ipynb", "Bo/", "Bo/.DS_Store":
+            download.writestr(name, "")
+    found = submissions.collect(tmp_path / "in.zip", tmp_path)
+    assert [name for name, _ in found] == ["Ann/a.ipynb", "Bo"]
+
+
+def test_feedback_for_canvas_is_a_file_of_the_uploads_kind(tmp_path):
+    hint = "<b>Zoë</b>\n```\n# Not a heading"
+    uploads = ["a_1_91_work.ipynb", "b_2_92_work.ZIP", "c_3_93_work.html", "d_4_94_work.pdf"]
+    rows = [grading.Row(name, [], feedback=hint) for name in uploads]
+    sheets.write(rows, {"title": "A title", "questions": {}}, tmp_path / "out")
+    with zipfile.ZipFile(tmp_path / "out" / "feedback.zip") as upload:
+        notebook, archive, page = map(upload.read, upload.namelist())
+    notebook = nbformat.reads(notebook.decode(), as_version=4)
+    nbformat.validate(notebook)
+    assert notebook.cells[0].source == f"``````\n{uploads[0]}\n\n{hint}\n``````"
+    assert hint in zipfile.Path(io.BytesIO(archive), "feedback.txt").read_text("utf-8")
+    assert "&lt;b&gt;Zoë" in page.decode()
+    assert hint in (tmp_path / "out" / "feedback" / "d_4_94_feedback.txt").read_text("utf-8")
+    assert "not in feedback.zip" in sheets.table(rows, {})[-1][5]
+
+
 def test_a_damaged_zip_gets_one_message(tmp_path):
     (tmp_path / "in.zip").write_bytes(b"PK\x03\x04")
     with pytest.raises(ValueError, match="can't be read as a zip file"):
@@ -283,12 +336,12 @@ def test_written_answers_are_found_wherever_they_are_typed(assignment):
     scheme = bundles.read_scheme(assignment / handouts.BUNDLE)
     notebook = scoring.notebook(assignment, "student")
     assert notebook.cells[-1].source == notebooks.PROMPT
-    assert submissions.own_cells(notebook, scheme["handed_out"]) == {}
+    assert answers.find(notebook, scheme).cells == {}
     notebook.cells[-2].source += "\nIn the question's cell."
     photo = {"a.png": {"image/png": "AAAA"}}
     notebook.cells += [new_markdown_cell("## Mine", attachments=photo), new_code_cell("1 + 1")]
-    answers = submissions.own_cells(notebook, scheme["handed_out"])
-    *_, first, second, third = sheets.to_mark([grading.Row("a", [], answers=answers)], scheme).cells
+    found = answers.find(notebook, scheme)
+    *_, first, second, third = sheets.to_mark([grading.Row("a", [], written=found)], scheme).cells
     assert first.source.endswith("question's cell.")
     assert second.attachments == photo
     assert (third.cell_type, "1 + 1" in third.source) == ("markdown", True)

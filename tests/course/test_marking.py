@@ -1,5 +1,9 @@
 """The time limits and the two passes, in this process."""
 
+import json
+import math
+import time
+
 import pytest
 from otter.test_files.exception_test import ExceptionTestFile
 
@@ -53,13 +57,13 @@ def mark(small, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "GRACE", 600)  # or a busy machine would end pytest
     small.write_text(small.read_text() + MORE)
 
-    def with_cells(seconds=60, **changed):
+    def with_cells(seconds=60, deadline=math.inf, **changed):
         master = masters.read(small, 7)
         coded = [q for q in master.questions if not q.written]
         tests = {q.name: ExceptionTestFile.from_string(otter_tests.whole(master, q)) for q in coded}
         sources = ["COHORT = 7", *(RIGHT | changed).values()]
         cells = launch.labelled([{"cell_type": "code", "source": text} for text in sources])
-        limit = limits.Limit(seconds, tmp_path / "progress", [])
+        limit = limits.Limit(seconds, tmp_path / "progress", [], deadline)
         notes = passes.mark(cells, tests, {q.name: bundles.model(q) for q in coded}, {}, limit)
         feedback = "\n".join(file.summary() for file in tests.values())
         return [file.score for file in tests.values()], notes, feedback
@@ -107,6 +111,43 @@ def test_an_endless_loop_is_named_and_the_rest_is_marked(mark):
     stopped = "cell 2 ('def add(x):') was stopped at the limit of 1.5 seconds"
     assert (marks, notes) == ([0, 2, 4], {"stopped": [stopped], "errors": []})
     assert stopped in feedback
+
+
+def test_slow_cells_leave_time_for_the_tests_before_a_deadline(mark):
+    deadline = time.time() + 6
+    marks, notes, _ = mark(deadline=deadline, one="while True: pass", two="while 1: pass")
+    assert time.time() < deadline
+    assert marks == [3, 2, 4]
+    assert notes["stopped"][0] == passes.HURRIED
+
+
+def test_a_second_pass_that_had_no_time_is_reported(mark):
+    marks, notes, feedback = mark(deadline=time.time() + passes.RESERVE, add=WRONG_ADD)
+    assert marks == [1, 0, 0]
+    assert notes["stopped"] == [passes.HURRIED]
+    assert passes.NO_ECHO not in feedback
+
+
+@pytest.mark.parametrize(("cell_timeout", "allowed"), [(15, 540), (60, 540), (120, 1140)])
+def test_gradescope_gets_plain_text_within_its_limit(tmp_path, monkeypatch, cell_timeout, allowed):
+    def run(cells, scheme, notebook, otter, deadline):
+        assert started <= deadline - allowed <= time.time()
+        return None, {"stopped": ["cell 1 ('while a <b: pass')"]}
+
+    files = {
+        "submission/work.ipynb": {"cells": []},
+        f"source/{launch.SCHEME}": {"cell_timeout": cell_timeout},
+        "results/results.json": {"tests": []},
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(json.dumps(content))
+    monkeypatch.setattr(launch, "run", run)
+    started = time.time()
+    launch.in_container(tmp_path)
+    shown = json.loads((tmp_path / "results" / "results.json").read_text())
+    assert shown["output"] == "cell 1 ('while a <b: pass')"
+    assert shown["output_format"] == shown["test_output_format"] == "text"
 
 
 def test_every_coded_question_has_a_model_answer_to_swap_in():

@@ -63,6 +63,7 @@ def test_the_bundle_alone_marks_round_an_endless_loop(tmp_path):
     assert marks == {q.name: q.points for q in master.questions if not q.written} | {"q1": 0}
     assert "(Question 1, 'def " in results["output"]
     assert "stopped at the limit of 15 seconds" in results["output"]
+    assert results["output_format"] == "text"
 
 
 def test_a_loop_that_cannot_be_interrupted(small, tmp_path):

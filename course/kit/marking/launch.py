@@ -1,8 +1,10 @@
 """Have otter run the two passes in place of a submission, and try again if Python ends."""
 
 import json
+import math
 import re
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +17,9 @@ from .limits import CELL
 
 SCHEME = "marking_scheme.json"
 CELL_TIMEOUT = 60
+GRADESCOPE_TIMEOUT = 600  # its default, after which it ends the autograder and gives 0
+MARGIN = 60  # seconds of that for starting Python, and for writing the results
+HEADING = re.compile(r"(?mi)^ *#+[ *_]*Question *(\d+)")
 # When grading, these cells are dropped, and each question's tests run at the end.
 IGNORE = "otter_ignore"
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
@@ -33,8 +38,9 @@ def labelled(cells: list[dict[str, Any]]) -> dict[str, str]:
     for number, cell in enumerate(cells, 1):
         text = "".join(cell["source"])
         if cell["cell_type"] != "code":
-            if heading := re.search(r"(?m)^## (Question \d+):", text):
-                question = f"{heading[1]}, "
+            heading = HEADING.search(text)
+            if heading:
+                question = f"Question {heading[1]}, "
         elif text.strip() and IGNORE not in cell.get("metadata", {}).get("tags", []):
             start = text.strip().splitlines()[0][:40].encode("ascii", "replace").decode()
             found[f"{CELL}{number} ({question}{start!r})"] = text
@@ -42,7 +48,11 @@ def labelled(cells: list[dict[str, Any]]) -> dict[str, str]:
 
 
 def run(
-    cells: dict[str, str], scheme: dict[str, Any], notebook: Path, otter: Callable[[], Results]
+    cells: dict[str, str],
+    scheme: dict[str, Any],
+    notebook: Path,
+    otter: Callable[[], Results],
+    deadline: float = math.inf,
 ) -> tuple[Results, dict[str, list[str]]]:
     """Write `notebook`, have `otter` grade it, and return its results with the passes' notes."""
     plan = {
@@ -50,6 +60,7 @@ def run(
         "models": scheme["models"],
         "seconds": scheme["cell_timeout"],
         "fatal": [],
+        "deadline": deadline,
     }
     home = Path(__file__).resolve().parents[__package__.count(".") + 1]
     with tempfile.TemporaryDirectory() as folder:
@@ -62,13 +73,15 @@ def run(
             try:
                 return otter(), json.loads(Path(folder, "notes.json").read_text("utf-8"))
             except DeadKernelError:
-                if not (step := progress.read_text("utf-8")):
+                step = progress.read_text("utf-8")
+                if not step:
                     raise
                 plan["fatal"].append(step)
 
 
 def in_container(root: Path) -> None:
     """Grade in Gradescope's layout, which `otter grade` shares."""
+    started = time.time()
     from otter.run.run_autograder import main  # slow to import, and only this needs it
 
     try:
@@ -77,7 +90,13 @@ def in_container(root: Path) -> None:
     except (ValueError, KeyError, TypeError):  # otter says what is wrong with it
         return main(str(root))
     scheme = json.loads((root / "source" / SCHEME).read_text("utf-8"))
-    _, notes = run(cells, scheme, path, lambda: main(str(root)))
+    # An instructor who gives a cell more time is told to raise Gradescope's limit in proportion.
+    allowed = GRADESCOPE_TIMEOUT * max(1, scheme["cell_timeout"] / CELL_TIMEOUT)
+    _, notes = run(cells, scheme, path, lambda: main(str(root)), started + allowed - MARGIN)
     results = root / "results" / "results.json"
-    shown = json.loads(results.read_text("utf-8")) | {"output": "\n".join(notes["stopped"])}
+    shown = json.loads(results.read_text("utf-8"))
+    shown["output"] = "\n".join(notes["stopped"])
+    # Both quote the student's code, and by default Gradescope renders the first as HTML.
+    shown["output_format"] = "text"
+    shown["test_output_format"] = "text"
     results.write_text(json.dumps(shown), "utf-8")

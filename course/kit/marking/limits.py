@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import math
 import os
 import signal
 import time
@@ -13,6 +14,8 @@ from types import CodeType, FrameType
 
 TICKS = 10  # looks at the stack within one limit
 GRACE = 5  # seconds after the limit, when Python is ended if the step has not stopped
+SHARE = 0.25  # the most that one step may take of the time that is left before a deadline
+SHORTEST = 0.1  # seconds; a step that would get less is not started
 CELL = "cell "  # starts the file name under which a submission's cell is compiled
 
 
@@ -25,15 +28,19 @@ class Limit:
     """The limit, and what has overrun it.
 
     `progress` is a file that names the running step, in case Python ends. The steps in `fatal`
-    ended it in an earlier attempt, and are skipped.
+    ended it in an earlier attempt, and are skipped. As the `deadline` nears, which is a value of
+    `time.time()`, steps get less time, so that slow ones leave some for the rest. `hurried` lists
+    the steps that were stopped early or skipped for that reason.
     """
 
     seconds: float
     progress: Path
     fatal: list[str]
+    deadline: float = math.inf
     stuck: set[CodeType] = field(default_factory=set)
+    hurried: list[str] = field(default_factory=list)
 
-    def _watch(self, step: str) -> Callable[[int, FrameType | None], None]:
+    def _watch(self, step: str, seconds: float) -> Callable[[int, FrameType | None], None]:
         """Return a signal handler. Code that has overrun once is stopped at its first tick."""
         start, lasting = time.monotonic(), []
 
@@ -43,11 +50,13 @@ class Limit:
             # The innermost call that has lasted since the first tick is the one with the loop.
             lasting[:] = [f for f in own if f in lasting] or own
             known = [f.f_code for f in lasting if f.f_code in self.stuck]
-            if known or time.monotonic() - start >= self.seconds:
+            if known or time.monotonic() - start >= seconds:
                 culprit = (known or [f.f_code for f in lasting])[:1]
                 self.stuck.update(culprit)
                 where = culprit[0].co_filename if culprit else step
-                raise OutOfTime(f"{where} was stopped at the limit of {self.seconds:g} seconds")
+                if seconds < self.seconds:
+                    self.hurried.append(step)
+                raise OutOfTime(f"{where} was stopped at the limit of {seconds:g} seconds")
 
         return tick
 
@@ -55,18 +64,22 @@ class Limit:
         """Do something in silence, and return what stopped it, if anything did."""
         if step in self.fatal:
             return OutOfTime(f"{step} ended Python, ran out of memory or could not be interrupted")
+        seconds = min(self.seconds, round(SHARE * (self.deadline - time.time()), 1))
+        if seconds < min(SHORTEST, self.seconds):
+            self.hurried.append(step)
+            return OutOfTime("The submission's time ran out before this could run")
         self.progress.write_text(step, "utf-8")
-        before = signal.signal(signal.SIGALRM, self._watch(step))
+        before = signal.signal(signal.SIGALRM, self._watch(step, seconds))
         with (
             Path(os.devnull).open("w", errors="replace") as nowhere,
             contextlib.redirect_stdout(nowhere),
             contextlib.redirect_stderr(nowhere),
         ):
             # A signal can't stop compiled code, or a loop round a bare `except`. This can.
-            faulthandler.dump_traceback_later(1.1 * self.seconds + GRACE, exit=True, file=nowhere)
+            faulthandler.dump_traceback_later(1.1 * seconds + GRACE, exit=True, file=nowhere)
             try:
                 try:
-                    signal.setitimer(signal.ITIMER_REAL, *[self.seconds / TICKS] * 2)
+                    signal.setitimer(signal.ITIMER_REAL, seconds / TICKS, seconds / TICKS)
                     action()
                 finally:
                     signal.setitimer(signal.ITIMER_REAL, 0)

@@ -25,6 +25,10 @@ from .limits import Limit, OutOfTime
 Names = dict[str, Any]
 RESCUED = "✅ Test case passed, with the model answers to the earlier questions"
 NO_ECHO = "It also fails with the model answers to the earlier questions."
+HURRIED = "Time ran short, so these marks may be too low. Ask your instructor to check them."
+# Seconds before a deadline at which the second pass stops. If it ends Python, the first pass has
+# to run again.
+RESERVE = 180
 
 
 def _set_in(node: ast.AST) -> Iterator[str]:
@@ -99,7 +103,10 @@ def _second_pass(
         done, file, model = end, tests[order[i]], models[order[i]]
         for j, result in enumerate(file.test_case_results):
             if i in failed and not result.passed:
-                passed = _test(file, result.test_case, names, run)[0].passed
+                again, error = _test(file, result.test_case, names, run)
+                if isinstance(error, OutOfTime):
+                    continue
+                passed = again.passed
                 message = RESCUED if passed else f"{result.message}\n{NO_ECHO}"
                 file.test_case_results[j] = replace(result, passed=passed, message=message)
         solved = dict(names)  # so that the model's working overwrites nothing of the student's
@@ -127,9 +134,11 @@ def mark(
         outcomes = [_test(file, case, names, limit.run) for case in file.test_cases]
         file.test_case_results = [result for result, _ in outcomes]
         ends += outcomes
-    _second_pass(cells, tests, models, names, limit)
-    stopped = dict.fromkeys(str(error) for _, error in ends if isinstance(error, OutOfTime))
-    return {"stopped": list(stopped), "errors": errors}
+    _second_pass(cells, tests, models, names, replace(limit, deadline=limit.deadline - RESERVE))
+    stopped = [str(error) for _, error in ends if isinstance(error, OutOfTime)]
+    if limit.hurried:
+        stopped.insert(0, HURRIED)
+    return {"stopped": list(dict.fromkeys(stopped)), "errors": errors}
 
 
 def in_kernel(folder: str, shell: Any) -> None:
@@ -143,7 +152,7 @@ def in_kernel(folder: str, shell: Any) -> None:
             cells[label] = shell.transform_cell(source)  # turns %magics into Python
         except Exception:  # compiling it will report the error
             cells[label] = source
-    limit = Limit(plan["seconds"], Path(folder, "progress"), plan["fatal"])
+    limit = Limit(plan["seconds"], Path(folder, "progress"), plan["fatal"], plan["deadline"])
     before = dict(shell.user_ns)
     shell.user_ns.update(exit=sys.exit, quit=sys.exit)  # IPython's own would end the kernel
     notes = mark(cells, tests, plan["models"], shell.user_ns, limit)
