@@ -218,7 +218,13 @@ def _separate_shifted(files: list[Path], shifted: list[Path]) -> tuple[list[Path
         return files, shifted
     count = 2 if all(map(is_npy, files[:2])) else 1
     has_two_labels = count == 2 and labels_beside(files[0]) not in ([], [files[1]])
-    if (has_two_labels and is_npy(shifted[0])) or (files[count:] and shifted[1:]):
+    is_unclear = has_two_labels and is_npy(shifted[0])
+    if files[count:]:
+        # In `--shifted a b c`, either b or c could be the calibration file.
+        words = [Path(word.removeprefix("--shifted=")) for word in sys.argv]
+        is_flag_first = words.index(shifted[0]) < words.index(files[0])
+        is_unclear = is_unclear or is_flag_first or len(shifted) > 1
+    if is_unclear:
         raise ValueError(
             "It is not clear which files are shifted. Name the calibration files first, and then "
             "write --shifted before each other file, and before each file of its labels."

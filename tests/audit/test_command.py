@@ -96,6 +96,7 @@ def test_files_that_could_belong_to_either_side_of_the_flag_are_refused(call):
     for line in (
         "probs.npy --shifted night.npy y.npy",
         "cal.npz --shifted night.npy y.npy --shifted probs.npy",
+        "--shifted night.npy cal.npz cal.npz",
     ):
         assert "write --shifted before each other file" in call(*line.split())
     for line in (

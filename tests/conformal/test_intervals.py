@@ -72,9 +72,9 @@ def test_too_few_examples_give_the_whole_line():
 def test_quantiles_that_are_too_far_apart_move_in_and_may_leave_nothing():
     fitted = calibrate_quantiles([-2] * 9, [2] * 9, [0] * 9, 0.2)
     low, high = fitted.predict([0, 0, 0], [3, 4, 10])
-    np.testing.assert_allclose([low, high], [[2, 2, 2], [1, 2, 8]], rtol=2e-15)  # room for rounding
+    assert (low.tolist(), high.tolist()) == ([2, 2, 2], [1, 2, 8])
     assert metrics.interval_coverage(low, high, [1.5, 2, 8]) == 2 / 3
-    assert metrics.interval_width(low, high) == pytest.approx(2, abs=1e-14)
+    assert metrics.interval_width(low, high) == 2
 
 
 def test_columns_do_not_broadcast():

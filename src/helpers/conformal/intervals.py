@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.checks import Floats, as_alpha, as_columns, check_each
+from .._core.checks import Booleans, Floats, as_alpha, as_columns, check_each
 from .saving import Predictor
 from .thresholds import row_thresholds
 
@@ -119,8 +119,15 @@ def _widen(low: Floats, high: Floats, margin: Floats | float) -> tuple[Floats, F
     The guarantee needs a label to be inside its interval whenever its score is at most the
     threshold. Rounding can break that: 1.1 - (1.1 - 0.3) is a little more than 0.3.
     """
-    margin = margin + 3 * np.finfo(float).eps * np.abs(margin)
-    return low - margin, high + margin
+    is_exact = _is_short(low) & _is_short(high) & _is_short(margin)
+    slack = np.where(is_exact, 0, 3 * np.finfo(float).eps * np.abs(margin))
+    return low - (margin + slack), high + (margin + slack)
+
+
+def _is_short(numbers: Floats | float) -> Booleans:
+    """Say which numbers are short binary fractions, such as 8 or 2.5. They show no rounding."""
+    with np.errstate(over="ignore"):
+        return np.asarray(numbers).astype(np.float32) == np.asarray(numbers)
 
 
 def _as_spread(spread: ArrayLike | None, mean: Floats) -> Floats | float:
