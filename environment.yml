@@ -18,6 +18,7 @@ dependencies:
   - pillow>=10.4
   - pooch>=1.8
   - requests>=2.32
+  - scikit-learn>=1.5
   - scipy>=1.14
   - submitit>=1.5
   - tqdm>=4.66
@@ -34,10 +35,10 @@ dependencies:
   - nilearn>=0.11
   - safetensors>=0.4
   - scikit-image
-  - scikit-learn
   - pip
   - pip:
       - imagecorruptions>=1.1.2
+      - mapie>=1.3
       - sphinx-mathjax-offline
       # For --source. From pip, because conda-forge's tensorflow-datasets would hold JAX back.
       - importlib-resources

@@ -36,7 +36,7 @@
 # @title Set-up: on Colab, this installs the book's package
 ADDRESS = ""  # fmt: skip
 REVISION = "main"  # fmt: skip
-ALSO = {"scikit-learn": "scikit-learn"}  # fmt: skip
+ALSO = {}  # fmt: skip
 
 
 def set_up():

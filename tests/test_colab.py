@@ -151,7 +151,7 @@ def test_it_also_installs_what_a_chapter_lacks(run_cell):
     ("name", "code", "needed"),
     [
         ("01_a", "import numpy", []),
-        ("01_a", "from sklearn.svm import SVC", ["scikit-learn"]),
+        ("01_a", "from skimage.data import cat", ["scikit-image"]),
         ("01_a", "if True:\n    import arviz as az", ["arviz"]),
         ("20_brain_mri", "import skimage", ["nibabel", "nilearn", "scikit-image"]),
     ],

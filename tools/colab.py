@@ -22,7 +22,7 @@ SET_UP = '# %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "
 # The chapters that need one of pyproject.toml's extras.
 EXTRAS = {"20_brain_mri": "mri", "21_pretrained": "pretrained"}
 # What some notebooks import, although the package does not depend on it.
-IMPORTS = {"arviz": "arviz>=0.22", "skimage": "scikit-image", "sklearn": "scikit-learn"}
+IMPORTS = {"arviz": "arviz>=0.22", "skimage": "scikit-image"}
 
 
 @dataclass(frozen=True)

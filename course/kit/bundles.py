@@ -30,6 +30,14 @@ in_container(Path(__file__).resolve().parents[1])
 """
 
 
+def _remove_unused_runs(runs: Path, master: Master) -> None:
+    """Delete the shipped runs that the master does not name. They are most of the package's size."""
+    text = joined(master.cells)
+    for run in runs.iterdir():
+        if run.name not in text:
+            shutil.rmtree(run)
+
+
 def _requirements(master: Master) -> str:
     """List what the package and the assignment need, at the versions that we test with."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -80,6 +88,7 @@ def write(
         # The package is on no index, so it travels in the bundle, and lands beside the submission.
         unwanted = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / "src" / "helpers", "helpers", ignore=unwanted)
+        _remove_unused_runs(Path("helpers/shipped/runs"), master)
         Path("requirements.txt").write_text(_requirements(master))
         Path("otter_config.json").write_text(json.dumps(CONFIG))
         generate(files=["helpers"], python_version="3.11")
