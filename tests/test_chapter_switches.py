@@ -1,5 +1,6 @@
 """The branches of the reproduction chapters that building the book never takes."""
 
+import os
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,10 +11,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from published import publish_organs
+from published import publish_cifar10, publish_organs
 from tiny import ONE_EPOCH
 
-from helpers import data, experiments, networks, results
+from helpers import data, experiments, networks, plots, results
 from helpers.experiments import Splits
 from studies import ship_pretrained
 
@@ -55,11 +56,34 @@ def execute(monkeypatch, tmp_path):
     return execute
 
 
-def test_the_organs_are_downloaded_on_request_and_shown_once_shipped(
-    execute, server, monkeypatch, tmp_path
-):
+@pytest.mark.usefixtures("execute")
+def test_the_organs_are_downloaded_on_request_and_shown_once_shipped(server, monkeypatch, tmp_path):
+    def run_cell(download):
+        names = {"os": os, "sys": sys, "plt": plt, "plots": plots, "results": results}
+        names |= {"DOWNLOAD": download, "RUN_FOLDER": None}
+        exec(cell.replace("/content", str(tmp_path)), names)
+        return names["sagittal"]
+
+    report = chapters.with_checks(chapters.NOTEBOOKS / "replication_report.ipynb")
+    (cell,) = (each.source for each in report.cells if "elif DOWNLOAD:" in each.source)
+    titles = []
+    monkeypatch.setattr(plt, "show", lambda: (titles.append(plt.gcf().get_suptitle()), plt.close()))
     publish_organs(server, monkeypatch)
-    settings = replace(experiments.settings("medmnist"), **SMALL)
+    use_as_the_books(replace(experiments.settings("medmnist"), **SMALL), monkeypatch)
+    organs = run_cell(download=True)
+    assert organs.folder.is_relative_to(tmp_path / "drive")
+    assert not (tmp_path / "data").exists()
+    assert organs.caption in titles[-1]
+
+    monkeypatch.setattr(results, "SHIPPED_RUNS", ("medmnist",))
+    monkeypatch.setattr(results, "shipped", {"medmnist": organs}.get)
+    assert run_cell(download=False) is organs
+
+
+@pytest.mark.usefixtures("at_chance")  # The stand-in images are noise.
+def test_cifar10_is_launched_on_drive_and_redrawn(execute, server, monkeypatch, tmp_path):
+    publish_cifar10(server, monkeypatch)
+    settings = replace(experiments.settings("cifar10", "colab"), **SMALL)
     use_as_the_books(settings, monkeypatch)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setenv("BAYES_CONFORMAL_PATH", "cpu")
