@@ -38,7 +38,7 @@ def rows(cifar: data.Dataset, seed: int, folder: Path) -> Iterator[dict[str, flo
     for method in replace(one_cycle, cycle_epochs=6), one_cycle:
         own = folder / f"cycle-{method.cycle_epochs}-{seed}"
         # `fit` would stop at a collapse, and the figure shows what follows one.
-        with patch.object(posteriors.SGHMC, "_check_history"):
+        with patch.object(posteriors.sghmc, "check_not_collapsed"):
             chain = posteriors.fit(method, start=start, folder=own, **task)
         yield from ({"cycle_epochs": method.cycle_epochs, "seed": seed, **r} for r in chain.history)
 
