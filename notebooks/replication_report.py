@@ -1346,7 +1346,9 @@ plt.show()
 # Figure A.14 shows how often each rule is wrong, and how often it is undecided.
 
 # %% label="rules" tags=["hide-input"] mystnb={"image": {"alt": "Bars for four rules under five shifts. Left: the share of cases in which the rule is wrong, which is never much above 3%, and is highest for the paper's rule on digits. Right: the share in which it is undecided. The cautious rule is almost never wrong, but it is undecided in 10% to 25% of the cases. The size rule is almost never undecided."}}
-record = pd.read_csv(resources.files("helpers") / "shipped/track_record.csv")
+record = pd.read_csv(
+    resources.files("helpers") / "shipped/track_record.csv"
+)
 OUTCOMES = ["right", "undecided", "wrong"]
 RULES = {
     "paper": ("The paper's", diagrams.BLUE),

@@ -31,7 +31,7 @@ in_container(Path(__file__).resolve().parents[1])
 
 
 def _remove_unused_runs(runs: Path, master: Master) -> None:
-    """Delete the shipped runs that the master does not name. They are most of the package's size."""
+    """Delete the shipped runs that the master does not name, since they are large."""
     text = joined(master.cells)
     for run in runs.iterdir():
         if run.name not in text:

@@ -119,12 +119,14 @@ if not RUN_FOLDER:
     # The shipped runs have the chapter's settings, and its predictions give the shipped table.
     assert CHAINS * DRAWS // 2 == 600
     assert list(SIZES.values()) == [4000, 1000, 3000, 2000]
+    from helpers.experiments import description
+
     fits = list_fits(SIZES["train"], nuts_and_control(None, None, None))
     for run in runs.values():
         shipped_fits, sizes = run.manifest["settings"]["fits"], run.manifest["data"]
         for fit, stored in zip(fits, shipped_fits, strict=True):
             assert (fit.name, list(fit.seeds)) == (stored["method"], stored["seeds"])
-            assert fit._describe()["settings"] == stored["settings"]
+            assert description._options(fit.method) == stored["settings"]
         assert (sizes["n_train"], sizes["n_validation"]) == (SIZES["train"], SIZES["held out"])
         assert f"at {SIDE} pixels" in run.caption
         keys = ["method", "set", "alpha", "dataset", "severity"]
