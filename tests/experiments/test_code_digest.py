@@ -18,12 +18,12 @@ class Options:
     def cap(self):
         return 9
 OPTIONS = Options(0.25)
-RATE, SHIFT = 0.1, np.zeros(3)
+RATE, SHIFT, LINK = 0.1, np.zeros(3), np.tanh
 class Scale:
     def __call__(self, p):
         return 2 * p
-def helper(p, power=1):
-    return p ** power + SHIFT
+def helper(p, power=1, then=np.sqrt):
+    return then(LINK(p)) ** power + SHIFT
 def score(p):
     return Scale()(functools.partial(helper, power=2)(p)) - RATE * np.sin(p) + OPTIONS.floor
 """
@@ -41,6 +41,8 @@ def score(p):
         ("power + SHIFT", "power - SHIFT", False),
         ("power=2", "power=3", False),
         ("sin", "cos", False),
+        ("np.tanh", "np.exp", False),
+        ("np.sqrt", "np.log", False),
     ],
 )
 def test_a_function_is_known_by_its_code_and_all_that_it_reads(old, new, is_same):

@@ -93,3 +93,8 @@ def test_a_method_of_ones_own_is_listed_but_not_run():
     assert plan.loc["mine-default-1", ["train_hours", "predict_hours"]].isna().all()
     assert plan.loc["mine-default-1", "disk_gb"] == 8 * 11 * 3000 / 1e9
     assert "mine-default-1" in as_text(plan, settings)
+
+
+def test_a_mistyped_experiment_is_named():
+    with pytest.raises(ValueError, match="experiment is 'digit', but must be one of"):
+        experiments.estimate(replace(experiments.settings("digits"), experiment="digit"))

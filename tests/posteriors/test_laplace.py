@@ -101,6 +101,13 @@ def test_evidence_tuning_finds_the_dense_maximum(sgd):
     assert used == pytest.approx(best, rel=0.005)
 
 
+def test_a_folder_is_not_claimed_by_a_fit_that_lacks_its_validation_set(sgd, tmp_path):
+    method = Laplace(prior_precision="validation")
+    with pytest.raises(ValueError, match="pass validation="):
+        fit(method, NETWORK, TRAIN, start=sgd, folder=tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_validation_tuning_beats_other_precisions(sgd):
     def nll(delta):
         return metrics.nll(

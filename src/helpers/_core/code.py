@@ -81,13 +81,13 @@ def _parts(value: Any) -> Any:
             return value.__name__, value.__bases__, written
         case type() | ModuleType():
             return [value.__name__]
-    with suppress(Exception):  # What pickle can't take apart, such as a file, has no parts.
+    with suppress(Exception):  # Pickle can't take everything apart.
         if hasattr(value, "__wrapped__"):  # by jax.jit, for example
             return [value.__wrapped__]
         if hasattr(value, "__dlpack__"):  # an array, from any library
             value = np.asarray(value)
         return [value.__reduce_ex__(4)]
-    return []
+    return [getattr(value, "__name__", None)]  # np.sin has a name, and an open file has none
 
 
 def _parts_of_function(function: FunctionType) -> list[Any]:

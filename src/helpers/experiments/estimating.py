@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from .._core.checks import check_choice
 from .._core.progress import progress_bar
 from ..data.datasets import SIZES
 from ..data.download import Folder
@@ -59,6 +60,7 @@ _SIZES = {
 
 def sizes_of(settings: Settings) -> Sizes:
     """Return the sizes of the data that these settings would load."""
+    check_choice("experiment", settings.experiment, _SIZES)
     sizes = _SIZES[settings.experiment]
     if settings.dataset:
         channels, classes, train, validation, test = SIZES[settings.dataset]

@@ -1,5 +1,8 @@
 """The runner: load the data; for each job, train, predict and save; then write the table.
 
+A *job* is one method, trained with one seed. Two methods need no job of their own: ENS averages the
+SGD networks, and the control, "tempered", gives each SGD network a temperature.
+
 A stage is finished when its file exists, and files appear whole or not at all. So resuming a run is
 just running it again.
 """
@@ -14,7 +17,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from .._core.backend import keeping_compiled_code
+from .._core.backend import History, keeping_compiled_code
 from .._core.files import Manifest, read_arrays, to_csv, write_manifest, write_text
 from .._core.progress import progress_bar
 from ..data.download import Folder
@@ -88,6 +91,7 @@ def run(
             return load(folder)
         began = time.perf_counter()
         task = load_task(settings, data_dir, manifest)
+        # This also deletes what an earlier version of a user's function made.
         begin_run(folder, settings, task, manifest)
         task = cache_slow_sets(folder, task, progress)
         record_seconds(folder, "data", time.perf_counter() - began)
@@ -96,7 +100,9 @@ def run(
 
 def do_jobs(trainer: Trainer, jobs: Sequence[Job]) -> Run:
     """Do these jobs, and write the table if the run then has no other job left."""
-    settings, folder, task, progress = trainer
+    settings = trainer.settings
+    folder = trainer.folder
+    progress = trainer.progress
     with keeping_compiled_code():
         while True:
             with ExitStack() as locks:
@@ -105,15 +111,24 @@ def do_jobs(trainer: Trainer, jobs: Sequence[Job]) -> Run:
                     break
                 for job, posterior in zip(claimed, trainer.train(claimed), strict=True):
                     trainer.check_learnt(job, posterior)
-                    with lock_folder(folder, progress=False):
-                        seconds = sum(epoch["seconds"] for epoch in posterior.history)
-                        record_seconds(folder, f"train {job.name}", seconds)
-                    save_predictions(folder, job, posterior, task.sets, progress)
+                    _record_training(folder, settings, job, posterior.history)
+                    save_predictions(folder, job, posterior, trainer.task.sets, progress)
     if all(job.is_finished(folder) for job in settings._jobs()):
         with lock_folder(folder, progress):
             add_control(trainer)
             _finish(folder, settings, progress)
     return load(folder)
+
+
+def _record_training(folder: Path, settings: Settings, job: Job, history: History) -> None:
+    """Write in the manifest how long a job trained, and what it changed."""
+    with lock_folder(folder, progress=False):
+        record_seconds(folder, f"train {job.name}", sum(epoch["seconds"] for epoch in history))
+        if callable(job.fit.method):
+            # A user's method may change a variable that it reads, which is no edit.
+            manifest = load(folder).manifest
+            note_side_effects(settings, manifest)
+            write_manifest(folder, manifest)
 
 
 def _needs_data(folder: Path, settings: Settings, manifest: Manifest) -> bool:
@@ -133,7 +148,7 @@ def _finish(folder: Path, settings: Settings, progress: bool) -> None:
     if not (folder / COVERAGE).exists():
         began = time.perf_counter()
         table = _measure_sets(saved, settings, progress)
-        keep_calibration(saved, settings.scores)
+        keep_calibration(saved, settings.scores)  # It can't be remade without a user's score.
         manifest["seconds"]["evaluate"] = round(time.perf_counter() - began, 2)
         for model in list_models(settings):
             name = job_name(**model)
@@ -151,7 +166,7 @@ def _measure_sets(saved: Run, settings: Settings, progress: bool) -> pd.DataFram
     tables = []
     with progress_bar("Prediction sets", len(settings.splits) * len(methods), show=progress) as bar:
         for splits, method in product(settings.splits, methods):
-            is_headline = splits == settings.splits[0]
+            is_headline = splits == settings.splits[0]  # The others add variants of the table.
             predictions = [
                 each for each in saved.predictions(method) if is_headline or each.variant == DEFAULT
             ]

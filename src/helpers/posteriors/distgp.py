@@ -124,7 +124,7 @@ class DistGP(Trained):
         w, unravel = ravel_pytree(params)
         return DistGPState(Weights(unravel(w + change), statistics), adam, state.batches), loss
 
-    def _check_likelihood(self, network: Network) -> None:
+    def _check(self, network: Network, validation: Any) -> None:
         if network.has_noise:
             raise ValueError("DistGP only classifies. To regress with a GP, use gp.SparseGP.")
 

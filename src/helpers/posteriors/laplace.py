@@ -82,7 +82,7 @@ class Laplace(Method):
     link: str = "mc"
     draws: Count = 100
 
-    _from_sgd = True
+    _from_sgd = True  # It trains nothing, so `fit` must be given a trained network.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,6 +91,12 @@ class Laplace(Method):
         elif self.prior_precision is not None:
             check_positive("prior_precision", self.prior_precision)
         check_choice("link", self.link, ("probit", "mc"))
+
+    def _check(self, network: Network, validation: Any) -> None:
+        if self.prior_precision == "validation" and validation is None:
+            raise ValueError(
+                'prior_precision is "validation", so pass validation=(inputs, labels).'
+            )
 
     def _fit(self, problems: Sequence[Problem]) -> list[Posterior]:
         return [self._fit_one(problem) for problem in problems]
@@ -102,15 +108,16 @@ class Laplace(Method):
         factors = curvature_factors(problem)
         a, V = np.linalg.eigh(factors["A"])
         beta, U = np.linalg.eigh(factors["B"])
+        has_bias = b.ndim > 0  # A layer with no bias gives the single number 0.
         kind = LinearMean if network.has_noise else LastLayer
         gaussian = kind(
             network,
-            lambda: mode,
+            lambda: mode,  # A component loads its weights only when it predicts.
             a=a.clip(min=0),  # a factor may be singular, and rounding can then go below 0
             V=V,
             beta=beta.clip(min=0),
             U=U,
-            has_bias=b.ndim > 0 and not network.has_noise,
+            has_bias=has_bias and not network.has_noise,
             link=self.link,
             draws=self.draws,
             seed=problem.seed,
@@ -161,7 +168,7 @@ def last_layer(problem: Problem) -> tuple:
     layer, phi, f = features(problem.network, problem.start, problem.train[0][:128])
     W = np.asarray(problem.start.params[f"{layer}/w"], float)
     b = np.asarray(problem.start.params.get(f"{layer}/b", 0), float)
-    rebuilt = phi[..., : len(W)] @ W + b
+    rebuilt = phi[..., : len(W)] @ W + b  # without the constant feature of a regression
     if problem.network.has_noise:
         f = f[:, :1]  # the mean, without log sigma
     # The tolerance is loose, because a GPU may multiply float32 with a 10-bit mantissa.
@@ -224,8 +231,7 @@ def precision_by_evidence(gaussian: "LastLayer", squared_norm: float) -> float:
 
 def precision_by_validation(gaussian: "LastLayer", problem: Problem) -> float:
     """Return the candidate for delta that has the lowest NLL on the validation set."""
-    if problem.validation is None:
-        raise ValueError('prior_precision is "validation", so pass validation=(inputs, labels).')
+    assert problem.validation is not None  # `Laplace._check` has made sure of it.
     x, y = problem.validation
     _, phi, f = features(problem.network, problem.start, x)
     likelihood = problem.network.observed
@@ -241,7 +247,7 @@ def precision_by_validation(gaussian: "LastLayer", problem: Problem) -> float:
 class LastLayer(Component):
     """The Gaussian on W and b, through A = V diag(a) V^T and B = U diag(beta) U^T."""
 
-    kind = "Laplace"
+    kind = "Laplace"  # its name in a saved file
     a: Floats
     V: Floats
     beta: Floats
@@ -296,7 +302,7 @@ class LastLayer(Component):
                 return probit(f, self.logit_variances(phi))
             return sum(self.sample(f, phi, index) for index in range(self.draws)) / self.draws
 
-        return in_blocks(link, np.empty(f.shape), f, phi, entries=2**20)
+        return in_blocks(link, np.empty(f.shape), f, phi, entries=2**20)  # to save memory
 
     def predict(self, weights: Weights, x: Any) -> Prediction:
         """Run the network once, and return the average over its last layer."""

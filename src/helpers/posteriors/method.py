@@ -49,8 +49,8 @@ class Method(Checked):
         """Return the settings as a folder records them."""
         return dict(vars(self))
 
-    def _check_likelihood(self, network: Network) -> None:
-        """Refuse a likelihood that the method can't fit."""
+    def _check(self, network: Network, validation: Any) -> None:
+        """Refuse a problem that the method can't fit, before any folder is claimed for it."""
 
     def _network_for(self, network: Any, x: Any, classes: int) -> Any:
         """Return the network to fit in an experiment whose other methods fit this one."""

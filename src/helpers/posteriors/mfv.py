@@ -9,7 +9,9 @@ which on a minibatch of b of the N examples is
 
     -(N / b) sum_batch log p(y | x, w) + KL(q || prior).
 
-In NumPyro's words, the prior and the likelihood are the *model*, and q is the *guide*.
+In NumPyro's words, the prior and the likelihood are the *model*, and q is the *guide*. The model is
+`network_model`, in model.py. It gives each weight the prior N(0, 1 / prior_precision), and scales
+a minibatch's likelihood by N / b.
 """
 
 import math
@@ -57,6 +59,7 @@ class MFVState(NamedTuple):
 
 def guide(*batch: Array) -> None:
     """Draw each array of weights from q."""
+    # NumPyro calls a mean "loc". Both parameters get their first values from `MFV.init`.
     mu = numpyro.param("loc")
     rho = numpyro.param("rho")
     for name in mu:
@@ -131,8 +134,10 @@ class MFV(Trained):
         first_rho = math.log(math.expm1(self.initial_sigma))  # the inverse of softplus
         rho = {name: jnp.full_like(w, first_rho) for name, w in mu.items()}
         optimiser_state = self._optimiser(problem.n).init({"loc": mu, "rho": rho})
+        # Batch norm's statistics change without a gradient, which NumPyro calls mutable.
         mutable_sites = {"network": {"state": statistics}} if statistics else None
         key, _ = jax.random.split(problem.key)  # the other half is for `sample`
+        # This is what `SVI.init` would return, except that q starts at the given weights.
         svi_state = SVIState(optimiser_state, mutable_sites, key)
         return MFVState(svi_state, Minibatches.start(key, problem.n))
 
@@ -171,6 +176,7 @@ class MFV(Trained):
         return {"mean_sigma": float(sigma.mean())} | super()._review(problem, state, history)
 
     def _networks(self) -> NetworkCounts:
+        """Count the networks that it runs and stores, for a dry run."""
         return NetworkCounts(self.draws, self.draws * super()._networks().validated, 0)
 
 

@@ -71,8 +71,10 @@ class Problem:
 
     @property
     def advice(self) -> str:
-        """What follows the advice to change the step size, in an error."""
-        advice = " Or go back to float32." if self.network.precision == "float16" else ""
+        """What to do if the fit diverges."""
+        advice = "Make step_size ten times smaller."
+        if self.network.precision == "float16":
+            advice += " Or go back to float32."
         if self.folder:
             advice += " New settings need a new folder."
         return advice
@@ -102,9 +104,7 @@ class Problem:
         try:
             return measure(components, x, y)
         except FloatingPointError as error:
-            raise FloatingPointError(
-                f"{self.label} diverged: {error}. Make step_size ten times smaller.{self.advice}"
-            ) from None
+            raise FloatingPointError(f"{self.label} diverged: {error}. {self.advice}") from None
 
     def validate(self, components: list) -> dict:
         """Return how well the components' average predicts the validation set, if there is one."""
@@ -151,7 +151,7 @@ def make_problems(
 ) -> list[Problem]:
     """Return a problem for each member, a (seed, start, folder). They share their data."""
     x, labels, inputs = as_pair(train, "train")
-    method._check_likelihood(network)
+    method._check(network, validation)
     network = network.traced(inputs)
     classes = method._component.check(network, x)
     names = () if network.has_noise else class_names_of(labels, classes)

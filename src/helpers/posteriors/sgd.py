@@ -8,6 +8,10 @@ Each step updates the momentum m, and then the weights w. The step size eta fall
 
     m <- momentum m - grad E(w)
     w <- w + eta m
+
+`init` and `step` are called by the training loop, in method.py. The loop also chooses the
+minibatches, and counts the steps in `batches.t`. Weights are `Flat`: a dictionary of arrays, by
+name. Their `statistics` are batch norm's running means, which have no gradient.
 """
 
 from dataclasses import dataclass
@@ -39,6 +43,8 @@ class SGDState(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class SGD(Trained):
     """Settings for maximising the log posterior with momentum and a cosine schedule.
+
+    With g = -grad E(w), step t of T is
 
         m <- momentum m + g,   w <- w + eta_t m,   eta_t = step_size (1 + cos(pi t / T)) / 2
 
@@ -95,7 +101,8 @@ class SGD(Trained):
             return -n / len(batch[0]) * log_p + self.prior_precision / 2 * squared_norm, updated
 
         (loss, statistics), gradient = jax.value_and_grad(energy, has_aux=True)(params)
-        if network.has_noise:  # see the remark on a Gaussian likelihood, above
+        # A regression has log sigma among its weights. See the remark on a Gaussian likelihood.
+        if network.has_noise:
             variance = jnp.exp(2 * jnp.minimum(params[LOG_NOISE], 0))
             for name in gradient:
                 if name != LOG_NOISE:

@@ -36,7 +36,7 @@ from .problem import Problem
 from .settings import Checked, Count, CountOrZero, Fraction, Positive, PositiveOrZero
 from .weights import Flat, Weights, as_vector, normal_like
 
-_MEMORY = 100  # the number of steps that the running mean of g^2 remembers
+_MEMORY = 100  # the number of steps that v remembers, since each g^2 gets the weight 0.01
 _MOST_HEAT = 0.2  # the share by which minibatch noise may raise a weight's temperature
 
 
@@ -74,7 +74,7 @@ def cyclical_factor(t: Any, burn_in: Any, cycle: int | None) -> Any:
     """
     if cycle is None:
         return 1.0
-    phase = jnp.maximum(t - burn_in - 1, 0) % cycle / cycle
+    phase = jnp.maximum(t - burn_in - 1, 0) % cycle / cycle  # Step burn_in + 1 begins a cycle.
     return (1 + jnp.cos(jnp.pi * phase)) / 2
 
 
@@ -147,7 +147,8 @@ class Dynamics(Checked):
         """Return whether v is still being learnt.
 
         A mass that depends on the position makes the chain linger where gradients are large,
-        however small the step. So v is frozen halfway through the burn-in.
+        however small the step. So v is frozen halfway through the burn-in, but not before it
+        has seen `_MEMORY` steps.
         """
         return self.keep_adapting or state.batches.t < jnp.maximum(state.burn_in // 2, _MEMORY)
 
@@ -183,7 +184,7 @@ class SGHMC(Trained):
 
     Attributes:
         epochs: Passes over the training set, burn-in included.
-        step_size: The largest step size. By default 0.06 / sqrt(T) for T steps, so that a longer
+        step_size: The largest step size. By default 0.06 / sqrt(steps), so that a longer
             chain is both more exact and better mixed; but at most 0.003.
         burn_in_epochs: Epochs at the largest step, before cycles and sampling begin. By default a
             quarter of `epochs`.
@@ -272,7 +273,9 @@ class SGHMC(Trained):
 
         def log_posterior(position: Flat) -> tuple:
             log_p, sites = log_density(seed(model, model_key), batch, {}, position)
-            return log_p, sites["network"]["value"]["state"] if state.statistics else {}
+            # The model leaves batch norm's new statistics at its site called "network".
+            statistics = sites["network"]["value"]["state"] if state.statistics else {}
+            return log_p, statistics
 
         (log_p, statistics), gradient = jax.value_and_grad(log_posterior, has_aux=True)(state.z)
         state = self._dynamics(n).update(state, gradient, noise_key)
@@ -282,7 +285,7 @@ class SGHMC(Trained):
         """Return a network for each sample that `_review` has written to disk."""
         files = problem.samples
         if problem.folder and not problem.borrows_files:
-            files.detach()
+            files.detach()  # Copy them, so that the posterior outlives its folder.
         return [
             Component(problem.network, partial(files.load, epoch)) for epoch in self._sampled_epochs
         ]
@@ -299,7 +302,7 @@ class SGHMC(Trained):
                 problem.network, Weights(state.z, state.statistics), inputs
             )
             problem.samples.save(epoch, sample)
-            row |= problem.trial(sample)
+            row |= problem.trial(sample)  # how well this sample predicts
             prior_rms = math.sqrt(self.temperature / self.prior_precision)
             check_not_collapsed(problem, [*history, row], len(self._sampled_epochs), prior_rms)
         return row
@@ -316,5 +319,6 @@ class SGHMC(Trained):
         return super()._settings() | {"burn_in_epochs": self._burn_in}
 
     def _networks(self) -> NetworkCounts:
+        """Count the networks that it runs and stores, for a dry run."""
         count = len(self._sampled_epochs)
         return NetworkCounts(count, count, count)

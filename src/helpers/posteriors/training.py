@@ -48,7 +48,7 @@ class Training:
         checkpoint: The file in which the state and the history are saved from time to time. The
             last epoch may not be in it, so call `save` afterwards if you want to keep that.
         history: A row for each finished epoch, with `epoch`, the mean `loss`, and `seconds`.
-        advice: More sentences for the error that is raised if the training diverges.
+        advice: What to do, for the error that is raised if the training diverges.
     """
 
     advice = ""
@@ -73,7 +73,7 @@ class Training:
         """Return the error for a NaN at this step of the current epoch."""
         return FloatingPointError(
             f"{self.label} diverged: {what} became NaN or infinite at step {step}, in epoch "
-            f"{len(self.history) + 1}. Make step_size ten times smaller.{self.advice}"
+            f"{len(self.history) + 1}. {self.advice}".rstrip()
         )
 
     def end_epoch(self, losses: Sequence[float], seconds: float) -> None:
