@@ -105,12 +105,14 @@ def test_a_figure_of_no_chapter_is_a_fault():
 def test_a_caption_joins_its_figure_and_a_numbered_equation_gets_an_anchor():
     page = markup.parse(
         '<p>Before</p><div class="cell"><img></div>\n<p><strong>Figure 7.2.</strong> So.</p>'
-        '<p>After</p><div class="math">x</div><div class="math">y \\tag{7.1}</div>'
+        '<p>After</p><div class="math">x</div>'
+        r'<div class="math">\begin{split}y \tag{7.1}\end{split}</div>'
     )
     captions.add_anchors(page)
     assert [tag.name for tag in page.select("#figure-7-2 > *")] == ["div", "figcaption"]
     assert [tag.text for tag in page.select("p")] == ["Before", "After"]
     assert [tag.get("id") for tag in page.select(".math")] == [None, "equation-7-1"]
+    assert page.select_one("#equation-7-1").text == r"y \tag{7.1}"
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,8 @@ def add_anchors(page: Tag) -> None:
     for equation in page.select("div.math"):
         if found := numbering.TAG.search(equation.get_text()):
             equation["id"] = _anchor("equation", found[1])
+            # Sphinx wraps an equation of several lines in `split`, which allows no tag.
+            equation.string = re.sub(r"\\(begin|end)\{split\}", "", equation.get_text())
 
 
 def link(page: Tag, names: Iterable[str], up: str) -> list[str]:
