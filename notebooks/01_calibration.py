@@ -166,15 +166,17 @@ plt.show()
 #   stochastic-gradient Hamiltonian Monte Carlo.
 #
 # Chapters 4 to 8 explain how such models are made. Until then, a model is only a table of
-# probabilities. The table has a row for each image, and a column for each label. The book trains
-# networks of several sizes, and each caption names the size. *Overnight scale* means small
-# networks, which can be trained in one night on two CPU cores.
+# probabilities. The table has a row for each image, and a column for each label. Our three models
+# use small networks, which can be trained in one night on two CPU cores. The captions call this
+# size of experiment *overnight scale*.
 #
 # The book's Python package, `helpers`, comes with these tables. We use three of its modules:
 # `results` loads the saved probabilities, `metrics` measures them, and `conformal` builds sets of
-# labels. The saved results also include corrupted copies of the images, which have noise, blur or
-# fog. The strength of a corruption is called its *severity*, and severity 0 means the original,
-# clean images.
+# labels. The folded cell at the top imports these modules, and it imports NumPy as `np`.
+#
+# The saved results also include corrupted copies of the images, which have noise, blur or fog. The
+# strength of a corruption is called its *severity*, and severity 0 means the original, clean
+# images.
 
 # %%
 run = results.shipped("cifar10")
@@ -311,8 +313,8 @@ plt.show()
 # logarithmic axis. The data are the CIFAR-10 test images, at overnight scale.
 #
 # Always look at the counts as well as the curve. The bins on the far left hold very few images, so
-# their points are unreliable. In contrast, the last bin of SGD holds more than half of all the
-# images.
+# their points are unreliable and the grey band is tall. In contrast, the last bin of SGD holds more
+# than half of all the images, so the band there is too thin to see.
 #
 # ### The definition of calibration
 #
@@ -328,8 +330,10 @@ plt.show()
 # images are cats, 20% are dogs, and 10% are deer.
 #
 # We cannot test Equation (1.1) directly. To measure a frequency, we need many images with the same
-# answer. With ten labels, two images almost never get the same ten probabilities. So we test a
-# weaker condition, which follows from Equation (1.1):
+# answer. With ten labels, two images almost never get the same ten probabilities. So we join all
+# the groups of images whose answers have the same confidence $c$. By Equation (1.1), the top label
+# is right for a fraction $c$ of each group. The top label is therefore also right for a fraction
+# $c$ of the joined group. This gives a weaker condition, which we can test:
 #
 # $$
 # \Pr(\text{top label is right} \mid \text{confidence} = c) = c. \tag{1.2}
@@ -423,7 +427,7 @@ plt.show()
 # Joining two bins can hide an error, but it can never increase the ECE. So even with unlimited
 # data, the ECE can miss errors that narrower bins would show (Kumar et al., 2019).
 #
-# **3. Small bins show errors that do not exist.** A bin with few images gives a noisy estimate of
+# **3. Bins with few images show errors that do not exist.** Such a bin gives a noisy estimate of
 # the accuracy. The noise can be positive or negative, but the absolute value in Equation (1.3)
 # counts both as error. So even a perfectly calibrated model has a measured ECE above zero.
 #
@@ -482,8 +486,9 @@ plt.show()
 # scale, and the labels are simulated.
 #
 # With 500 images and 15 bins, the perfect model has an ECE of about 0.04. That is nearly twice the
-# ECE that we measured for the real ENS on 10,000 images. To halve the noise, we need four times as
-# many images. So compare two ECEs only if they use the same number of images and the same bins.
+# ECE that we measured for the real ENS on 10,000 images. The noise alone can make a perfect model
+# look worse than a real model. So compare two ECEs only if they use the same number of images and
+# the same bins.
 #
 # **4. The ECE looks only at the top label.** The other nine probabilities could be completely
 # wrong, and the ECE would not change. We will see that these small probabilities matter when we
@@ -623,8 +628,9 @@ plt.show()
 #
 # We still have to choose $T$. Following Guo et al. (2017), we choose the temperature with the
 # lowest NLL on **held-out** images, which are labelled images that the network was not trained on.
-# We split our 10,000 images at random. We choose $T$ on 1,000 *validation* images, and we judge the
-# result on the other 9,000 *test* images.
+# All our 10,000 images are held out, and we split them at random into two parts. The function
+# `conformal.calibration_split` makes this split. We choose $T$ on 1,000 *validation* images. We
+# judge the result on the other 9,000, which the code calls `test`.
 
 # %%
 from scipy.optimize import minimize_scalar
@@ -718,9 +724,9 @@ report.rename(index=str.upper).style.format("{:.3f}").format(
 #
 # The result for ENS is surprising. Temperature scaling improves its NLL, but makes its ECE much
 # *worse*. The ECE looks only at the top probability, and the top probability of ENS was already
-# about right. The NLL also counts the images whose true label has a small probability, and these
-# images have a very large loss. A higher temperature raises the small probabilities, which improves
-# the NLL. But it also lowers the top probability, which makes the ECE worse.
+# about right. The NLL looks at the probability of the true label. When that probability is tiny,
+# the loss is very large. A higher temperature raises the small probabilities, which improves the
+# NLL. But it also lowers the top probability, which makes the ECE worse.
 #
 # In Figure 1.9 you can choose the temperature of SGD yourself.
 
@@ -730,7 +736,7 @@ report.rename(index=str.upper).style.format("{:.3f}").format(
 # %% [markdown]
 # **Figure 1.9.** The temperature changes the confidence, the ECE and the NLL, but it never changes
 # the accuracy. This interactive figure appears on the book's website. Move the slider until the
-# reliability curve lies on the diagonal.
+# reliability curve lies on the diagonal. The model is SGD, on CIFAR-10, at overnight scale.
 #
 # ## Credible sets
 #
@@ -797,7 +803,7 @@ plt.show()
 
 # %% [markdown]
 # **Figure 1.10.** A credible set takes the most probable labels until their total probability
-# passes the target. Here the set is {cat, dog, deer}. The labels "bird" and "frog" have the
+# exceeds the target. Here the set is {cat, dog, deer}. The labels "bird" and "frog" have the
 # remaining probabilities of 0.03 and 0.02, and they are left out.
 #
 # We can write this procedure as a formula. Rank the labels from the most probable to the least
@@ -810,7 +816,7 @@ plt.show()
 # | Total before it, $m$ | 0 | 0.50 | 0.80 | 0.95 | 0.98 |
 # | Is $m \le 0.9$? | yes | yes | yes | no | no |
 #
-# We add a label if the total before it has not yet passed the target. So the credible set is
+# We add a label if the total before it does not exceed the target. So the credible set is
 #
 # $$
 # C_\text{cred}(x) = \{\, y : m(x, y) \le 1 - \alpha \,\}. \tag{1.8}
@@ -909,10 +915,10 @@ for name, p in probs.items():
 #
 # At $\alpha = 0.05$, SGD under-covers and SGHMC over-covers.
 #
-# This book builds on a paper by Scemama and Kapusta (2024). That paper says "overconfident" for a
-# model that under-covers, and "underconfident" for a model that over-covers. We do not follow the
-# paper in this choice of words. In this book, "overconfident" always means that the mean confidence
-# is above the accuracy.
+# This book builds on a paper by Scemama and Kapusta (2024). If you read that paper, note that it
+# uses different words. Its "overconfident" means our "under-covering". Its "underconfident" means
+# our "over-covering". In this book, "overconfident" always means that the mean confidence is above
+# the accuracy.
 #
 # Whether a model over-covers or under-covers also depends on $\alpha$. Figure 1.12 shows the
 # fraction of sets that miss, for many values of $\alpha$.
@@ -999,7 +1005,7 @@ plt.show()
 # M(x) = \sum_{k \in C_\text{cred}(x)} p_k(x). \tag{1.9}
 # $$
 #
-# We stop adding labels only after the total has passed the target. So $M(x) > 1 - \alpha$ for every
+# We stop adding labels only after the total exceeds the target. So $M(x) > 1 - \alpha$ for every
 # image.
 #
 # Now consider all the images that get the same probabilities $q$. These images all have the same
@@ -1071,7 +1077,8 @@ plt.show()
 # - If the coverage is above the mean of $M$, the model gives too little probability to the labels
 #   in its sets. The model's probabilities are too flat.
 #
-# The next table makes this comparison for our three models, without temperature scaling.
+# The next table makes this comparison for our three models, without temperature scaling. It uses
+# all 10,000 images, and $\alpha = 0.05$.
 
 # %% tags=["hide-input"]
 claimed = pd.DataFrame(columns=["Mean of M", "Coverage"], dtype=float)
@@ -1084,9 +1091,13 @@ for name, each in probs.items():
 claimed.style.format("{:.1%}")
 
 # %% [markdown]
-# The probabilities of SGD are much too sharp, and the probabilities of SGHMC are too flat. The
-# coverage of ENS is close to the target of 95%, but it is below the mean of $M$, which is about
-# 99%. So the probabilities of ENS are also too sharp.
+# The probabilities of SGD are much too sharp, and the probabilities of SGHMC are too flat.
+#
+# ENS needs a closer look. Its top probability is about right, as Figure 1.3 showed. But its
+# coverage is below the mean of $M$, which is about 99%. So its smallest probabilities, those of the
+# labels outside the sets, are too small. This error lowers the coverage. At the same time, the last
+# label of each set takes the total above the target, which raises the coverage. At $\alpha = 0.05$
+# the two effects nearly cancel, so the coverage of ENS is close to 95%.
 #
 # We have found two problems with credible sets. They can cover too little when the probabilities
 # are wrong, and they cover too much when the probabilities are right. Chapter 2 solves both
@@ -1133,13 +1144,13 @@ claimed.style.format("{:.1%}")
 # **Q2.** You divide a network's logits by $T = 3$. What happens to its accuracy, and to its
 # credible sets?
 #
-# <details><summary>A. The accuracy stays the same, and the sets grow</summary>
+# <details><summary>A. The accuracy stays the same, and the sets tend to grow</summary>
 #
 # **Right.** The labels keep their order, so the top label stays the same. The probabilities are
-# flatter, so a set needs more labels to pass $1 - \alpha$.
+# flatter, so a set needs at least as many labels to exceed $1 - \alpha$, and often more.
 #
 # </details>
-# <details><summary>B. The accuracy falls, and the sets grow</summary>
+# <details><summary>B. The accuracy falls, and the sets tend to grow</summary>
 #
 # **No.** The confidence falls, but the accuracy does not. The largest logit is still the largest.
 #
@@ -1229,9 +1240,10 @@ claimed.style.format("{:.1%}")
 #
 # <details><summary>Hint</summary>
 #
-# Each item has the attributes `probs`, `labels` and `severity`. It also has `index`, which says
-# which clean image each row was made from. Leave out the copies of the validation images. Use the
-# same number of images at each severity, because the noise in the ECE depends on that number.
+# Each item has the attributes `probs`, `labels` and `severity`. A fourth attribute, `index`, says
+# which clean image each row was made from. Leave out the copies of the validation images, because
+# we used those images to choose the temperature. Use the same number of images at each severity,
+# because the noise in the ECE depends on that number.
 #
 # </details>
 # <details><summary>Solution</summary>

@@ -145,7 +145,8 @@ plt.show()
 # %% [markdown]
 # **Figure 2.1.** Split conformal prediction uses three separate sets of data. The training set
 # gives a model. The calibration set gives one number, the threshold. The threshold then decides
-# which labels to keep for each test image.
+# which labels to keep for each test image. The same model scores the calibration images and the
+# test images.
 #
 # The held-out images in the middle column are called the **calibration set**. The word
 # "calibration" has a new meaning here. In Chapter 1, it meant that the probabilities match the
@@ -232,11 +233,12 @@ plt.show()
 # %% [markdown]
 # **Figure 2.2.** Eight of the ten possible ranks put the new score at or below the threshold. The
 # nine scores divide the line into ten intervals, and each interval gives the new score a different
-# rank. The intervals have different widths in each repetition.
+# rank. The picture shows only one repetition, in which some intervals are wider than others. The
+# probability 1/10 is an average over all repetitions.
 #
 # Suppose that we want a coverage of 80%. We take the 8th smallest calibration score, 0.75, as a
-# **threshold**. The true label of the new image has a score at or below this threshold if its rank
-# is 8 or less. That happens with probability 8/10.
+# **threshold**. The new score is at most the threshold when the rank of the new score is 8 or less.
+# Each repetition has its own threshold, and the rank is 8 or less in 8/10 of the repetitions.
 #
 # We do not know which label of the new image is the true label. So we compute the score of *every*
 # label, and we keep each label whose score is at most the threshold. Here is an example.
@@ -394,8 +396,8 @@ for name, each in [("Credible", credible), ("Conformal", sets)]:
 # than 0.001. The calibration images have shown that this network sometimes gives such a tiny
 # probability to the true label.
 #
-# In the book's package, `conformal.calibrate` does steps 1 and 2. It returns an object whose method
-# `predict` does step 3.
+# In the book's package, `conformal.calibrate` computes the scores and the threshold. It returns an
+# object whose method `predict` builds the sets.
 #
 # ## The guarantee
 #
@@ -404,7 +406,8 @@ for name, each in [("Credible", credible), ("Conformal", sets)]:
 # order. In other words, every order of the same values is equally likely.
 #
 # Independent examples from one distribution are exchangeable. The examples of a fixed data set are
-# also exchangeable after we shuffle them, because a shuffle makes every order equally likely. So a
+# also exchangeable after we shuffle them, because a shuffle makes every order equally likely.
+# Drawing examples without replacement is the same as shuffling and then taking the first few. So a
 # *random split* of a data set always gives exchangeable calibration and test examples. In contrast,
 # yesterday's images and today's images are not exchangeable if the camera was changed during the
 # night.
@@ -482,10 +485,10 @@ plt.show()
 # scores. The black bar is the threshold, which is the 4th smallest dot. The pale band holds the
 # scores that are at most the threshold.
 #
-# Say that an example *passes* if its score is at most the $k$-th smallest of the other $n$ scores.
-# In other words, the example would be covered if it were the new example. In Figure 2.4, the
-# examples with the scores 0.1, 0.2, 0.3 and 0.5 pass. (If $k > n$, the threshold is infinite, and
-# every example passes.)
+# The proof needs one definition. An example **passes** if its score is at most the $k$-th smallest
+# of the other $n$ scores. In other words, the example would be covered if it were the new example.
+# In Figure 2.4, the examples with the scores 0.1, 0.2, 0.3 and 0.5 pass. (If $k > n$, the threshold
+# is infinite, and every example passes.)
 #
 # **Step 1. The set covers if and only if the new example passes.** For the new example, the other
 # $n$ scores are the calibration scores. Their $k$-th smallest is the threshold $\tau$. So the new
@@ -493,10 +496,13 @@ plt.show()
 # true label.
 #
 # **Step 2. Every example has the same probability of passing.** We apply one fixed score function
-# to exchangeable examples, so the scores are exchangeable too. Swap the new example with example
-# $i$. The distribution of the scores does not change, and the event "the new example passes"
-# becomes the event "example $i$ passes". So these two events have the same probability. By Step 1,
-# that probability is the marginal coverage.
+# to exchangeable examples, so the scores are exchangeable too. Exchangeability means that we can
+# swap two scores without changing any probability.
+#
+# For example, swap the scores 0.1 and 0.9 in the first row of Figure 2.4. The result is the last
+# row, so these two rows are equally likely. In general, swap the new example with example $i$.
+# Example $i$ now stands in the place of the new example. So example $i$ passes with the same
+# probability as the new example. By Step 1, that probability is the marginal coverage.
 #
 # Let $I_i$ be 1 if example $i$ passes, and 0 otherwise. The number of examples that pass is
 # $L = I_1 + \dots + I_{n+1}$. Its expected value is
@@ -587,18 +593,19 @@ print(f"Coverage with ties: {tied}")
 # $$
 #
 # To get the second line, expand the left side to $n + 1 - (n + 1)\alpha$, and subtract $n$ from
-# both sides. For $\alpha = 0.05$, we need at least 19 calibration examples. With fewer examples,
-# the threshold is infinite, and every set holds every label.
+# both sides. Then add $(n + 1)\alpha$ to both sides. For $\alpha = 0.05$, we need at least 19
+# calibration examples. With fewer examples, the threshold is infinite, and every set holds every
+# label.
 #
 # It is a common mistake to write $n$ in place of $n + 1$ in Equation (2.2). We need $n + 1$ because
 # the new example is also one of the examples that we rank. With $n$, the threshold can be too low,
-# as Exercise 1 shows.
+# as question Q1 below shows.
 #
 # **The method can make sets smaller, as well as larger.** The upper bound says that the marginal
 # coverage is hardly more than $1 - \alpha$. For example, the credible sets of SGHMC in Chapter 1
 # covered about 99% of the images, with 3.8 labels on average. Its conformal sets will cover only
-# about 95%, so they need fewer labels. The next table shows that they have 2.3 labels on average.
-# Chapter 11 shows why smaller sets matter when the data change.
+# about 95%, so they need fewer labels. They have 2.3 labels on average, as the table at the end of
+# this section shows. Chapter 11 shows why smaller sets matter when the data change.
 #
 # **The quality of the model does not appear in the proof.** So the theorem must hold even for a
 # useless model. To test this, we add a "random" model, whose probabilities are random numbers that
@@ -717,8 +724,8 @@ plt.show()
 
 # %% [markdown]
 # **Figure 2.5.** The true coverage varies from one calibration set to another, and it varies less
-# when the calibration set is larger. The black curves are Equation (2.7), which we derive below.
-# The model is SGD, on CIFAR-10, at overnight scale.
+# when the calibration set is larger. The black curves show a formula called the Beta law, which we
+# derive below as Equation (2.7). The model is SGD, on CIFAR-10, at overnight scale.
 #
 # All three histograms have a mean of 95%, as the theorem says. But with $n = 39$, nearly one
 # calibration set in ten has a true coverage below 90%.
@@ -728,10 +735,10 @@ plt.show()
 # We did not fit the black curves to the histograms. The curves depend only on $n$ and $\alpha$, and
 # we can derive them in two steps.
 #
-# Suppose that the scores are independent. Let $F(t) = \Pr(s \le t)$ be their cumulative
-# distribution function, and suppose that $F$ is continuous and increasing. The true coverage of a
-# threshold $\tau$ is the probability that a new score is at most $\tau$. So the true coverage is
-# $F(\tau)$.
+# The derivation needs more assumptions than the theorem did. Suppose that the scores are
+# independent, and not only exchangeable. Let $F(t) = \Pr(s \le t)$ be their cumulative distribution
+# function, and suppose that $F$ is continuous and increasing. The true coverage of a threshold
+# $\tau$ is the probability that a new score is at most $\tau$. So the true coverage is $F(\tau)$.
 #
 # **First, we replace the scores by uniform numbers.** Define $U_i = F(s_i)$. This is the fraction
 # of the population whose score is at most $s_i$. For any number $u$ between 0 and 1,
@@ -861,8 +868,11 @@ for size in [100, 500, 1000, 10_000]:
 # The *measured* coverage varies even more, because the test set is also a finite random sample.
 # Suppose that there are $n'$ test images. The number of covered test images is binomial, so the
 # test set contributes a variance of about $\alpha (1 - \alpha) / n'$. By Equation (2.8), the
-# calibration set contributes about $\alpha (1 - \alpha) / n$, because $n + 2$ is close to $n$. The
-# two variances add. So the standard deviation of the measured coverage is approximately
+# calibration set contributes about $\alpha (1 - \alpha) / n$, because $n + 2$ is close to $n$.
+#
+# The error from the test set has a mean of zero, whichever threshold we have. So the two errors are
+# uncorrelated, and their variances add. Therefore the standard deviation of the measured coverage
+# is approximately
 #
 # $$
 # \sqrt{\alpha (1 - \alpha) \left( \frac1n + \frac1{n'} \right)}. \tag{2.9}
@@ -872,9 +882,10 @@ for size in [100, 500, 1000, 10_000]:
 # gives a standard deviation of one percentage point. If one split gives a measured coverage of
 # 93.5%, that can easily be chance.
 #
-# An average over many random splits is much more precise. With 100 splits, the standard deviation
-# of the average is only 0.1 points. So an *average* coverage of 94.5% is not chance, and you should
-# look for a bug.
+# An average over many random splits is much more precise. The splits reuse the same images, but
+# each split is shuffled independently. So averaging 100 splits divides the standard deviation by
+# $\sqrt{100} = 10$, which gives only 0.1 points. So an *average* coverage of 94.5% is not chance,
+# and you should look for a bug.
 #
 # ## The guarantee is only an average
 #
@@ -935,9 +946,10 @@ plt.show()
 # about a quarter of the data, and 5% of all the images are missed. So the fraction of these images
 # that are missed is about $0.05 / 0.25 = 20\%$.
 #
-# This difference is not a fault of SGD. It appears for every model whose sets always hold the top
-# label. Most of the 95% comes from images that the model already classifies correctly. When the
-# model makes a mistake, its set is much less reliable.
+# The lower coverage of the wrongly classified images is not a fault of SGD. If the sets always hold
+# the top label, then all the misses are among those images, for any model. Most of the 95% comes
+# from images that the model already classifies correctly. When the model makes a mistake, its set
+# is much less reliable.
 #
 # Could a better method guarantee a coverage of $1 - \alpha$ for every single image $x$? To check
 # the coverage at $x$, we would need many labelled examples of that same $x$. But we never see the
@@ -956,15 +968,15 @@ plt.show()
 # The theorem has two conditions. If one of them fails, the code still runs, and it gives no
 # warning.
 #
-# **The score function can depend on the calibration examples.** Suppose that the network was
-# trained on the calibration images. Their scores are then lower than the scores of new images, so
-# the threshold is too low. You make a smaller mistake of the same kind if you use the calibration
-# images to choose a temperature, or to decide when to stop training. In all these cases, the score
-# function favours the calibration examples. The scores are then not exchangeable, and Step 2 of the
-# proof is false. So make such choices on a separate validation set.
+# **Failure 1: the score function depends on the calibration examples.** Suppose that the network
+# was trained on the calibration images. Their scores are then lower than the scores of new images,
+# so the threshold is too low. You make a smaller mistake of the same kind if you use the
+# calibration images to choose a temperature, or to decide when to stop training. In all these
+# cases, the score function favours the calibration examples. The scores are then not exchangeable,
+# and Step 2 of the proof is false. So make such choices on a separate validation set.
 #
-# **The new example may not be exchangeable with the calibration examples.** This happens when the
-# data change after we calibrate. Such a change is called a **distribution shift**.
+# **Failure 2: the new example is not exchangeable with the calibration examples.** This happens
+# when the data change after we calibrate. Such a change is called a **distribution shift**.
 #
 # To see its effect, we use test images with a **corruption**, such as noise, blur or fog. The
 # corruptions are our own implementation of the benchmark CIFAR-10-C (Hendrycks and Dietterich,
@@ -1028,8 +1040,8 @@ plt.show()
 # - If the examples are exchangeable, the marginal coverage has the lower bound $1 - \alpha$, for
 #   any model. If there are no ties, it also has the upper bound $1 - \alpha + 1 / (n + 1)$.
 # - A poor model has the same marginal coverage as a good model, but it has larger sets.
-# - The true coverage of *your* threshold follows the Beta law. Its standard deviation is about
-#   $\sqrt{\alpha (1 - \alpha) / n}$.
+# - If the scores are independent and continuous, the true coverage of *your* threshold follows the
+#   Beta law. Its standard deviation is about $\sqrt{\alpha (1 - \alpha) / n}$.
 # - The guarantee is an average. It does not apply to one class, to one image, or to shifted data.
 #
 # ## Check yourself

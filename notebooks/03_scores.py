@@ -104,13 +104,18 @@ plots.use_book_style()
 #
 # - We can look at each label alone, and keep it if its probability is high enough. This method is
 #   called **thr**, which is short for "threshold" (Sadinle et al., 2019).
-# - We can add up the probabilities, starting with the most probable label, and keep the labels that
-#   come before the total reaches a limit. A random number decides whether we also keep the label
-#   that crosses the limit. This method is called **aps**, which is short for "adaptive prediction
-#   sets" (Romano et al., 2020).
+# - We can add up the probabilities, starting with the most probable label. We keep each label as
+#   long as the total stays below a limit. One label takes the total over the limit, and a random
+#   number decides whether we keep that label. This method is called **aps**, which is short for
+#   "adaptive prediction sets" (Romano et al., 2020).
 #
 # Figure 3.1 applies both methods to three invented images, A, B and C. The model is confident about
 # image A. It hesitates between two labels for image B, and among all three labels for image C.
+#
+# The lower panel shows aps. It stacks the probabilities as bars, like the credible sets of
+# Chapter 1. For each image, aps also chooses a random number $U$, uniformly between 0 and 1. This
+# number sets the position of a dot inside each bar. The dot is at the bottom of the bar if $U = 0$,
+# in the middle if $U = 0.5$, and at the top if $U = 1$.
 
 # %% label="two-ways" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of two ways to choose labels for three images. Above, thr keeps the bars that reach a line at 0.3, which gives one, two and one labels. Below, aps stacks the bars like a staircase and puts a dot in each bar. It keeps the bars whose dot is under a line at 0.81, which gives one, two and three labels."}}
 sketch = np.array(
@@ -175,12 +180,9 @@ plt.show()
 # the lower panel, each bar starts at the height where the previous bar ends, and its dot is at a
 # random height inside it. The dots use $U = 0.5$ for images A and B, and $U = 0.1$ for image C.
 #
-# The lower panel resembles the credible sets of Chapter 1, but it has one new feature. For each
-# image, aps chooses a random number $U$, uniformly between 0 and 1. This number sets the position
-# of a dot inside each bar. The dot is at the bottom of the bar if $U = 0$, in the middle if
-# $U = 0.5$, and at the top if $U = 1$. **A label is kept if its dot is at or below the line.** So a
-# bar that is completely below the line is always kept, and the bar that crosses the line is kept
-# only sometimes. We will see later why this randomness is useful.
+# **With aps, a label is kept if its dot is at or below the line.** So a bar that is completely
+# below the line is always kept, and the bar that crosses the line is kept only sometimes. We will
+# see later why this randomness is useful.
 #
 # The two methods agree on images A and B, but they disagree on image C. The method aps keeps all
 # three labels of image C. The method thr keeps only one label, because the other two probabilities
@@ -409,11 +411,14 @@ styled(both)
 # ## thr gives the smallest sets
 #
 # For the moment, suppose that the model's probabilities are *exact*. This means that $p_y(x)$ is
-# the real probability that image $x$ has the label $y$. This assumption is stronger than being
-# calibrated (Chapter 1), which is a statement about groups of images. Take $N$ images
-# $x_1, \dots, x_N$, with the sets $C(x_i)$. To find the size of a set, we count 1 for each of its
-# labels. To find the chance that it covers, we add the probabilities of its labels. Averaging over
-# the images gives
+# the real probability that image $x$ has the label $y$. An exact model is calibrated, but a
+# calibrated model need not be exact. For example, the model of Chapter 1 that ignores the image is
+# calibrated. But it gives "cat" a probability of 0.1 even for a clear picture of a cat, so it is
+# not exact.
+#
+# Take $N$ images $x_1, \dots, x_N$, with the sets $C(x_i)$. To find the size of a set, we count 1
+# for each of its labels. To find the chance that it covers, we add the probabilities of its labels.
+# Averaging over the images gives
 #
 # $$
 # \begin{aligned}
@@ -452,9 +457,10 @@ styled(both)
 #
 # Look at the third row of the table again. The coverage of image A is 0.95, but the coverage of
 # image C is only 0.74. We call an image **easy** if the model's confidence is high, and **hard** if
-# its confidence is low. One label gives a lot of coverage on an easy image, and little coverage on
-# a hard image. So thr tends to cover easy images more often than the target, and hard images less
-# often.
+# its confidence is low. On an easy image, the top label has almost all the probability, so thr
+# leaves out very little. On a hard image, several labels can fall below the line, and together they
+# have much probability. So with thr, the coverage tends to be above the target for easy images, and
+# below the target for hard images.
 #
 # To see this on real data, we sort the test images by confidence, and divide them into five groups
 # of equal size. Group 1 holds the hardest images, and group 5 holds the easiest images. We measure
@@ -528,9 +534,9 @@ draw_groups("mfv")
 plt.show()
 
 # %% [markdown]
-# **Figure 3.2.** With a well-calibrated model, aps gives easy and hard images the same coverage,
-# and thr does not. The thin line marks the target of 90%. The model is MFV, on the CIFAR-10 test
-# images. It is a small network, like those of Chapter 1 (overnight scale).
+# **Figure 3.2.** With the probabilities of MFV, aps gives easy and hard images nearly the same
+# coverage, and thr does not. The thin line marks the target of 90%. The model is MFV, on the
+# CIFAR-10 test images. It is a small network, like those of Chapter 1 (overnight scale).
 #
 # In the left panel, thr covers more than 99% of the easiest images, but only about four in five of
 # the hardest images. This is unfortunate, because the hard images are the ones for which we most
@@ -549,8 +555,8 @@ plt.show()
 
 # %% [markdown]
 # **Figure 3.3.** With an overconfident model, the coverage of aps differs between the groups as
-# much as the coverage of thr. The thin line marks the target of 90%. The model is SGD, on the
-# CIFAR-10 test images, at overnight scale.
+# much as the coverage of thr. The thin line marks the target of 90%, and thr is drawn in the colour
+# of the model. The model is SGD, on the CIFAR-10 test images, at overnight scale.
 #
 # The coverage is lowest in group 3. There, SGD has a mean confidence of 99%, so most of its sets
 # hold only one label. But its accuracy in that group is less than 80%. Both scores depend only on
@@ -600,10 +606,10 @@ ax.text(2.4, 0.15, "aps score of the true label", ha="center")
 plt.show()
 
 # %% [markdown]
-# **Figure 3.4.** The threshold leaves the same length on its left for an easy image and for a hard
-# image. An image is covered if the aps score of its true label lies in the blue part. Black
-# outlines mark the bars. The threshold passes through the bar of "cat" for the easy image, and
-# through the bar of "deer" for the hard image.
+# **Figure 3.4.** The blue part has the length 0.9 for both images, although their bars are
+# different. An image is covered if the aps score of its true label lies in the blue part. We will
+# show that this length equals the coverage. Black outlines mark the bars. The threshold passes
+# through the bar of "cat" for the easy image, and through the bar of "deer" for the hard image.
 #
 # We now show that the score of the true label is equally likely to be anywhere between 0 and 1.
 # This score is the result of two random choices. First, the true label selects one bar. If the
@@ -625,10 +631,11 @@ plt.show()
 # $$
 #
 # The left side of Equation (3.4) is the conditional coverage of the image $x$. The right side does
-# not depend on $x$. So every image has the same coverage, whether it is easy or hard. The
-# calibration scores are uniform too, so a fraction of about $1 - \alpha$ of them are below
-# $1 - \alpha$. The threshold $\tau$ is therefore close to $1 - \alpha$, and so is the coverage of
-# every image.
+# not depend on $x$. So every image has the same coverage, whether it is easy or hard.
+#
+# What is the value of $\tau$? Suppose that the target is 90%. Then about 90% of the calibration
+# scores are below $\tau$. These scores are uniform too, so $\tau$ is close to 0.9. In general,
+# $\tau$ is close to $1 - \alpha$, and so is the coverage of every image.
 #
 # Chapter 2 said that no useful method can guarantee conditional coverage without assumptions. There
 # is no contradiction, because we have made a strong assumption: the probabilities are exact. No
@@ -688,12 +695,14 @@ plt.show()
 # gives the true label a probability of 0.999. This is an excellent prediction, but with $U = 1$ its
 # score is 0.999, which is almost the worst possible score.
 #
-# There are other ways to avoid the random number, and you will meet them in other people's code.
-# For example, take the probabilities $(0.5, 0.3, 0.2)$, and the threshold 0.6. With $U = 1$, the
-# scores are the tops of the bars: 0.5, 0.8 and 1. So the set holds one label. With $U = 0$, the
-# scores are the bottoms of the bars: 0, 0.5 and 0.8. So the set holds two labels.
+# A second way to avoid the random number is to use the bottom of the bar, which means $U = 0$. You
+# will meet both ways in other people's code. To compare them, take the probabilities
+# $(0.5, 0.3, 0.2)$, and the threshold 0.6. With $U = 1$, the scores are the tops of the bars: 0.5,
+# 0.8 and 1. So the set holds one label. With $U = 0$, the scores are the bottoms of the bars: 0,
+# 0.5 and 0.8. So the set holds two labels.
 #
-# The next cell builds the sets for three variants, and the table compares them with the random $U$.
+# The next cell builds the sets with $U = 1$, with $U = 0$, and with a mixture of the two. The table
+# compares these three variants with the random $U$.
 
 # %%
 variants = {
@@ -717,14 +726,17 @@ styled(tried)
 #
 # **A random $U$** is the only variant that covers about 90% of the easiest images.
 #
-# **With $U = 1$**, the high scores of the easy images push the threshold very close to 1. For most
-# images, many bars end below such a high threshold, so the mean size more than doubles. But for the
-# very easiest images, even the first bar ends above the threshold. Those images get empty sets. So
-# this variant has large sets, and it also misses many of the easiest images.
+# **With $U = 1$**, the high scores of the easy images push the threshold very close to 1. A label
+# is kept if the top of its bar is at or below the threshold. So most images keep many labels, and
+# the mean size is more than twice the mean size with a random $U$. But for the very easiest images,
+# even the first bar ends above the threshold. Those images get empty sets. So this variant has
+# large sets, and it also misses many of the easiest images.
 #
 # **With $U = 0$**, the score is $m(x, y)$. The set is then a credible set in which the calibrated
-# threshold replaces $1 - \alpha$. This is a sensible method, and its sets are never empty. But like
-# thr, it covers almost all the easy images, so it must cover fewer of the harder images.
+# threshold replaces $1 - \alpha$. This is a sensible method, and its sets are never empty. So its
+# coverage cannot be lower than the accuracy, even if the target is lower. (All the correct top
+# labels are tied at the score 0, so the upper bound of Chapter 2 does not apply.) Like thr, it
+# covers almost all the easy images, so it must cover fewer of the harder images.
 #
 # **The mixed variant** calibrates with $U = 1$, and then predicts with $U = 0$. It is easy to write
 # this variant by accident. You score each true label by the top of its bar ($U = 1$). Then you
@@ -766,8 +778,9 @@ styled(tried)
 #
 # **Empty thr sets.** A thr set is empty if even the top label has a probability below $1 - \tau$.
 # Suppose that the target is below the model's accuracy. If every set held its top label, the
-# coverage would be at least the accuracy, which is more than we asked for. So some sets must lose
-# their top label, and those sets are empty.
+# coverage would be at least the accuracy, which is above the target. But the upper bound of
+# Chapter 2 says that the coverage is hardly more than the target. So some sets must lose their top
+# label, and those sets are empty.
 #
 # The accuracy of MFV is 77%. So to see both kinds of empty set, we ask for a coverage of only 75%.
 # Figure 3.6 shows which images get empty sets.
@@ -802,9 +815,9 @@ ax.legend()
 plt.show()
 
 # %% [markdown]
-# **Figure 3.6.** The thr sets are empty when the confidence is low, and the aps sets are empty when
-# the confidence is high. Each marker is a group of images with similar confidence. The model is
-# MFV, on the CIFAR-10 test images, at overnight scale, with $\alpha = 0.25$.
+# **Figure 3.6.** A thr set is empty only when the confidence is low, and an aps set is empty only
+# when the confidence is high. Each marker is a group of images with similar confidence. The model
+# is MFV, on the CIFAR-10 test images, at overnight scale, with $\alpha = 0.25$.
 #
 # The two kinds of empty set have opposite meanings. An empty thr set means that the model is
 # unsure: here, its confidence is below 0.37. An empty aps set means that the model is confident,
@@ -828,8 +841,8 @@ styled(filling)
 
 # %% [markdown]
 # Before filling, 3.5% of the sets were empty. Filling raises the coverage by 3.4 points, so almost
-# every filled set now covers. The reason is that only confident images had empty sets, and the top
-# label of a confident image is nearly always right.
+# all the sets that were empty now cover. The reason is that only confident images had empty sets,
+# and the top label of a confident image is nearly always right.
 #
 # In the package, `predict(probs, allow_empty=False)` fills the empty sets. Unless we say otherwise,
 # this book does not fill them. An empty set counts as a miss, and its size is zero.
@@ -842,7 +855,7 @@ styled(filling)
 #
 # The package includes some handwritten digits from MNIST (LeCun et al., 1998). We train a linear
 # classifier on 2,500 of them. This simple model makes many mistakes, which gives us interesting
-# sets.
+# sets. The next folded cell trains the model, and prints its accuracy.
 
 # %% tags=["hide-input"]
 digits = data.load_digits()
@@ -943,8 +956,10 @@ plt.show()
 # shows one of 11 organs in a CT scan. We use an MFV model from Chapter 13. Its accuracy is 97%, so
 # we ask for a higher coverage of 99%.
 #
-# The package includes 33 of the test images, three for each organ. Figure 3.8 shows the five of
-# these images for which the model has the lowest confidence. We calibrate on 500 other images.
+# The package includes 33 of the test images, the first three for each organ. Figure 3.8 shows the
+# five of these images for which the model has the lowest confidence. The model is very confident
+# about most images, so some of these five also have a high confidence. We calibrate on 500 other
+# images.
 
 # %% label="organ-gallery" tags=["hide-input"] mystnb={"image": {"alt": "Five small grey CT pictures of organs, each with its true label and its cred, thr and aps sets. The sets hold between one and three organs. For a right lung and for one heart, all three sets miss."}}
 organ_names = [
@@ -986,16 +1001,18 @@ plt.show()
 
 # %% [markdown]
 # **Figure 3.8.** Each set holds at most three of the 11 organs. The sets use $\alpha = 0.01$, and
-# the model is a small MFV network (laptop scale). The images come from OrganAMNIST (Yang et al.,
-# 2023), under the licence CC BY 4.0. They are not for clinical use.
+# the model is a small MFV network, trained on a CPU (laptop scale). The confidences are rounded.
+# The images come from OrganAMNIST (Yang et al., 2023), under the licence CC BY 4.0. They are not
+# for clinical use.
 #
 # A set of two or three organs is a useful answer, although it does not name one organ. It tells us
 # which organs to consider, and it excludes at least eight others.
 #
-# All three sets miss on two of these images, a right lung and a heart. Again, these images are not
-# a typical sample. For the right lung, the model gives the wrong organ a probability above 0.9, and
-# the thr set holds only that wrong organ. Conformal prediction controls how often the sets miss,
-# but it cannot tell us which sets miss.
+# All three sets miss on two of these images, a right lung and a heart. Two misses in 33 images are
+# more than we expect at a target of 99%, but so few images cannot measure the coverage well. For
+# the right lung, the model gives the wrong organ a probability above 0.9, and the thr set holds
+# only that wrong organ. Conformal prediction controls how often the sets miss, but it cannot tell
+# us which sets miss.
 #
 # So far, a model has been only a table of probabilities. In Chapters 4 to 8 you will build the
 # networks that produce these tables. Those chapters use the library JAX, and the JAX primer teaches

@@ -16,8 +16,8 @@
 # et al., 2018). They also use three libraries that are built on JAX: Haiku for networks, Optax for
 # optimisers, and NumPyro for probability models.
 #
-# **How do you do in JAX what you already do in PyTorch?** This primer answers that question with
-# small examples.
+# **How do you train a network in JAX, and how does JAX differ from PyTorch?** This primer answers
+# that question with small examples.
 #
 # *You will be able to*
 #
@@ -265,9 +265,9 @@ third = length(v[:2])  # a new shape
 #
 # Tracing has three more consequences.
 #
-# **An `if` statement cannot depend on the values of an array.** A tracer has no values, so Python
-# cannot decide which branch to run. Use `jnp.where(condition, a, b)` instead. It takes its result
-# from `a` where the condition is true, and from `b` elsewhere.
+# **Under `jit`, an `if` statement cannot depend on the values of an array.** A tracer has no
+# values, so Python cannot decide which branch to run. Use `jnp.where(condition, a, b)` instead. It
+# takes its result from `a` where the condition is true, and from `b` elsewhere.
 
 
 # %%
@@ -280,11 +280,12 @@ def relu(v):
 print(relu(v - 2))
 
 # %% [markdown]
-# **A shape cannot depend on a tracer.** In the next function, the argument `count` decides the
-# length of the result. JAX needs to know that length during tracing, but a tracer has no value. So
-# we must make `count` static. A **static** argument keeps its ordinary Python value, and is not
-# replaced by a tracer. JAX compiles a separate program for each value of a static argument. You can
-# choose the static arguments by name with `static_argnames`, or by position with `static_argnums`.
+# **Under `jit`, a shape cannot depend on a tracer.** In the next function, the argument `count`
+# decides the length of the result. JAX needs to know that length during tracing, but a tracer has
+# no value. So we must make `count` static. A **static** argument keeps its ordinary Python value,
+# and is not replaced by a tracer. JAX compiles a separate program for each value of a static
+# argument. You can choose the static arguments by name with `static_argnames`, or by position with
+# `static_argnums`.
 
 
 # %%
@@ -297,9 +298,9 @@ fast_first_entries = jax.jit(first_entries, static_argnames="count")
 print(fast_first_entries(v, count=2))
 
 # %% [markdown]
-# **A global variable keeps the value that it had during tracing.** The compiled program stores that
-# value as a constant. If you change the variable later, the program does not notice, and there is
-# no error message.
+# **Under `jit`, a global variable keeps the value that it had during tracing.** The compiled
+# program stores that value as a constant. If you change the variable later, the program does not
+# notice, and there is no error message.
 
 # %%
 factor = 10.0
@@ -368,12 +369,13 @@ print("Two new keys:", jax.random.normal(key_a), jax.random.normal(key_b))
 
 # %% [markdown]
 # The first line shows a common mistake. We used one key twice, so we got the same "random" number
-# twice. In real code, use each key only once: either split it, or give it to one random function.
+# twice. In real code, give each key only one job: either draw random numbers with it once, or make
+# new keys from it.
 #
 # In a loop, you need a new key for every step. You can make 300 keys at once with
 # `jax.random.split(key, 300)`. Or you can call `jax.random.fold_in(key, t)`, which combines `key`
-# with the step number `t` to make a new key. It is safe to give the same `key` to `fold_in` at
-# every step, because each `t` gives a different new key.
+# with the step number `t` to make a new key. Each `t` gives a different new key. The old `key` then
+# has the one job of making these keys, so do not use it for anything else.
 #
 # ## Networks: Haiku
 #
@@ -381,8 +383,9 @@ print("Two new keys:", jax.random.normal(key_a), jax.random.normal(key_b))
 # calls them. The layer `hk.Linear(5)` has five outputs. Haiku finds the number of inputs from the
 # data.
 #
-# The result of such a function depends on the layers' weights, but the weights are not among its
-# arguments. So the function is not pure. `hk.transform` turns it into two pure functions:
+# Creating a layer does not store any weights. Each layer asks Haiku for its weights when it runs.
+# These weights are not arguments of the function, so the function is not pure. `hk.transform` turns
+# the function into two pure functions:
 #
 # - `init(key, x)` returns random initial weights. It uses the example input `x` only to find their
 #   shapes.
@@ -431,9 +434,11 @@ print("Shape of the first weight matrix:", params["first"]["w"].shape)
 #
 # A network with dropout behaves differently in training and in testing. In PyTorch, you switch
 # between the two with `model.train()` and `model.eval()`. In Haiku, you pass an ordinary argument,
-# such as `is_training`. Dropout needs random numbers, so this time we do not remove the key from
-# `apply`. Inside the network, `hk.next_rng_key()` makes a new key from the key that we gave to
-# `apply`.
+# such as `is_training`. An `if` statement reads this argument, so you must make it static if you
+# use `jit`.
+#
+# Dropout needs random numbers, so this time we do not remove the key from `apply`. Inside the
+# network, `hk.next_rng_key()` makes a new key from the key that we gave to `apply`.
 
 
 # %%
@@ -477,8 +482,9 @@ print(shapes)
 # all the leaves into such a vector. It also returns a function that turns a vector back into a
 # pytree. Our network has $10 + 5 + 15 + 3 = 33$ weights, including the biases.
 #
-# A matrix with ten rows can then hold the weights of ten networks, and `vmap` can run all ten
-# networks at once. Chapters 4 to 8 often use this pattern.
+# To store several networks, we make a matrix in which each row is one vector $w$. Then `vmap` can
+# run all these networks at once. The next cell does this for ten networks. Chapters 4 to 8 often
+# use this pattern.
 
 # %%
 from jax.flatten_util import ravel_pytree
@@ -733,15 +739,15 @@ def model(points):
 #
 # - `dist.Normal(mean, scale)` is a normal distribution. Its second argument is the standard
 #   deviation, and not the variance.
-# - `.to_event(1)` says that one draw is a whole vector, which here has two coordinates. (The 1 is
-#   the number of axes in one draw.) Without it, NumPyro would confuse the axis of the two
-#   coordinates with the axis of the $n$ points.
 # - `numpyro.sample(name, distribution)` declares a random variable with a name. NumPyro calls it a
 #   **site**.
 # - `obs=points` says that we have observed the value of this site. A site without `obs`, such as
 #   the centre, is unknown.
 # - `numpyro.plate` declares independent repetitions. Here it says that each row of `points` is
 #   drawn separately around the same centre.
+# - `.to_event(1)` says that the last axis holds the coordinates of one random vector. One point has
+#   the shape (2,), and all the points have the shape (n, 2). Without `.to_event(1)`, `plate` would
+#   take the last axis, of length 2, as the axis of the repetitions.
 #
 # From this function, NumPyro can compute the joint probability density of a centre and the points.
 # The logarithm of this density is a sum, with one term for the centre and one term for each point:
@@ -753,8 +759,9 @@ def model(points):
 # \end{aligned} \tag{P.3}
 # $$
 #
-# We check Equation (P.3) for eight points and one guess of the centre. The function `log_density`
-# needs the model, the arguments of the model, and a value for each unknown site.
+# We check Equation (P.3) for eight points of the first class, and for one guess of the centre. The
+# function `log_density` needs the model, the arguments of the model, and a value for each unknown
+# site.
 
 # %%
 from jax.scipy.stats import norm
@@ -795,8 +802,23 @@ print(f"From Equation (P.3): {log_prior + log_points:.3f}")
 # and ignore the terms that do not depend on $c$. In Equation (P.3), each point contributes
 # $-(c - x_i)^2 / 2$. The prior contributes $-(c - 0)^2 / 2$, exactly like an extra point at 0.
 #
-# The sum of these $n + 1$ terms is $-(n + 1)(c - \text{mean})^2 / 2$ plus a constant, where "mean"
-# is the average of the $n + 1$ points. This is the log density of a normal distribution, with
+# Call this extra point $x_0 = 0$, and let $\mu$ be the average of all $n + 1$ points. We add the
+# terms, and complete the square:
+#
+# $$
+# \begin{aligned}
+# &-\tfrac12 \sum_{i=0}^n (c - x_i)^2 \\
+# &= -\tfrac{n + 1}{2} (c^2 - 2 c \mu) + \text{constant} \\
+# &= -\tfrac{n + 1}{2} (c - \mu)^2 + \text{constant}.
+# \end{aligned}
+# $$
+#
+# The first step expands the squares, and uses $\sum_i x_i = (n + 1)\mu$. The second step adds
+# $\mu^2$ inside the brackets, which changes only the constant.
+#
+# A normal distribution with mean $\mu$ and variance $\sigma^2$ has the log density
+# $-(c - \mu)^2 / (2\sigma^2)$, plus a constant. Our sum has this form, so the posterior is normal,
+# with
 #
 # $$
 # \begin{aligned}
@@ -835,14 +857,14 @@ print("Standard deviation of the samples:", centres.std(axis=0))
 # | The message contains | The likely cause | The fix |
 # |---|---|---|
 # | `JAX arrays are immutable` | You wrote `v[0] = 1`. | Write `v = v.at[0].set(1)`. |
-# | `TracerBoolConversionError` | Inside `jit`, an `if` depends on an array. | Use `jnp.where`. |
+# | `TracerBoolConversionError` | Inside `jit`, an `if` depends on an array. | Use `jnp.where`. For a flag such as `is_training`, make the argument static. |
 # | `TracerArrayConversionError` | Inside `jit`, you called a NumPy function, such as `np.exp(v)`. | Write `jnp.exp(v)`. |
 # | `TracerArrayConversionError` | Inside `jit`, you wrote `data[rows]`, and `data` is a NumPy array. | First convert it, with `data = jnp.asarray(data)`. |
 # | `Shapes must be 1D sequences` | Inside `jit`, an argument sets a shape, as in `jnp.zeros(n)`. | Make `n` a static argument. |
 # | `Gradient only defined for scalar-output` | Your loss returns one number for each example. | Return their mean or their sum. |
 # | `grad requires real- or complex-valued inputs` | You asked for the gradient at an integer. | Pass `1.0`, and not `1`. |
 # | `must be initialized inside an hk.transform` | You called `network(x)` directly. | Call `net.apply(params, x)`. |
-# | `must have equal types` | The state of a loop starts as the number `0.0`, and becomes a vector when you add `w`. (In this message, a "type" includes the shape.) | Start with the final shape, such as `jnp.zeros_like(w)`. |
+# | `must have equal types` | In `scan` or `fori_loop`, a step changes the shape of the state. For example, you start a sum at `0.0`, and add a vector to it. | Start the sum at a vector of zeros. |
 #
 # ### Mistakes that give no error message
 #
@@ -859,7 +881,9 @@ print("Entry 10 of", v, "is", v[jnp.array(10)])
 # %% [markdown]
 # This matters for labels. With three classes, the labels must be 0, 1 and 2. If your labels are 1,
 # 2 and 3, our function `loss` gives no warning. It computes the loss of label 3 as if the label
-# were 2. But the gradient for those examples is zero, so training ignores them.
+# were 2. The gradient follows a different rule. To compute it, JAX must *write* to the entry with
+# that index, and JAX skips any write outside an array. So the gradient for those examples is zero,
+# and training ignores them.
 #
 # **A small term can disappear from a sum.** The type float32 holds only about seven digits. If we
 # add 1 to a number with nine digits, the sum is rounded back to the original number.
