@@ -198,10 +198,13 @@ plt.show()
 # of its true label. The score is large when the model finds the true label unlikely. A conformal
 # set covers the image if this score is at most $\tau$.
 #
-# A credible set also has a score and a threshold. The score of a label is the total probability of
-# the labels ranked above it, and the threshold is $1 - \alpha$. To draw both kinds of set on one
-# axis, suppose that the conformal set uses this score too. The two sets then differ only in their
-# thresholds.
+# We can describe a credible set in the same way. Let the score of a label be the total probability
+# of the labels ranked above it. The credible set takes the label if this total has not yet exceeded
+# $1 - \alpha$, so its threshold is $1 - \alpha$. For the shifted image of Figure 11.1, the score of
+# cat is $0.50 + 0.28 + 0.12 = 0.90$. This score is below 0.95, so the credible set holds cat.
+#
+# In Figure 11.2 only, we let the conformal set use this same score, in place of thr or aps. The
+# two sets then differ only in their thresholds, and we can draw both on one axis.
 
 # %% label="why_shrinking_hurts" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the distribution of the true label's score, on clean data above and on shifted data below. Two vertical lines cross both panels: the threshold of the credible sets, and to its left the conformal threshold. The band between the lines holds 4% of the clean images. The shifted distribution lies further right, and the same band holds 14% of the shifted images."}}
 score_grid = np.linspace(-2.8, 4.6, 741)
@@ -244,8 +247,8 @@ plt.show()
 
 # %% [markdown]
 # **Figure 11.2.** Conformalising gives up the images between the two thresholds, and a shift moves
-# more images into that band. The thresholds are the same in both panels. To make the picture
-# simple, we draw the scores as a normal distribution.
+# more images into that band. The thresholds are the same in both panels. We draw the scores as a
+# normal distribution to keep the picture simple. Real scores have a very different shape.
 #
 # Read the upper panel first. The credible sets cover the 99% of clean images that are to the left
 # of the dashed line. Calibration moves the threshold to the left, until exactly 95% are covered.
@@ -257,8 +260,9 @@ plt.show()
 # against the shift.
 #
 # The argument also works in the other direction. If the credible sets cover too few clean images,
-# then calibration moves the threshold to the right. We gain the images in the band, and the same
-# shift makes that gain larger.
+# then calibration moves the threshold to the right. The conformal sets then cover some images that
+# the credible sets miss. A shift makes such images more common, so conformalising gains more
+# coverage on shifted data than on clean data.
 #
 # ## An example with 100 images
 #
@@ -406,7 +410,8 @@ meanings.style.format("{:.1%}").format(
 # **Step 1. On clean data, conformalising removes the excess coverage.** Chapter 2 proved two bounds
 # on the coverage of conformal sets that are calibrated on $n$ examples. The lower bound is
 # $1 - \alpha$. If there are no ties among the scores, the upper bound is $1 - \alpha + 1/(n + 1)$.
-# So the clean coverage is very close to $1 - \alpha$, and
+# Both bounds hold on average over the choice of calibration examples. So the average clean coverage
+# is very close to $1 - \alpha$, and
 #
 # $$
 # \begin{aligned}
@@ -415,8 +420,8 @@ meanings.style.format("{:.1%}").format(
 # \end{aligned} \tag{11.3}
 # $$
 #
-# The upper bound is easy to forget, but it is the reason why conformalising can hurt. Conformal
-# prediction does not keep any coverage that you did not ask for.
+# The upper bound is the reason why conformalising can hurt. Conformal prediction does not keep any
+# coverage that you did not ask for.
 #
 # **Step 2. Conformalising changes the coverage by adding or removing labels.** Say that a label is
 # *added* if it is in the conformal set but not in the credible set. Say that it is *removed* if it
@@ -554,7 +559,7 @@ plt.show()
 # %% [markdown]
 # **Figure 11.3.** Conformalising raises the coverage of SGD under shift, and lowers the coverage of
 # SGHMC. The data are CIFAR-10 test images, clean and at severity 5, with $\alpha = 0.05$. Each
-# model was trained once, as Chapter 12 describes (overnight scale).
+# model was trained once, with the settings of Chapter 12.
 #
 # In the upper row, both "Clean" arrows end on the target, as Step 1 says. The lower row shows how
 # they get there: conformalising adds labels to the sets of SGD, and removes labels from the sets of
@@ -564,8 +569,9 @@ plt.show()
 # The shifted arrows are also longer, as Figure 11.2 led us to expect. SGHMC loses 4 points on clean
 # images, but it loses 13 points on shifted images.
 #
-# Conformalising has even changed which model is better under shift. With credible sets, SGHMC
-# covers more than SGD. With thr sets, SGD covers more than SGHMC.
+# Conformalising has even changed which model covers more under shift. With credible sets, SGHMC
+# covers more than SGD. With thr sets, SGD covers more than SGHMC. In both cases, the model that
+# covers more also has the larger sets.
 #
 # ## Changing only the confidence
 #
@@ -647,14 +653,16 @@ plt.show()
 #
 # The figure has a second lesson. As $T$ goes from 1 to 5, the shifted coverage of the credible sets
 # rises by more than 25 points. The shifted coverage of the conformal sets changes by less than 3
-# points. *The coverage of conformal sets hardly depends on the temperature.* When we flatten the
-# probabilities, the threshold moves too, because it must still give 95% on clean images. (The
-# *size* of aps sets does depend on the temperature, as the lower panels show. Dabah and Tirer
-# (2025) and Xi et al. (2025) study this.)
+# points: thr loses a little, and aps gains a little because its sets grow. *The coverage of
+# conformal sets depends only weakly on the temperature.* When we flatten the probabilities,
+# calibration moves the threshold, because the sets must still cover 95% of the clean images. (Dabah
+# and Tirer (2025) and Xi et al. (2025) study how the temperature changes the size of aps sets.)
 #
-# So if we conformalise, it does not help to make a model less confident on *all* inputs. A model
-# that became less confident *only on shifted inputs* would be different. The threshold depends only
-# on clean data, so it would stay the same, and the sets of shifted inputs could grow.
+# So if we conformalise, we gain little or nothing by making a model less confident on *all* inputs.
+#
+# Now suppose that we could make the model less confident *only on shifted inputs*. Its
+# probabilities for the calibration images would not change, so its threshold would not change
+# either. The flatter probabilities of a shifted input could then give that input a larger set.
 #
 # ## Five methods on rotated digits
 #
@@ -847,10 +855,10 @@ rule.rename(index="α = {}".format, level=0).rename_axis([None, None])
 # $\alpha = 0.05$. The next section explains these effects. Each model was trained only once, so
 # another training could change the sign of a small effect.
 #
-# Look also at the first column. SGD, ENS and MFV, for example, over-cover at $\alpha = 0.05$, and
-# the same three models under-cover at $\alpha = 0.01$. So we cannot say that a *method*, such as
-# MFV, over-covers in general. Over-covering is a property of one trained model, at one value of
-# $\alpha$, and we have to measure it.
+# Look also at the column "Excess coverage". SGD, ENS and MFV, for example, over-cover at
+# $\alpha = 0.05$, and the same three models under-cover at $\alpha = 0.01$. So we cannot say that a
+# *method*, such as MFV, over-covers in general. Over-covering is a property of one trained model,
+# at one value of $\alpha$, and we have to measure it.
 #
 # ## When the rule fails
 #
@@ -858,9 +866,9 @@ rule.rename(index="α = {}".format, level=0).rename_axis([None, None])
 # some sets and remove labels from others. Then both terms of Equation (11.4) matter.
 #
 # Call an image *easy* if the model gives nearly all the probability to one label, and *hard*
-# otherwise. Suppose that labels are added mainly for hard images. A shift makes hard images more
-# common, so it increases the first term, and the effect can change its sign. Here is an example for
-# each score, with $\alpha = 0.05$.
+# otherwise. A shift makes hard images more common. So under shift, the effect depends more on what
+# calibration does to the sets of hard images. Here is an example for each score, with
+# $\alpha = 0.05$.
 #
 # **aps can add labels to hard images while it removes labels from easy images.** Recall that aps
 # keeps a label $y$ if $m + U p_y \le \tau$. Here $p_y$ is the label's probability, $m$ is the total
@@ -873,11 +881,14 @@ rule.rename(index="α = {}".format, level=0).rename_axis([None, None])
 #   labels. The aps score of the fourth label is $0.96 + 0.04\,U$, so aps *adds* this label half of
 #   the time.
 #
-# Clean data have many easy images, so the removed labels can matter more. Shifted data have many
-# hard images, so the added labels can matter more. This is what happens in the starred cells. The
-# next table shows both terms of Equation (11.4) for aps and the SGD network, at $\alpha = 0.05$.
-# The two terms are percentages of the test digits, averaged over the random splits. The effect is
-# the first term minus the second term.
+# Clean data have many easy images, so aps can remove more true labels than it adds. Shifted data
+# have many hard images, so aps can add more true labels than it removes. Then aps helps a model
+# that over-covers, as it did in the starred cells.
+#
+# The next table shows both terms of Equation (11.4) for aps and the SGD model of the digits, at
+# $\alpha = 0.05$. (The excess coverage of this model is small, so other test digits could give it
+# the opposite sign.) The two terms are percentages of the test digits, averaged over the random
+# splits. The effect is the first term minus the second term.
 
 # %% tags=["hide-input"]
 two_terms = pd.DataFrame(
@@ -905,10 +916,12 @@ two_terms.style.format("{:.1%}").format("{:+.1f}", "Effect (points)")
 #   $0.84 + 6 \times 0.02 = 0.96$. The six small probabilities are below 0.03, so thr *removes*
 #   those six labels.
 #
-# So when hard images become more common, thr can cover less than the credible sets, and aps can
-# cover more than the credible sets, even if the rule predicts the opposite. When the excess
-# coverage is large, calibration has to change the sets a lot in one direction, and these exceptions
-# matter less.
+# Shifted data have many hard images, so thr can remove more true labels than it adds. Then thr
+# could hurt a model that under-covers. This did not happen for any of our digit models.
+#
+# Both exceptions matter less when the excess coverage is far from zero, because calibration then
+# changes most sets in one direction. If no set grows, then conformalising cannot raise the coverage
+# under any shift. Exercise 1 gives a way to check this for aps.
 #
 # The rule has two more limits. It predicts the sign of the effect, and not its size. It also says
 # only which kind of set will cover more, and not whether either kind will reach the target. When

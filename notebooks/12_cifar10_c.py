@@ -186,7 +186,7 @@ plt.show()
 # |---|---|
 # | The training | We train each method five times, with different random **seeds**. ENS is a single ensemble, made of the five SGD networks. |
 # | The calibration images | We average over 100 random splits of the test images. |
-# | The test images | Each split leaves 9,000 clean images for testing. We also apply every corruption, at every severity, to a fixed group of 500 test images. |
+# | The test images | Each split leaves 9,000 clean images for testing. We also average over corrupted copies of 500 test images, which are the same for every corruption and severity. A split leaves out the copies of its calibration images. |
 #
 # Our run uses a narrower network and less training than the paper, so that two CPU cores can finish
 # it overnight. The captions refer to these settings as the *overnight scale*. The replication
@@ -221,7 +221,8 @@ for method in METHODS:
     )
 
 # %% [markdown]
-# At $\alpha = 0.05$, SGD clearly under-covers, and SGHMC over-covers the most. So the rule predicts
+# At $\alpha = 0.05$, SGD clearly under-covers, and SGHMC over-covers the most. (These numbers
+# average five trainings, so they differ a little from those of Chapter 11.) So the rule predicts
 # that conformalising will help SGD and hurt SGHMC. Figure 12.3 follows these two methods through
 # the five severities.
 
@@ -311,15 +312,16 @@ plt.show()
 # %% [markdown]
 # **Figure 12.4.** The effect under shift nearly always has the opposite sign to the excess
 # coverage. Each marker is one method at one $\alpha$, and its vertical line is a 95% interval for
-# the effect. The horizontal axis is stretched near zero, to separate the markers there. The data
-# are those of Figure 12.3.
+# the effect. The horizontal axis is stretched near zero, to separate the markers there. The results
+# come from the same run as Figure 12.3.
 #
 # In this experiment, the rule is right for every marker whose excess coverage is more than 1 point
-# from zero. Closer to zero, the rule can fail. The only marker outside the shaded quadrants is the
-# labelled circle in the aps panel, which is ENS at $\alpha = 0.05$. ENS over-covers slightly, but
-# aps *raises* its coverage under shift. This is the exception for aps that Chapter 11 explained.
-# The limit of 1 point is not a general law: on the digits of Chapter 11, aps broke the rule at an
-# excess coverage of more than 1 point.
+# from zero. Closer to zero, the rule can fail. Also, where an interval crosses zero, we do not know
+# the sign of the effect, so that marker does not support the rule or contradict it. The only marker
+# outside the shaded quadrants is the labelled circle in the aps panel, which is ENS at
+# $\alpha = 0.05$. ENS over-covers slightly, but aps *raises* its coverage under shift. This is the
+# exception for aps that Chapter 11 explained. On the digits of that chapter, the exception also
+# occurred at an excess coverage of more than 1 point.
 #
 # A small excess coverage does not always mean a small effect. Find the green triangle in the left
 # panel, which is SGHMC at $\alpha = 0.01$. Its excess coverage is less than 1 point, and thr loses
@@ -439,7 +441,8 @@ plt.show()
 # **Figure 12.6.** We raise the temperature of the SGD network until its sets are as large as the
 # sets of the method that we are testing. The bars are the probabilities of six labels, A to F, and
 # the coloured bars form the 95% credible set. The two lower sets have the same size, but they hold
-# different labels.
+# different labels. In practice we match only the *mean* size, so the two sizes can differ for a
+# single image.
 #
 # Once the sizes are equal, a method can cover more only by making better choices. It can choose
 # better labels, or it can give its large sets to the images that need them. We call its advantage
@@ -452,19 +455,20 @@ plt.show()
 # \end{aligned} \tag{12.1}
 # $$
 #
-# We match the sizes on the same shifted images on which we measure the coverage. The matching uses
-# no true labels, so it cannot tell the control which labels are right. But it does need the shifted
+# We match the sizes on the same shifted images on which we measure the coverage. This might seem
+# unfair, but we choose the temperature without looking at any true label. We do need the shifted
 # images, which we would not have in advance in real use. So a control is a tool for comparing
 # methods, and not a way to build sets.
 #
 # The gain deliberately leaves out one useful ability. A method's sets may grow by themselves when
-# the data shift, as we hoped in Chapter 11. We give the control the same growth, so the method gets
-# no credit for it. Exercise 2 makes a comparison that includes this growth.
+# the data shift, as we hoped in Chapter 11. But we choose the control's temperature again at every
+# severity, so the control's sets grow just as much. This growth therefore adds nothing to the gain.
+# Exercise 2 makes a comparison that includes this growth.
 #
 # Let us build the controls. The package includes the probabilities from the first training of each
 # method, for all the clean test images and for 2,000 corrupted images. Each of those 2,000 images
-# has one corruption, at severity 5. The table of accuracies above used other corrupted images, and
-# it averaged five trainings. So the coverages here can differ from that table by a few points.
+# has one corruption, at severity 5. The earlier results averaged five trainings and used other
+# corrupted images, so the numbers here can differ from them by a few points.
 #
 # The mean set size grows with $T$. So we can find the temperature that we need with a root finder,
 # which searches for the $T$ at which the difference in size is zero.
@@ -711,10 +715,10 @@ for method in own_sets:
     )
 
 # %% [markdown]
-# The interval of ENS lies above zero, and the interval of SGHMC lies below zero. So the choice of
-# test images is unlikely to explain either result. The gain of MFV is about equal to its margin, so
-# that gain is uncertain. The interval of LAPLACE includes zero. Every paired margin is smaller than
-# the unpaired margin beside it.
+# If an interval excludes zero, then the choice of test images is unlikely to explain the result.
+# The intervals of ENS and MFV lie above zero, although the interval of MFV is only just above it.
+# The interval of SGHMC lies below zero, and the interval of LAPLACE includes zero. Every paired
+# margin is smaller than the unpaired margin beside it.
 #
 # ### What the interval leaves out
 #
@@ -722,11 +726,14 @@ for method in own_sets:
 # models as fixed, so it says nothing about another *training*. To make a claim about a method, and
 # not about one trained model, we must repeat the training.
 #
-# The summary of our run does this. It averages the gain at equal size over the five seeds and the
-# 19 corruptions, and its margins include the variation between trainings. (We have only one
-# ensemble. So we leave out each of its five networks in turn. If the result hardly depends on which
-# network is missing, then new networks would hardly change it either.) The next table gives these
-# gains in points, on clean images and at three severities.
+# So we return to the full experiment, with five seeds and 19 corruptions. Each seed gives its own
+# gain. The more these five gains differ, the less certain their mean is, and
+# `results.summary_table` widens the margin to include this uncertainty.
+#
+# We have only one ensemble. To estimate its variation between trainings, we compute its gain five
+# times, and leave out a different network each time. This method is called the *jackknife*.
+#
+# The next table gives the mean gains in points, on clean images and at three severities.
 
 # %% tags=["hide-input"]
 gains = 100 * summary.loc[0.05, "cred"].filter(like="lead").dropna()
@@ -743,8 +750,8 @@ shown.rename(index=str.upper).rename_axis(None)
 #
 # - **ENS** covers more than its control at every severity. But it is already about 4 points ahead
 #   on clean images, and it is only about 5 points ahead at severity 5. So most of its gain is
-#   present without any shift. ENS is the most accurate model, on clean images as well as on shifted
-#   images. It also needs five times as much training as SGD.
+#   present without any shift. ENS is the most accurate model at severity 5, which may explain its
+#   gain. It also needs five times as much training as SGD.
 # - **MFV** is about 2 points ahead on clean images. It loses this gain as the severity grows. At
 #   severity 5, the five trainings do not confirm the small gain that we saw for the first training.
 # - **SGHMC** is slightly ahead on clean images. At severity 5, it is more than 3 points *behind*
@@ -820,8 +827,8 @@ scores_table = {
 pd.DataFrame(scores_table).T
 
 # %% [markdown]
-# At equal size, the advantage of aps disappears for every method. For ENS and MFV, thr is even
-# slightly better, because the whole interval is below zero. So aps covered more because its sets
+# At equal size, the advantage of aps disappears for every method. For ENS, MFV and LAPLACE, the
+# interval lies below zero, so thr even covers slightly more. So aps covered more because its sets
 # were larger, and not because it chose better labels. There can be other reasons to prefer aps, and
 # Chapter 14 examines them.
 #
@@ -881,8 +888,9 @@ if RUN_FOLDER:
 #
 # - In a test under shift, the shifted images take no part in training or calibration. Repeat the
 #   training, the calibration split and the shift, and report every case.
-# - On corrupted CIFAR-10, the paper's rule gave the right sign in all but one case. That case was
-#   aps, for a model that over-covers slightly.
+# - On corrupted CIFAR-10, only one measured effect had the opposite sign to the paper's prediction.
+#   That case was aps, for a model that over-covers slightly. A few other effects were too small for
+#   us to know their sign.
 # - Larger sets cover more, so compare methods at equal set size. The temperature control is a
 #   single network whose sets are as large as the method's sets.
 # - When two kinds of set are tested on the same images, take the difference for each image. The
@@ -1032,11 +1040,10 @@ if RUN_FOLDER:
 #     print(name, metrics.coverage(sets, labels), metrics.set_size(sets))
 # ```
 #
-# SGD now covers about 3 points more than LAPLACE, but its shifted sets are larger. The two models
-# start with the same size on clean images, and the sets of SGD grow more under shift. So this
-# comparison includes how much the sets grow under shift. The gain at equal size leaves out that
-# growth. It measures only how well a method chooses its labels, and how well it chooses the images
-# that get large sets.
+# The SGD network with this temperature covers about 3 points more than LAPLACE. The two models have
+# the same mean size on clean images, but the sets of the SGD network grow more under shift. So this
+# comparison favours the model whose mean size grows more. The gain at equal size does not favour
+# that model, because it makes the mean sizes equal on the shifted images.
 #
 # </details>
 #

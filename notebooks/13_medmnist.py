@@ -152,12 +152,11 @@ plt.show()
 # | Validation | 16 | 6,491 | These are our **clean** images. We calibrate on 500 of them, and test on the rest. |
 # | Test | 70 | 17,778 | These are our shifted images. We call them the **other scans**. |
 #
-# The makers took the scans from an earlier benchmark, which had two separate collections of scans.
-# The first two parts both come from one collection, so we treat them as one distribution. The third
-# part comes from the other collection. It can therefore differ from the first two parts, and we
-# will see that it does. (In CIFAR-10, by contrast, the training and test images were drawn at
-# random from one collection.) We changed none of the images. Figure 13.2 shows some clean images,
-# and some images from the other scans.
+# The training scans and the validation scans come from the same collection, so we treat them as one
+# distribution. The test scans come from a second collection, so their distribution may be
+# different. (In CIFAR-10, by contrast, the training and test images were drawn at random from one
+# collection.) We changed none of the images. Figure 13.2 shows some clean images, and some images
+# from the other scans.
 
 # %% label="organs" tags=["hide-input"] mystnb={"image": {"alt": "Small grey CT pictures of 11 organs, three of each from the clean images and three from the other scans. The two groups look much alike."}}
 ORGANS = ["bladder", "left femur", "right femur", "heart", "left kidney"]
@@ -289,9 +288,8 @@ pd.DataFrame(effects).set_axis(NAMES)
 
 # %% [markdown]
 # All ten intervals lie below zero. The loss with thr is 9 to 14 points, which is much more than the
-# loss with aps. The reason is that aps gives more labels to an image when the model is unsure,
-# whereas here thr gives that image fewer labels. The credible sets of LAPLACE cover the most, but
-# they hold about half of the 11 labels.
+# loss with aps. The credible sets of LAPLACE cover the most, but they hold about half of the 11
+# labels.
 #
 # The thr sets hold less than one label on average, because many of them are empty. So we begin our
 # search for the lost coverage with the empty sets.
@@ -307,7 +305,8 @@ pd.DataFrame(effects).set_axis(NAMES)
 # The score thr keeps a label only if its probability is high enough. So if it removes the top
 # label, it removes all the other labels too, and the set is **empty**. For such a model, the
 # required probability is high, such as 0.9. Each thr set then holds either the top label alone, or
-# nothing.
+# nothing. So when the model is unsure about an image, thr gives that image an empty set, whereas
+# aps usually gives it several labels. This is why thr loses more coverage than aps.
 #
 # An obvious remedy is to **fill** each empty set with the top label. Does that remove the loss?
 # Figure 13.4 shows four kinds of image that help us to answer.
@@ -358,7 +357,7 @@ plt.show()
 # %% [markdown]
 # **Figure 13.4.** Filling an empty set recovers an image of kind B, but not an image of kind C. The
 # bars are the probabilities of three labels. The thr set keeps a label only if its bar reaches the
-# dashed line. The third line for each image says what the thr set does after filling.
+# dashed line. "Filled thr" means the thr set after filling.
 #
 # The images of kinds B and C both get empty thr sets, and the credible sets cover both kinds. For
 # kind B, the top label is right, so filling the set recovers the image. For kind C, the true label
@@ -392,10 +391,14 @@ plt.show()
 # $$
 #
 # The first part is the images of kind B. The second part is all the images whose true label is in
-# the credible set but is not the top label. It includes kind C. It also includes a kind that
-# Figure 13.4 does not show: thr keeps a wrong top label, and the credible set is large enough to
-# hold the true label. Such an image is lost although its thr set is not empty. This is why LAPLACE,
-# whose credible sets are large, loses 14 points with only 8% of its thr sets empty.
+# the credible set but is not the top label. It includes kind C, and it also includes some images
+# whose thr sets are not empty.
+#
+# For example, suppose that the probabilities are $(0.92, 0.06, 0.02)$, and that the second label is
+# true. The credible set needs two labels to exceed 0.95, so it covers the image. The thr set holds
+# only the wrong top label, so it misses, and there is no empty set to fill. Larger credible sets
+# cover more images of this sort. This is why LAPLACE loses 14 points with only 8% of its thr sets
+# empty.
 #
 # Let us check this on real predictions. The package includes the probabilities from the first
 # training of SGD, for all the clean images and for 4,000 images of the other scans. The option
@@ -596,15 +599,16 @@ plt.show()
 # The files of OrganAMNIST do not say which scan an image came from. So we had to split the clean
 # images by slice, as on the left. The calibration slices and the test slices are then exchangeable,
 # and the conformal guarantee holds. But it is a guarantee for further slices of *the same 16
-# scans*. It does not extend to a new patient, even from the same hospital. Each calibration slice
-# has close relatives among the other calibration slices, because they come from the same scan. A
-# slice from a new patient has no such relatives. So it is not exchangeable with the calibration
-# slices.
+# scans*. It does not extend to a new patient, even from the same hospital. A further slice of those
+# scans is very similar to some calibration slices, but a slice from a new patient is not.
+# Exchangeability requires that a test slice be no more unusual than a calibration slice. The new
+# patient's slice does not meet this requirement.
 #
-# The small number of scans may also explain part of the shift itself. Our 16 clean scans may simply
-# be easier than most scans, by chance. When you know the groups in your own data, split by group,
-# as on the right, and use as many groups as you can. Your test then shows how the sets behave for
-# new patients.
+# With so few scans, we also cannot be sure that the two collections really differ. Our 16 clean
+# scans may simply be easier than most scans, by chance.
+#
+# When you know the groups in your own data, split by group, as on the right, and use as many groups
+# as you can. Your test then shows how the sets behave for new patients.
 #
 # ### The intervals are too narrow
 #
@@ -653,13 +657,14 @@ for rho in [0, 0.005, 0.02, 0.1]:
 
 # %% [markdown]
 # When the groups are large, even a weak correlation matters. A correlation of 0.02 makes the true
-# margin three times as large.
+# margin three times as large. The other scans have about 250 images each, so their multipliers are
+# somewhat smaller.
 #
 # We cannot measure $\rho$ here, because we do not know the groups. So all the intervals in this
 # chapter treat the images as independent. They leave out the variation from one patient to another.
 # So a study with new patients could differ from ours by much more than our margins. The loss with
-# thr is large compared with its margin, but the differences of one or two points in the next
-# section need more caution.
+# thr is large compared with its margin. The smaller loss with aps is less certain, and so are the
+# differences of one or two points in the next section.
 #
 # ## Does a posterior do better than a temperature?
 #
@@ -672,7 +677,8 @@ for rho in [0, 0.005, 0.02, 0.1]:
 # equal size* is the coverage of the method minus the coverage of this control.
 #
 # Figure 13.8 shows the gains on the clean images and on the other scans. Its third panel uses a
-# synthetic shift, for comparison: 500 clean images under each of the 19 corruptions of Chapter 12.
+# synthetic shift, for comparison: 500 clean images under each of the 19 corruptions of Chapter 12,
+# at severity 5.
 
 # %% label="gains" tags=["hide-input"] mystnb={"image": {"alt": "The gain at equal size of four methods, in three panels. On clean images all gains are below 1 point. On the other scans ENS and SGHMC gain 1 to 2 points. Under corruptions ENS keeps its gain, and SGHMC is about 1 point behind its control. MFV and LAPLACE have no clear gain in any panel."}}
 panels = titles | {"mean of 19 shifts": "Corruptions, severity 5"}
@@ -704,8 +710,9 @@ plt.show()
 #
 # On the other scans, SGHMC gains a little more than 1 point. So most of its 4-point advantage over
 # SGD came from larger sets. ENS gains a little less than 2 points. Both methods are more accurate
-# than SGD on these scans, which may explain their gains. Both also use several times as many epochs
-# as one SGD network. MFV and LAPLACE have no clear gain in any panel.
+# than SGD on these scans, which may explain their gains. Both are also trained for several times as
+# many epochs as one SGD network, so their gains may come from the extra training. MFV and LAPLACE
+# have no clear gain in any panel.
 #
 # Now compare the last two panels. SGHMC is ahead of its control under the natural shift, but it is
 # behind its control under the corruptions. It was also behind on the corrupted photographs of
@@ -765,9 +772,13 @@ plt.show()
 # that are nearly constant. Suppose that two neighbouring pixels, $x_1$ and $x_2$, are equal in
 # every training image. If we add $w$ to the weight of $x_1$ and subtract $w$ from the weight of
 # $x_2$, the unit's input changes by $w\,(x_1 - x_2) = 0$. So again the training data say nothing
-# about $w$. Noise makes neighbouring pixels differ a lot. Real scans of other patients may change
-# such differences much less. This explanation agrees with Figure 13.8, although our experiment does
-# not prove that it is the cause.
+# about $w$.
+#
+# Noise makes $x_1 - x_2$ large, so the term $w\,(x_1 - x_2)$ disturbs every sampled network. In a
+# real scan of another patient, neighbouring pixels are probably still nearly equal, so this term
+# stays small. This could explain why SGHMC is behind its control only under the corruptions. But
+# our experiment does not prove it. MFV also samples its weights, and MFV shows no such loss in
+# Figure 13.8.
 #
 # ## What this experiment cannot show
 #
@@ -790,7 +801,7 @@ plt.show()
 # - To test for a label shift, combine the shifted proportions of the classes with their clean
 #   coverages. Here a label shift explained none of the loss.
 # - Images from one patient are not independent. A split by image gives no guarantee for a new
-#   patient, and it gives intervals that are too narrow.
+#   patient. And with any split, an interval that treats the images as independent is too narrow.
 # - At equal set size, no method gained more than 2 points over a single network with a temperature.
 #   Differences this small are uncertain, because the images come from few patients.
 #

@@ -162,9 +162,9 @@ plt.show()
 # $$
 #
 # The guarantee of Chapter 2 is about the marginal coverage only. A method is called **adaptive** if
-# its conditional coverage is nearly the same for every input. The name refers to the sets. To keep
-# the coverage constant, the sets must adapt: they must be larger for hard inputs, and smaller for
-# easy inputs.
+# its conditional coverage is nearly the same for every input. To keep the coverage constant, such a
+# method must adapt the size of its sets to the input. Hard inputs need larger sets than easy
+# inputs.
 #
 # ### The two methods, by hand
 #
@@ -188,7 +188,8 @@ plt.show()
 #   is $0.95 \times 18/19 = 0.9$.
 #
 # You have met both methods in Chapter 3. Method A gives the **thr** sets, which keep every label
-# whose probability is high enough. Method B gives the **aps** sets, which keep labels in order of
+# whose probability is high enough. If we require a probability of 0.5, for example, then every
+# input keeps only its first label. Method B gives the **aps** sets, which keep labels in order of
 # probability until their total is high enough. Method B needs larger sets to give every input the
 # same coverage. Its sets contain 1.09 labels on average, and those of Method A contain one label.
 #
@@ -298,10 +299,10 @@ plt.show()
 # $\theta_y$ is averaged. The second line uses the definition of $p_y$, and the third line is
 # Equation (14.3).
 #
-# We call the left side the **expected coverage** of the input. It is the conditional coverage,
-# averaged over all the true probabilities that the posterior finds possible. Equation (14.4) says
-# that the expected coverage is the same for every input, whether the model saw much data about that
-# input or little.
+# We call the left side the **expected coverage** of the input. The input has one conditional
+# coverage $c(x)$, but we cannot compute it, because we do not know $\theta$. The expected coverage
+# is the posterior mean of this unknown number. Equation (14.4) says that the expected coverage is
+# the same for every input, whether the model saw much data about that input or little.
 #
 # This result has two conditions. The prior and the likelihood must describe how the data were
 # really made, and the posterior must be exact.
@@ -374,13 +375,19 @@ plt.show()
 # the target. Simulated data, aps sets, $\alpha = 0.1$.
 #
 # Both models have a marginal coverage of 90%. The point estimate trusts its few observations too
-# much, so it covers the rare inputs only about 80% of the time. For the posterior, the mean
-# coverage of every group is near 90%, as Equation (14.4) predicts.
+# much, so it covers the rare inputs only about 80% of the time. To reach 90% overall, calibration
+# raises the threshold $\tau$ for all the inputs. So the familiar inputs are covered too often,
+# although their probabilities are nearly right.
+#
+# For the posterior, Equation (14.4) says that every input has the expected coverage $\tau$. So
+# calibration chooses a $\tau$ near 0.9. The inputs were drawn from the prior, so the mean coverage
+# of 400 inputs estimates this expected coverage. That is why every large dot in the right panel is
+# near 90%.
 #
 # Now look at the small dots in the right panel. Some rare inputs are covered less than half of the
 # time, because their few training labels happened to be untypical. Equation (14.4) does not prevent
-# this. It says only that the *mean* coverage of such inputs is right. The coverage of a single rare
-# input can be far below the mean, or above it.
+# this. It says only that the *mean* coverage over all the rare inputs is right. The coverage of a
+# single rare input can be far below the mean, or above it.
 #
 # ## Measuring adaptivity
 #
@@ -496,9 +503,9 @@ toy_gaps
 # $\sqrt{0.9 \times 0.1 / 100} = 0.03$, or 3 points. Equation (14.6) adds absolute values, so these
 # random errors do not cancel.
 #
-# To see how large a gap chance alone produces, we shuffle the hits and the misses among the
-# examples. After the shuffle, no group is really better covered than another. We measure the
-# coverage gap, and average it over many shuffles.
+# We can measure the gap that comes from chance alone. We take the results, covered or missed, and
+# shuffle them among the examples. After the shuffle, no group is really better covered than
+# another. We measure the coverage gap, and average it over many shuffles.
 
 
 # %%
@@ -554,13 +561,14 @@ plt.show()
 # %% [markdown]
 # **Figure 14.5.** Grouped by set size, the perfectly adaptive Method B looks worse than Method A.
 # As before, the orange area is the coverage gap. The empty sets have a coverage of 0%, so their
-# orange area reaches from the black line down to zero. Half of Method B's gap comes from its few
-# empty sets.
+# orange area reaches from the black line down to zero. These few empty sets are the only group
+# below the line.
 #
 # The ranking is now the wrong way around. The reason is that the size of an aps set depends on the
-# random number $U$. Grouping by size puts the unlucky draws of $U$ in one group, and the lucky
-# draws in another group. These groups have different coverages, although every *input* has the same
-# coverage. (Equation (14.7) does not apply, because it needs groups that depend only on $x$.)
+# random number $U$. A large $U$ gives a smaller set, which covers less often. A small $U$ gives a
+# larger set, which covers more often. So grouping by size partly sorts the examples by their value
+# of $U$. The groups have different coverages, although every *input* has the same coverage.
+# (Equation (14.7) does not apply, because it needs groups that depend only on $x$.)
 #
 # Size-stratified coverage tells you whether small sets cover as often as large sets. That can be
 # useful to know, but **it does not measure conditional coverage**.
@@ -665,8 +673,8 @@ figure.legend(handles=ax.lines[:6], loc="outside lower center", ncols=3)
 plt.show()
 
 # %% [markdown]
-# **Figure 14.6.** Better probabilities make the coverage more even, but only with the aps score. A
-# perfectly adaptive method would follow the thin line. The data are clean CIFAR-10 images, with
+# **Figure 14.6.** Some models make the coverage more even, but only with the aps score. A perfectly
+# adaptive method would follow the thin line. The data are clean CIFAR-10 images, with
 # $\alpha = 0.1$. Each model was trained once, at the overnight scale of Chapter 12.
 #
 # With thr, all six models behave like Method A. They cover almost every image in group 1, and fewer
@@ -698,17 +706,17 @@ summary
 # %% [markdown]
 # Read the first column. Every gap is above the 0.5 points that chance produces with 8,000 examples,
 # so no model is perfectly adaptive. ENS, MFV and SGHMC have less than half of the gap of SGD.
-# Without the control, we would give the posteriors all the credit for this improvement. But
-# temperature scaling alone removes about half of the gap of SGD.
+# Without the control, we might conclude that this improvement needs a posterior. But temperature
+# scaling alone removes about half of the gap of SGD.
 #
 # The second column shows the reversal of Figure 14.5 on real data. By set size, SGD looks like the
-# *best* model. The reason is in the third column. SGD is overconfident, so it often gives a wrong
-# label nearly all the probability. The true label then has an aps score near 1. To cover enough of
-# these images, calibration must choose a threshold $\tau$ very close to 1.
+# *best* model. As we saw for Method B, empty sets make the gap by set size large, because they
+# never cover. The third column shows that SGD has almost no empty sets.
 #
-# An aps set is empty only when $U p_y > \tau$ for the top label $y$. With $\tau$ so close to 1,
-# this almost never happens. Empty sets caused half of Method B's gap by set size, so SGD avoids
-# much of that gap.
+# To see why, recall that SGD is overconfident, so it often gives a wrong label nearly all the
+# probability. The true label then has an aps score near 1. To cover enough of these images,
+# calibration must choose a threshold $\tau$ very close to 1. An aps set is empty only when
+# $U p_y > \tau$ for the top label $y$, and this almost never happens with such a threshold.
 #
 # The last column shows a disadvantage of temperature scaling. SGD+T has the largest sets of all,
 # while ENS and MFV reach a smaller coverage gap with smaller sets.
@@ -720,11 +728,13 @@ summary
 # from the coverage gap of each posterior.
 #
 # To get an interval for each difference, we use the **bootstrap**. The bootstrap imitates a new
-# test set by drawing images at random, with replacement, from the test set that we have. We do this
-# once for each of the 30 splits, and compute the difference in coverage gap each time. Both models
-# get the same images, so the comparison is paired. The standard deviation of these 30 differences
-# estimates the random error. The intervals in Figure 14.7 extend two such standard deviations to
-# each side.
+# test set by drawing images at random, with replacement, from the test set that we have.
+#
+# Take one posterior and one grouping. For each of the 30 splits, we draw one such test set. We
+# measure the coverage gaps of the posterior and the control on those same images, and we subtract
+# them. This gives 30 differences, each with its own calibration images and test images. Their
+# standard deviation estimates the random error. The intervals in Figure 14.7 extend two such
+# standard deviations to each side.
 
 
 # %% label="against-control" tags=["hide-input"] mystnb={"image": {"alt": "Three panels, one for each grouping, show each posterior's coverage gap minus that of SGD+T, with intervals. MFV is below zero in all three. ENS and SGHMC are clearly below zero only with the groups of ENS. LAPLACE is above zero in all three."}}
@@ -770,9 +780,9 @@ plt.show()
 # groups from ENS. LAPLACE is less adaptive than the control in every grouping. A grouping may
 # favour the model that made it, which is one reason to try several groupings.
 #
-# So a posterior can make the sets more adaptive, but the control already goes more than half of the
-# way. In the table above, a temperature reduces the gap of SGD from about 8 points to about 4
-# points. The best posterior reduces it to about 1 point.
+# So a posterior can make the sets more adaptive, but a temperature alone gives much of the
+# improvement. In the table above, the gap is 7.9 points for SGD, and 3.9 points for SGD+T. It is
+# 2.5 points for MFV, the only posterior that beats the control in all three groupings.
 #
 # These intervals describe the choice of test images and calibration images. They do not describe
 # what would change if we trained the models again.
@@ -781,8 +791,9 @@ plt.show()
 #
 # We have measured adaptivity, but we have not guaranteed it. Could some method guarantee
 # $c(x) \ge 1 - \alpha$ for every input, whatever the distribution of the data? With continuous
-# inputs, no useful method can (Vovk, 2012; Barber et al., 2021). Its sets would have to be about as
-# large as sets that keep each label at random, with probability $1 - \alpha$.
+# inputs, no useful method can (Vovk, 2012; Barber et al., 2021). Recall the useless method that
+# ignores the input and keeps each label at random. A method with this guarantee would need sets
+# that are about as large as those useless sets.
 #
 # The reason is that we never see the same input twice. To learn about the label of a new input, we
 # must assume that similar inputs have similar labels. A guarantee for every distribution cannot use
@@ -932,8 +943,9 @@ plt.show()
 # </details>
 #
 # **3.** Suppose that you want every class to have the same coverage. The function
-# `conformal.by_class` gives each class its own threshold. Does this reduce the coverage gap by
-# class, for MFV with 1,000 calibration images?
+# `conformal.by_class` gives each class its own threshold. A set then keeps a label if the label's
+# score is at most the threshold of that label's class. Does this reduce the coverage gap by class,
+# for MFV with 1,000 calibration images?
 #
 # <details><summary>Hint</summary>
 #
