@@ -1001,7 +1001,7 @@ plt.show()
 
 # %% [markdown]
 # **Figure 3.8.** Each set holds at most three of the 11 organs. The sets use $\alpha = 0.01$, and
-# the model is a small MFV network, trained on a CPU (laptop scale). The confidences are rounded.
+# the model is the MFV network of Chapter 13 ("laptop scale" there). The confidences are rounded.
 # The images come from OrganAMNIST (Yang et al., 2023), under the licence CC BY 4.0. They are not
 # for clinical use.
 #
