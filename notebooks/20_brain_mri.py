@@ -156,9 +156,10 @@ plt.show()
 # Take the smallest possible case. The input is the brightness $x$ of one pixel, which is called its
 # **intensity**. There is one healthy tissue, and the GP has one inducing point, at the intensity
 # 0.8. Let the prior variance be 1, and let the lengthscale be 0.2. The kernel between $x$ and the
-# inducing point is then $\exp(-(x - 0.8)^2 / (2 \times 0.2^2))$. With one inducing point, the
-# outlier score is one minus the square of this kernel. Squaring doubles the exponent, so the 2
-# cancels:
+# inducing point is then $\exp(-(x - 0.8)^2 / (2 \times 0.2^2))$. The single inducing point
+# explains a share of the prior variance, and this share is the square of the kernel
+# (Chapter 18). The outlier score is the share that remains, which is one minus that square.
+# Squaring doubles the exponent, so the 2 in the denominator cancels:
 #
 # $$
 # a(x) = 1 - \exp\left(-\frac{(x - 0.8)^2}{0.2^2}\right).
@@ -301,8 +302,8 @@ plt.show()
 
 # %% [markdown]
 # **Figure 20.4.** Each part of the data has slabs from several heights, and no two parts touch. We
-# train on the training slabs, and set thresholds on the calibration slabs. Our pictures show a
-# validation slice, and our tables use the test slabs.
+# train on the training slabs, and set thresholds on the calibration slabs. We study one validation
+# slice in detail, and we use the test slabs to compare methods.
 #
 # ## A network that labels every pixel
 #
@@ -312,13 +313,12 @@ plt.show()
 # three Gaussian logits at each pixel, one for each tissue.
 #
 # Each convolution combines the Gaussians of neighbouring pixels. The first convolution has
-# `dilation=2`, which means that it uses every second pixel, and so it covers a larger area.
+# `dilation=2`, which leaves a gap of one pixel between the pixels that its window reads. So its
+# 5 × 5 weights span an area of 9 × 9 pixels.
 #
 # In the code, the first argument of each layer is its number of **channels**, which is the number
-# of Gaussians that it outputs at each pixel. So each convolution turns 2 channels into 12. The
-# option `diagonal=True` saves computation, by giving a GP's variational distribution a diagonal
-# covariance matrix. The option `hidden=False` gives the last layer a prior mean of zero. Our
-# function also returns the inputs of layers 2 and 3, because we shall look at them later.
+# of Gaussians that it outputs at each pixel. The function also returns the inputs of layers 2 and
+# 3, which we shall draw in Figure 20.8.
 
 # %%
 import haiku as hk
@@ -338,10 +338,15 @@ network = hk.without_apply_rng(hk.transform(segmenter))
 run = brain.load()  # the trained weights, and their results
 
 # %% [markdown]
-# The package comes with this network already trained. It has 32 inducing points in each layer. It
-# was trained on the healthy training slices for 600 steps. The only objective was the evidence
-# lower bound of Chapter 19, so the network has never been shown an outlier of any kind. The
-# training was repeated with three random seeds. Our pictures of slices use the first seed.
+# Two options in this code need an explanation. The option `diagonal=True` saves computation, by
+# giving a GP's variational distribution a diagonal covariance matrix. The option `hidden=False`
+# marks layer 3 as the output layer, whose prior mean is zero. Layer 2 is a hidden layer, so its
+# prior mean is the average of the means in its 12 input channels.
+#
+# The package comes with this network already trained. The network has 32 inducing points in each
+# layer. It was trained on the healthy training slices for 600 steps. The only objective was the
+# evidence lower bound of Chapter 19, so the network has never been shown an outlier of any kind.
+# The training was repeated with three random seeds. Our pictures of slices use the first seed.
 #
 # We should first check that the network can segment. The usual measure is the **Dice score**. Let
 # $A$ be the set of pixels that are predicted to be one tissue, and let $B$ be the set of pixels
@@ -370,9 +375,9 @@ tissue = on_test.pivot_table("dice", "method", "tissue").loc[list(METHODS)]
 tissue.rename(index=METHODS).rename_axis(index=None, columns="Dice score")
 
 # %% [markdown]
-# DistGP-Seg is better than the intensity alone, and it is only 0.01 to 0.02 behind the U-Net. For
-# every tissue, both differences are larger than the variation between seeds can explain (their 95%
-# paired intervals exclude zero). So a stack of GP layers can segment a brain.
+# For every tissue, DistGP-Seg is better than the intensity alone, and it is only 0.01 to 0.02
+# behind the U-Net. These differences are consistent across the seeds: their 95% paired intervals,
+# which the table does not show, exclude zero. So a stack of GP layers can segment a brain.
 #
 # ## A map of unfamiliar pixels
 #
@@ -427,13 +432,16 @@ plt.show()
 # matter, although white matter is the brightest tissue. We shall see below that the GP layers
 # replace the lesion's extreme values by ordinary ones.
 #
-# The entropy is raised in the lesion, but it is a poor warning. It is high wherever the network
-# cannot choose between two tissues. That also happens along the borders between tissues, and in two
-# broad regions deep in the brain, where nothing is wrong.
+# The entropy is raised in the lesion, but it is a poor sign of a lesion. The entropy is high
+# wherever the network cannot choose between two tissues. So it is also high along the borders
+# between tissues, and in two broad regions deep in the brain. In those regions the network mistakes
+# white matter for grey matter (compare Figure 20.3). The entropy rightly warns of these mistakes,
+# but there is no lesion there.
 #
-# The outlier score answers a different question: has the network seen a patch like this one?
-# Borders between tissues are common in the training data, so their scores are low. The patches in
-# the lesion are new, so their scores are high.
+# The outlier score answers a different question: is this patch far from the inducing points?
+# Borders between tissues are common in the training data, so some inducing points lie near such
+# patches, and their scores are low. No inducing point lies near the patches of the lesion, so their
+# scores are high.
 #
 # The score is also high on the **rim**, the outer edge of the brain. We return to the rim below.
 #
@@ -492,12 +500,12 @@ plt.show()
 #
 # The false positives are not spread evenly. Almost all of them lie on the rim, where the image
 # drops suddenly to black. The rim is healthy, but its patches are rare and varied, and 32 inducing
-# points are too few to represent them all. Remember that the outlier score measures the distance to
-# the *inducing points*, and not the distance to the training data.
+# points are too few to represent them all. So a patch can occur in the training data and still be
+# far from every inducing point.
 #
 # This also explains why the threshold is so far above the typical healthy score. Only 1% of the
-# healthy pixels may have a score above the threshold. The rim has more than 1% of the pixels, and
-# it has the highest scores. So the threshold must be higher than the scores of most of the rim.
+# healthy pixels may have a score above the threshold. The rim supplies almost all of these highest
+# scores. So the rim decides the threshold.
 #
 # ### Do we get the false-positive rate that we asked for?
 #
@@ -555,9 +563,11 @@ plt.show()
 #
 # At each pixel, the input of layer 2 or layer 3 is a Gaussian in 12 dimensions, one for each
 # channel of the convolution before it. As in Chapter 19, we treat this Gaussian as a point whose
-# coordinates are its means and its standard deviations. We divide each coordinate by the layer's
-# lengthscale. We cannot draw 24 coordinates, so Figure 20.8 shows the two directions in which the
-# points vary most, which are called the **principal components**.
+# coordinates are its 12 means and its 12 standard deviations.
+#
+# The kernel measures distances in lengthscales, so we use the lengthscale as the unit of each
+# coordinate. We cannot draw all 24 coordinates. So Figure 20.8 shows the two directions in which
+# the points vary most, which are called the **principal components**.
 
 
 # %% label="collapse" tags=["hide-input"] mystnb={"image": {"alt": "Two scatter plots of the pixels of one slice, with the inducing Gaussians as crosses. In the input of layer 2, the pixels of the synthetic lesion form a separate cluster, far from every cross. In the input of layer 3, they lie at the edge of the healthy pixels, among the crosses."}}
@@ -623,8 +633,8 @@ plt.show()
 # %% [markdown]
 # **Figure 20.8.** The synthetic lesion is far from the inducing Gaussians of layer 2, but it lands
 # among the inducing Gaussians of layer 3. Each dot is one pixel of the slice. Both axes are
-# measured in lengthscales. Training moves the inducing Gaussians freely, so a few of them lie
-# outside the healthy pixels of this slice.
+# measured in lengthscales. The inducing Gaussians are learned parameters, and are not copies of
+# pixels. So a few crosses lie outside the cloud of grey dots.
 #
 # A flat picture can hide distances, so we also measure them with all 24 coordinates. For each pixel
 # we find the distance to the nearest inducing Gaussian, in lengthscales.
@@ -662,17 +672,19 @@ pd.DataFrame.from_dict(rows, orient="index").map("{:.3f}".format)
 # %% [markdown]
 # For this network and this slice, we can follow the collapse in three steps.
 #
-# 1. **The means become ordinary.** Far from its inducing Gaussians, a GP does not return an extreme
-#    mean. It moves back towards its prior mean. So the lesion leaves layer 2 with means that are
-#    within the range of healthy tissue.
+# 1. **The means become ordinary.** Far from its inducing Gaussians, layer 2 returns its prior mean,
+#    which is the average of its 12 input means. An average can be ordinary even when some of its
+#    terms are extreme. In this network, the lesion's typical means lie within the range of healthy
+#    tissue when they leave layer 2. (The table does not show the means.)
 # 2. **The standard deviations are large, but healthy CSF has large ones too.** Layer 2 does give
 #    the lesion wide Gaussians, as Chapter 19 intended. In the table, their standard deviation is
 #    about twice that of a typical healthy pixel. But the standard deviation for healthy CSF is
 #    almost as large. So layer 3 has met wide Gaussians in training, and some of its inducing
 #    Gaussians are wide.
 # 3. **The small difference that remains is below the threshold.** In the table, the lesion's score
-#    is still above the typical healthy score. But some healthy CSF has a much higher score, and
-#    that CSF decides the threshold.
+#    is still above the typical healthy score. But the table gives only medians, and the threshold
+#    depends on the highest 1% of the healthy scores. Most of those scores belong to CSF. They put
+#    the threshold of layer 3 (Figure 20.7) at more than twice the lesion's median score.
 #
 # Nothing in training prevents this collapse, because the network is trained only on healthy
 # pixels. The practical lesson is to look at the outlier score of every layer.
@@ -713,11 +725,11 @@ plt.show()
 # lines show the edges of the synthetic lesions. The colour scale ends at 0.5, lower than before, to
 # show the weak scores. The red line on the colour bar is the threshold.
 #
-# The intensity of the dark lesion occurs in healthy tissue, although not over so large an area.
-# Each of the lesion's small patches looks like a healthy patch, so layer 1 cannot detect it. The
-# stripes raise the score only slightly. The speckled lesion has a clearly raised score, but most of
-# it stays below the threshold that the rim has set. Of our three seeds, the seed in this picture
-# detects speckled lesions best.
+# Layer 1 sees only one small patch at a time. Each small patch of the dark lesion looks like a
+# healthy patch, so layer 1 cannot detect this lesion. The stripes raise the score only slightly.
+# The speckled lesion has a clearly raised score, but most of it stays below the threshold that the
+# rim has set. This picture shows our best seed for speckled lesions, so the other two seeds detect
+# even less.
 #
 # One slice is not enough for a comparison, so we now use all the test slabs. We compare the three
 # layers with four other scores, which also need only healthy training data:
@@ -773,9 +785,10 @@ plt.show()
 #    Figure 20.7 is not an accident of one slice or one seed.
 # 2. **The entropy can miss an obvious lesion.** The U-Net's entropy has a Dice score near zero on
 #    bright lesions, because the U-Net labels them with confidence.
-# 3. **The best score depends on the lesion.** The autoencoder is the best on speckled lesions, and
-#    the two entropies are the best on striped lesions. On bright lesions, the simple rarity of the
-#    intensity is at least as good as any layer.
+# 3. **A simpler score matches or beats the GP layers on every kind of lesion.** No score does well
+#    on dark lesions. The autoencoder is the best on speckled lesions, and the two entropies are the
+#    best on striped lesions. On bright lesions, the simple rarity of the intensity is at least as
+#    good as any layer.
 #
 # ## What this experiment cannot show
 #
@@ -794,6 +807,8 @@ plt.show()
 #
 # - A DistGP network that is trained on healthy tissue gives a map of outlier scores. The map can
 #   flag tissue that is unlike anything in the training data.
+# - In our experiment, layers 1 and 2 detected only the bright lesions well. On every kind of
+#   lesion, a simpler score did at least as well as the GP layers.
 # - The entropy answers a different question. It is high on the borders between familiar classes.
 # - A threshold needs only healthy scans: take a high quantile of their scores. Pixels from
 #   different scans are not exchangeable, so measure the false-positive rate that you get.
@@ -935,8 +950,9 @@ plt.show()
 # \text{Dice} \le \frac{2r}{2r + \alpha(1 - r)}.
 # $$
 #
-# With $r = 0.04$ and $\alpha = 0.05$, even a perfect score reaches only 0.625. The Dice score of a
-# detector depends on the size of the lesions, so you cannot compare it between data sets.
+# With $r = 0.04$ and $\alpha = 0.05$, even a detector that flags every lesion pixel has a Dice
+# score of only 0.625. The Dice score of a detector depends on the size of the lesions, so you
+# cannot compare it between data sets.
 #
 # </details>
 #

@@ -170,9 +170,10 @@ plt.show()
 # $$
 #
 # Changing the signs of both weights leaves the energy the same. For example,
-# $E(1, 1) = E(-1, -1) \approx 3.5$. Halfway between these two points the energy is higher:
-# $E(0, 0) = 8 \log 2 \approx 5.5$. So the energy has two separate valleys, and the posterior has
-# two modes. Figure 21.2 shows what happens when we freeze the first layer at $c = 1$.
+# $E(1, 1) = E(-1, -1) \approx 3.5$. To go from one of these points to the other, $c$ must change
+# its sign, so every path passes through $c = 0$. There the energy is at least
+# $8 \log 2 \approx 5.5$, which is higher. So the energy has two separate valleys, and the posterior
+# has two modes. Figure 21.2 shows what happens when we freeze the first layer at $c = 1$.
 
 
 # %% label="one-mode" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the posterior of a network with two weights. Left: with both weights free, it has two modes, one where both are positive and one where both are negative. A dashed line marks c equal to 1. Right: along that line, the posterior of the last weight is a single bump."}}
@@ -209,10 +210,11 @@ plt.show()
 # **Figure 21.2.** Freezing the first layer leaves a posterior with one mode. Left: the posterior of
 # both weights, in which darker means more probable. Right: the posterior along the dashed line.
 #
-# The same is true of every last layer. Write $\phi_i$ for the features of training image $i$, and
-# $y_i$ for its label. We append a 1 to the features, so that the matrix $W$ also holds the biases.
-# The logits are $f_i = W^\top \phi_i$, and the class probabilities are
-# $p_i = \operatorname{softmax}(f_i)$. This model is logistic regression on the features.
+# We now show that every last layer on frozen features has a posterior with one mode. Write $\phi_i$
+# for the features of training image $i$, and $y_i$ for its label. We append a 1 to the features, so
+# that the matrix $W$ also holds the biases. The logits are $f_i = W^\top \phi_i$, and the class
+# probabilities are $p_i = \operatorname{softmax}(f_i)$. This model is logistic regression on the
+# features.
 #
 # We give every weight a Gaussian prior with mean 0 and precision $\delta$. The energy is then
 #
@@ -231,8 +233,13 @@ plt.show()
 # $$
 #
 # We differentiate twice with respect to $t$. Here $p_{ik}$ means the softmax of the moved logits,
-# so it depends on $t$. The logarithm of the sum has the derivative $\sum_k p_{ik} d_{ik}$. Each
-# probability has the derivative $p_{ik} (d_{ik} - \sum_l p_{il} d_{il})$. So
+# so it depends on $t$. Call the sum inside the logarithm $S$. Differentiating its term $k$
+# multiplies that term by $d_{ik}$, and term $k$ divided by $S$ is $p_{ik}$. So $\log S$ has the
+# derivative $S' / S = \sum_k p_{ik} d_{ik}$. This gives the first line below.
+#
+# For the second line, we need the derivative of $p_{ik}$. Since
+# $\log p_{ik} = f_{ik} + t d_{ik} - \log S$, the chain rule gives
+# $p_{ik}' = p_{ik} (d_{ik} - S' / S)$. We use this to differentiate the first line:
 #
 # $$
 # \begin{aligned}
@@ -274,22 +281,29 @@ plt.show()
 #   split, which come from other scans. This is a natural shift, because we do nothing to the
 #   images.
 #
-# We compare seven last layers. Each of them is fitted once. The SGD layer is the first of the five
-# members of ENS.
+# We compare the seven last layers in the table. Where a method has several samples of the weights,
+# we average their predictions.
 #
-# | Name | The last layer is |
+# | Name | The predictions come from |
 # |---|---|
-# | NUTS | The average of 600 samples from the exact posterior |
+# | NUTS | 600 samples from the exact posterior |
 # | SGD | One layer, trained by stochastic gradient descent |
-# | ENS | An ensemble of five such layers |
+# | ENS | An ensemble of five such layers, of which the SGD layer is the first |
 # | MFV | A Gaussian, fitted by mean-field variational inference |
-# | SGHMC | An average of samples from stochastic-gradient Hamiltonian Monte Carlo |
+# | SGHMC | Samples from stochastic-gradient Hamiltonian Monte Carlo |
 # | LAPLACE | The Laplace approximation around the SGD layer |
 # | Control | The temperature control: the SGD layer, with its logits divided by a temperature |
 #
 # We choose the control's temperature so that its credible sets (Chapter 1) are as large as those of
-# NUTS, on 1,000 held-out images. The last section of the chapter has all the code. First we look at
-# the results, through three questions.
+# NUTS, on 1,000 held-out images.
+#
+# For MFV, SGHMC and LAPLACE, we follow three choices of Scemama and Kapusta (2024) that can make
+# the approximations worse. The standard deviations of MFV have no step size of their own, so they
+# change slowly. SGHMC keeps adapting while it samples, which makes its samples too spread out.
+# LAPLACE uses the probit approximation, which we discuss below.
+#
+# The last section of the chapter has all the code. First we look at the results, through three
+# questions.
 
 # %% tags=["hide-input"]
 runs = {
@@ -402,28 +416,33 @@ draw_distances(runs)
 plt.show()
 
 # %% [markdown]
-# **Figure 21.3.** MFV and SGHMC come closest to the exact posterior, but a single temperature comes
-# about as close. The dotted line is a cautious estimate of the sampling error of NUTS. We split its
-# samples into two halves, and measured the distance between the two average predictions, on
-# held-out images. ResNet-18 features, 4,000 training images, one fit of each method.
+# **Figure 21.3.** MFV, SGHMC and the temperature control are about equally close to the exact
+# posterior. The dotted line is the distance between the average predictions of two halves of the
+# NUTS samples, on held-out images. Each half is noisier than the whole, so this line overestimates
+# the sampling error of NUTS on such images. ResNet-18 features, 4,000 training images, one fit of
+# each method.
 #
 # **The ensemble is no closer than one layer.** An ensemble is useful when its members find
 # different modes. Here there is only one mode, so all five members end in nearly the same place.
 #
 # **The control is about as close as MFV and SGHMC.** The control only flattens the probabilities of
-# the SGD layer. Flatter probabilities therefore explain much of the difference between the exact
-# posterior and the SGD layer. Remember that the control has an advantage in this comparison,
-# because we used NUTS to choose its temperature.
+# the SGD layer. In the figure, this flattening alone removes about a third of the distance between
+# the SGD layer and NUTS. Remember that the control has an advantage in this comparison, because we
+# used NUTS to choose its temperature.
 #
 # **LAPLACE is the farthest.** This may surprise you, because a Gaussian should suit a posterior
-# with one mode. But the probabilities of LAPLACE are much too flat. Part of the cause is the probit
-# approximation of Chapter 8, which we use here in order to follow Scemama and Kapusta (2024).
+# with one mode. But the probabilities of LAPLACE are much too flat. A likely cause is the probit
+# approximation of Chapter 8. Instead of averaging over samples, this approximation shrinks each
+# logit towards zero, and it shrinks a logit more if its variance is larger. The figure does not
+# separate this error from the error of the Gaussian itself.
 #
 # To see the problem, suppose that two logits are $(2 + b, b)$, where the number $b$ is uncertain.
 # The softmax depends only on their difference, which is always 2, so the probabilities are certain.
-# But the probit looks at each logit separately. It finds that both logits have a large variance,
-# and it flattens the probabilities. A last layer always has such a shared uncertainty, because the
-# data cannot detect a number that is added to all the logits.
+# But the probit approximation looks at each logit separately. It finds that both logits have a
+# large variance, and it flattens the probabilities.
+#
+# A last layer always has such a shared uncertainty. Adding the same number to all the logits does
+# not change the likelihood. So in that direction, the posterior stays as wide as the prior.
 #
 # ## Does the paper's rule hold?
 #
@@ -476,9 +495,10 @@ on_clean
 # *over-covering*.
 #
 # The column "Probability in the set" explains how both can be true. A set cannot contain part of a
-# label, so a credible set usually contains more than 95% of the model's probability. The sets of
-# NUTS contain about 98%. Because the model is overconfident, they cover less than 98%, but they
-# still cover more than 95%. The SGD layer on OrganAMNIST is also both overconfident and
+# label, so a credible set usually contains more than 95% of the model's probability. NUTS gives its
+# sets a probability of about 98%, so it expects them to include the true label 98% of the time.
+# NUTS is overconfident, so the real coverage is lower than it expects. But the real coverage is
+# still above the target of 95%. The SGD layer on OrganAMNIST is also both overconfident and
 # over-covering.
 #
 # ### The two signs
@@ -529,8 +549,7 @@ plt.show()
 # %% [markdown]
 # **Figure 21.4.** The paper's rule holds for every last layer that clearly over-covers or
 # under-covers. The rule predicts that each marker lies in a shaded region. The bars are 95%
-# intervals, which show the uncertainty that comes from having a finite number of test images. The
-# vertical intervals are paired, and some are shorter than their markers. The models are those of
+# intervals over the test images, and some are shorter than their markers. The models are those of
 # Figure 21.3, with thr sets and $\alpha = 0.05$.
 #
 # On CIFAR-10 there are models of both kinds. The SGD layer under-covers, and conformalising raises
@@ -545,8 +564,8 @@ plt.show()
 # prediction for them.
 #
 # On OrganAMNIST every model over-covers, and every model loses coverage. These data therefore test
-# only the rule's prediction for over-covering models. The intervals for OrganAMNIST are too narrow,
-# because they treat slices from the same scan as independent.
+# only the rule's prediction for over-covering models. One CT scan gives many similar slices, but
+# our intervals treat the slices as independent. So the intervals for OrganAMNIST are too narrow.
 #
 # The next table gives the coverages themselves, on the shifted images, with the mean set sizes. The
 # credible sets are called cred.
@@ -577,10 +596,11 @@ on_shifted
 #
 # ## Does a posterior beat a temperature?
 #
-# Larger sets cover more, so a fair comparison needs sets of equal size. For each of NUTS, MFV,
-# SGHMC and LAPLACE, we make a new temperature control. We choose its temperature so that its
-# credible sets have the same mean size as the posterior's sets, on the shifted images. This uses no
-# shifted labels. We leave out ENS, because it is almost the same as the SGD layer.
+# Larger sets cover more, so a fair comparison needs sets of equal size. The control that we have
+# used so far matches only NUTS, and only on clean images. We now make four new temperature controls
+# from the SGD layer, one each for NUTS, MFV, SGHMC and LAPLACE. Each new control has the same mean
+# size of credible sets as its posterior, on the *shifted* images. Choosing these temperatures needs
+# no labels. We leave out ENS, because it is almost the same as the SGD layer.
 
 
 # %% tags=["experiment"]
@@ -632,8 +652,8 @@ plt.show()
 
 # %% [markdown]
 # **Figure 21.5.** Under shift, the exact posterior covers about as often as a temperature control
-# with equally large sets. The bars are paired 95% intervals. The models and the shifted images are
-# those of Figure 21.3.
+# with equally large sets. The bars are paired 95% intervals. The four posteriors and the shifted
+# images are those of Figure 21.3.
 #
 # Seven of the eight intervals include zero. The high coverage of LAPLACE in the last table is
 # therefore explained by the size of its sets. Only MFV on CIFAR-10 shows a clear gain, of about 2
@@ -642,8 +662,9 @@ plt.show()
 # ### What a last layer cannot do
 #
 # A better sampler would not improve the results of NUTS, because NUTS already samples the exact
-# posterior. But the exact posterior describes only images like the training images. Nothing makes
-# it the best predictor under shift, so an approximation such as MFV can happen to cover more.
+# posterior. But this posterior was learned from clean images, and the model assumes that future
+# images are like them. Nothing makes it the best predictor under shift, so an approximation such as
+# MFV can happen to cover more.
 #
 # The limit is in the model. A posterior over the last layer is uncertain about $W$, but it treats
 # the features as certain.
@@ -736,10 +757,12 @@ def features(images):
 # $\beta_k$, and the eigenvectors $u_k$. Each product $v_j u_k^\top$ is a matrix of the same shape
 # as $W$, so it is a direction in which the weights can move.
 #
-# The eigenvalues of a Kronecker product are the products $a_j \beta_k$. So the loss has a curvature
-# of about $a_j \beta_k$ in the direction $v_j u_k^\top$, and the prior adds the curvature $\delta$.
-# The variance of a Gaussian is one divided by its curvature. In this direction, the posterior's
-# standard deviation is therefore about $1 / \sqrt{a_j \beta_k + \delta}$.
+# These directions, written as long vectors, are the eigenvectors of $A \otimes B$, and their
+# eigenvalues are the products $a_j \beta_k$. An eigenvalue of a Hessian is the curvature along its
+# eigenvector. So the loss has a curvature of about $a_j \beta_k$ in the direction $v_j u_k^\top$,
+# and the prior adds the curvature $\delta$. The variance of a Gaussian is one divided by its
+# curvature. In this direction, the posterior's standard deviation is therefore about
+# $1 / \sqrt{a_j \beta_k + \delta}$.
 #
 # Our new variable $Z_{jk}$ counts how many of these standard deviations the weights have moved from
 # the SGD layer:
@@ -816,14 +839,14 @@ def sample(x, y, start, seed, depth=10):
 
 
 # %% [markdown]
-# The folded cell defines `nuts_and_control`, which returns two functions for `experiments.compare`
-# to call. The first function runs this sampler, and keeps every second sample. The second function
-# makes the temperature control.
+# NUTS and the control are not among the package's methods, so we must supply them ourselves. The
+# function `nuts_and_control`, in the folded cell, prepares both. For NUTS, it runs the sampler
+# above and keeps every second sample.
 #
-# The first function also writes the sampler's convergence diagnostics (Chapter 7) to the file
-# `nuts.csv`. Read that file before you trust your own samples. Our chains agree well on the average
-# prediction, but they are too short for statements about single weights. The replication report
-# gives the details.
+# The code also writes the sampler's convergence diagnostics (Chapter 7) to the file `nuts.csv`.
+# Read that file before you trust your own samples. Our chains agree well on the average prediction,
+# which is all that this chapter uses. Estimating the posterior of each single weight would need
+# longer chains. The replication report gives the details.
 
 
 # %% tags=["hide-input", "experiment"]
@@ -877,7 +900,10 @@ def nuts_and_control(held_out, folder, depth):
 #
 # Every method gets the same prior as NUTS. A training step on one layer is cheap, so we can afford
 # many epochs. We train SGD with five seeds, and the package combines these five layers into ENS.
-# The other methods start from the SGD layer. The last entry is for Exercise 1.
+# The other methods start from the SGD layer. The loss is a sum over the training images, so we
+# divide the step size of SGD by their number.
+#
+# The last entry is an extra SGD layer for Exercise 1. It is the only fit with a different prior.
 
 # %% tags=["experiment"]
 EPOCHS = 200
@@ -979,7 +1005,8 @@ def experiment(name, folder):
 
 # %% [markdown]
 # One call to `experiments.compare` fits all the methods, and saves their predictions. The last
-# layer is represented as a network with no hidden layers.
+# layer is represented as a network with no hidden layers. The call also saves its own table of
+# coverages, for which it calibrates on `N_CAL` clean images. Our figures do not use that table.
 
 # %% tags=["experiment"]
 N_CAL = 1000  # for the run's own table of coverages
@@ -1059,7 +1086,8 @@ if RUN_FOLDER:
 # - On frozen features, the last layer is logistic regression. Its energy is strictly convex, so its
 #   posterior has one mode, and NUTS can sample it.
 # - An ensemble of last layers adds almost nothing, because all its members find the same mode.
-# - In our experiment, MFV and SGHMC came closest to NUTS. A single temperature came about as close.
+# - In our experiment, MFV and SGHMC were the approximate posteriors closest to NUTS. A single
+#   temperature came about as close.
 # - The paper's rule held for pretrained features, and for the exact posterior too. If the credible
 #   sets clearly over-cover on clean data, expect thr sets to cover less than the credible sets
 #   under shift.
@@ -1208,8 +1236,9 @@ if RUN_FOLDER:
 # ```
 #
 # The rule holds for SGD, ENS, MFV and LAPLACE. For NUTS, the interval of the effect now includes
-# zero. Under shift, every model covers more with aps than with thr. NUTS lost 3 points with thr,
-# and its aps sets cover about 3 points more than its thr sets. So with aps it loses almost nothing.
+# zero. The reason is that every model covers more with aps than with thr under shift. For NUTS, the
+# thr sets cover 3 points less than the credible sets, while the aps sets cover about as much as the
+# credible sets.
 #
 # </details>
 #

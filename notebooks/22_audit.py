@@ -204,8 +204,8 @@ for name, model in models.items():
 # In Keras, `model.predict` gives the probabilities if the last layer is a softmax. For an ensemble
 # or a Bayesian network, save the average of the members' probabilities.
 #
-# Take care to apply the softmax exactly once. A second softmax makes all the probabilities nearly
-# equal, and the credible sets then hold almost every label.
+# Take care to apply the softmax exactly once. A second softmax makes the probabilities much
+# flatter, and the credible sets then hold almost every label.
 #
 # ## Step 2: do the credible sets over-cover or under-cover?
 #
@@ -213,8 +213,8 @@ for name, model in models.items():
 # are data without any shift. It **over-covers** if they cover more. We use $\alpha = 0.05$.
 #
 # We could simply count the covered rows. But a count is noisy. If you toss a fair coin 100 times
-# and see 53 heads, you do not conclude that the coin is biased. We need to know whether our count
-# is too far from the target to be chance.
+# and see 53 heads, you do not conclude that the coin is biased. We need to know whether chance
+# alone could explain the difference between our measured coverage and the target.
 #
 # ### An example by hand
 #
@@ -246,7 +246,7 @@ for name, model in models.items():
 # close to 1.
 #
 # The audit's **verdict** compares the whole interval with the target $1 - \alpha$. If the interval
-# contains the target, the verdict is "undecided".
+# contains the target, the verdict is "undecided". We call the other two verdicts *clear*.
 
 # %%
 from scipy import stats
@@ -308,11 +308,11 @@ ax.set(xlim=(0, 1000), ylim=(0.85, 1.005))
 plt.show()
 
 # %% [markdown]
-# **Figure 22.2.** A model that is close to the target needs more rows for a verdict. Each line is
-# the coverage on the first $n$ calibration digits, and the band around it is the 95%
+# **Figure 22.2.** A model that is close to the target needs more rows for a clear verdict. Each
+# line is the coverage on the first $n$ calibration digits, and the band around it is the 95%
 # Clopper-Pearson interval. The verdict is "undecided" wherever the band includes the target.
 #
-# The forest is far from the target, and 100 rows are enough for its verdict. The logistic
+# The forest is far from the target, and 100 rows are enough for a clear verdict. The logistic
 # regression is closer. Its verdict changes several times between "undecided" and "under-covers".
 # The verdict stops changing only after more than 600 rows.
 #
@@ -333,11 +333,12 @@ plt.show()
 # $$
 #
 # With $\alpha = 0.05$, an excess coverage of 2 percentage points needs about 500 rows. An excess of
-# 1 point needs about 2,000 rows. These numbers are only a minimum: they give a verdict about half
-# of the time (Exercise 3).
+# 1 point needs about 2,000 rows. These numbers are only a minimum. With this many rows, the verdict
+# is still "undecided" in about half of all audits (Exercise 3).
 #
-# Choose $n$ first, and compute the interval once. If you add rows one at a time and stop at the
-# first verdict, you give chance many opportunities to produce a wrong verdict.
+# Choose $n$ first, and compute the interval once. Do not add rows one at a time and stop at the
+# first clear verdict. Every new test is another opportunity for an error, so wrong verdicts would
+# become much more likely.
 #
 # ## Step 3: will conformalising raise or lower the coverage?
 #
@@ -427,12 +428,12 @@ plt.show()
 #
 # So $m_y \le 1 - \alpha$, and by Equation (22.2) the credible set keeps $y$ too. ∎
 #
-# Under Claim 1, conformalising cannot raise the coverage, whatever the shift is. The second claim
-# gives the opposite nesting, for thr. We assume that $\alpha \le 1/2$.
+# When the condition of Claim 1 holds, conformalising cannot raise the coverage, whatever the shift
+# is. The second claim gives the opposite nesting, for thr. We assume that $\alpha \le 1/2$.
 #
 # **Claim 2.** If $\tau \ge 1 - \alpha / (K - 1)$, every thr set contains the credible set.
 #
-# *Proof.* Take any label $y$ in the credible set. We first show that $p_y$ cannot be very small.
+# *Proof.* Take any label $y$ in the credible set. We first show that $p_y \ge \alpha / (K - 1)$.
 #
 # 1. Suppose that $y$ is ranked first. The largest of $K$ probabilities is at least $1 / K$. There
 #    are at least two labels, so $(K - 1) / K \ge 1/2 \ge \alpha$. Dividing by $K - 1$ gives
@@ -451,7 +452,8 @@ plt.show()
 #
 # So by Equation (22.2), thr keeps $y$ too. ∎
 #
-# Under Claim 2, conformalising with thr cannot lower the coverage, whatever the shift is.
+# When the condition of Claim 2 holds, conformalising with thr cannot lower the coverage, whatever
+# the shift is.
 #
 # Claim 2 does not hold for aps. The aps score of the top label is $U p_y$. If both $U$ and $p_y$
 # are close to 1, this score can exceed $\tau$, and aps drops the top label. A credible set always
@@ -471,14 +473,20 @@ plt.show()
 # - *down*, if they cover more.
 #
 # This forecast uses the measured coverage, even when the verdict is "undecided". In that case, the
-# sign of the excess coverage may be chance, so the forecast is less reliable.
+# sign of the excess coverage may be due to chance, so the forecast is less reliable.
 #
 # The paper's rule is usually right on the book's models, and the replication report measures how
-# often. But the rule is a tendency, and not a theorem. The report also tests a *size rule*, which
-# forecasts "up" if the conformal sets are larger than the credible sets on the calibration rows.
-# The size rule is right more often. If the two rules disagree, treat the forecast as doubtful.
+# often. But the rule is a tendency, and not a theorem.
 #
-# Figure 22.4 puts the two claims and the paper's rule together.
+# You can check the forecast with the mean set sizes, which the audit also prints. Expect "up" if
+# the conformal sets are larger than the credible sets on the calibration rows, and "down" if they
+# are smaller. In the replication report, this *size rule* is right slightly more often than the
+# paper's rule. The audit forecasts with the paper's rule because that is the rule which this book
+# studies. If the two rules disagree, treat the forecast as doubtful.
+#
+# Figure 22.4 puts the two claims and the paper's rule together. There, "down, for certain" means
+# that the coverage cannot rise, and "up, for certain" means that it cannot fall. In both cases, the
+# effect may be zero.
 
 # %% label="three_cases" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a line of thr thresholds, in three parts. Up to one minus alpha, thr lies inside cred, and the direction is down for certain. From one minus alpha over K minus one, thr contains cred, and the direction is up for certain. Between them, the paper's rule gives only a tendency."}}
 ax = diagrams.canvas(height=2.3)
@@ -559,8 +567,7 @@ for name in models:
 # regression, the threshold of thr is above $1 - 0.05 / 9 \approx 0.994$, so Claim 2 applies. Only
 # one of the four forecasts needs the paper's rule.
 #
-# When the direction is certain, we know only that the coverage cannot move the other way. We do not
-# know how large the effect will be, and the effect may be zero.
+# Even when the direction is certain, we do not know how large the effect will be.
 #
 # ### Testing the forecasts
 #
@@ -637,18 +644,21 @@ columns = ["Model", "Set", "Forecast", "Effect (points)"]
 pd.DataFrame(table, columns=columns).set_index(["Model", "Set"])
 
 # %% [markdown]
-# All four directions agree with the forecasts. Three of them had to agree, because we proved them.
-# The fourth is a weak test of the paper's rule, because the noise hardly affects the logistic
-# regression. The figure also shows three things that a direction does not tell you.
+# All four directions agree with the forecasts. For three of them, we had proved that the opposite
+# direction is impossible. The fourth is a weak test of the paper's rule, because the noise hardly
+# affects the logistic regression. Figure 22.5 also shows three things that a direction does not
+# tell you.
 #
 # **"Up" does not mean that the target is reached.** The noise hardly affects the logistic
 # regression, and its conformal sets cover about 94% at every severity. They are a little below the
-# target even at severity 0, by an amount that chance can explain with 1,000 rows (Chapter 2). A
-# stronger shift could lower all three curves, and the direction would still be up.
+# target even at severity 0. Chance can explain this, because both the 1,000 calibration rows and
+# the 1,000 future digits are random (Chapter 2). These two sources of noise make the standard error
+# about $\sqrt{2}$ times as large as in Step 2. A stronger shift could lower all three curves, and
+# the direction would still be up.
 #
-# **"Down" means below cred, and not below the target.** The noise spreads the forest's
-# probabilities over more labels. So its aps sets grow, and their coverage rises above the target.
-# They still cover less than the credible sets, as Claim 1 requires.
+# **"Down" compares the sets with cred, and says nothing about the target.** The noise spreads the
+# forest's probabilities over more labels. So its aps sets grow, and their coverage rises above the
+# target. They still cover less than the credible sets, as Claim 1 requires.
 #
 # **High coverage can need large sets.** The forest's credible sets keep their coverage, but they
 # hold more than five of the ten labels even on clean digits. Its thr sets hold little more than one
@@ -656,15 +666,19 @@ pd.DataFrame(table, columns=columns).set_index(["Model", "Set"])
 #
 # ## Step 4: choose the sets
 #
-# If conformalising would lower your coverage, you have a third choice. You can take the **union**
+# So far you could choose the credible sets or the conformal sets. A third choice is the **union**
 # of the thr set and the credible set, which keeps every label that is in either set. The union has
 # two useful properties.
 #
 # - It contains the thr set. So it keeps the conformal guarantee on clean data.
 # - It contains the credible set. So it never covers less than cred, on any data.
 #
-# The cost is that the union is at least as large as both sets. Figure 22.6 shows the advice that
-# the audit gives.
+# The cost is that the union is at least as large as both sets.
+#
+# Figure 22.6 shows the advice that the audit gives. The advice depends on the verdict of Step 2.
+# Step 3 tells you what the union will be. If Claim 1 applies to thr, the union is simply the
+# credible set. If Claim 2 applies, the union is simply the thr set, so it costs no more labels than
+# thr.
 
 # %% label="decision" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a decision with three questions. If thr keeps every label, get more rows or unrounded probabilities first. Otherwise, if the credible sets under-cover, use thr. Otherwise, if the data may shift, use the union of thr and cred. If the data will not shift, use thr."}}
 ax = diagrams.canvas(height=4.1)
@@ -696,10 +710,10 @@ plt.show()
 # recommends the union, unless you know that the data will not shift.
 #
 # **The first question** checks that conformal sets can be useful at all. With $\alpha = 0.05$ and
-# fewer than 19 rows, the threshold is infinite, and every set holds every label. There is a second
-# way to get such sets. If a row gives its true label a probability of zero, its thr score is 1. If
-# more than about 5% of the rows have this score, the threshold is 1, and every label is kept. Zero
-# probabilities can appear when you round the probabilities before you save them.
+# fewer than 19 rows, the threshold is infinite, and every set holds every label. Probabilities of
+# zero can cause the same failure. If a row gives its true label a probability of zero, its thr
+# score is 1. If more than about 5% of the rows have this score, the threshold is 1, and every label
+# is kept. Zero probabilities can appear when you round the probabilities before you save them.
 #
 # **The second question** is the verdict of Step 2. If the credible sets under-cover, they miss the
 # target even on clean data. Conformalising fixes that, and it should also raise the coverage under
@@ -830,10 +844,17 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
 print(text.partition("\nSets, with no shift")[0].rstrip())
 
 # %% [markdown]
-# You can recognise the verdict of Step 2, the advice of Step 4, and the warning of Step 5. The
-# report finds the number of rows for a verdict from the exact interval, so its number differs a
-# little from Equation (22.1). The command `bayes-conformal sets` carries out the advice: it writes
-# a prediction set for each new row.
+# You can recognise the verdict of Step 2, the advice of Step 4, and the warning of Step 5. Three
+# details need an explanation.
+#
+# The 75 rows are the fewest that could give a clear verdict at the measured coverage. The audit
+# finds this number from the exact interval, so it differs a little from Equation (22.1).
+#
+# The mean sizes are measured on the clean calibration rows. There the union holds 5.72 labels,
+# which is 4.53 more than thr holds. On the noisy digits of Step 4, the union was larger.
+#
+# The command `bayes-conformal sets` carries out the advice: it writes a prediction set for each new
+# row. For our forest, you would write `new.npz` in place of `NEW`.
 #
 # The rest of the report gives the thresholds and the directions of Step 3. It also gives the
 # coverage of each class, because the conformal guarantee is only an average over all the classes.
@@ -843,9 +864,10 @@ print(text.partition("\nSets, with no shift")[0].rstrip())
 # In Python, `audit.from_arrays` takes the arrays directly. Print its result to see the whole
 # report, or read single findings from it.
 #
-# The field `verdict` uses the words of Scemama and Kapusta. Our forest over-covers, and their word
-# for such a model is "underconfident". (For a model that under-covers, the field says
-# "overconfident".)
+# The attribute `report.verdict` uses the words of Scemama and Kapusta: "underconfident" for a model
+# that over-covers, and "overconfident" for a model that under-covers. Here these words describe
+# only the coverage of the credible sets. They do not compare confidence with accuracy (see
+# Chapter 21).
 
 # %%
 report = audit.from_arrays(
@@ -889,8 +911,8 @@ print("warning of shift:", report.shifted[0]["warning"])
 #
 # ## Check yourself
 #
-# **Q1.** One model has an excess coverage of 2 points, and a verdict needs about 500 rows. Another
-# model has an excess coverage of half a point. About how many rows does its verdict need?
+# **Q1.** One model has an excess coverage of 2 points, and a clear verdict needs about 500 rows.
+# Another model has an excess coverage of half a point. About how many rows does its verdict need?
 #
 # <details><summary>A. 500</summary>
 #
@@ -1011,10 +1033,10 @@ print("warning of shift:", report.shifted[0]["warning"])
 #
 # </details>
 #
-# **3.** Your credible sets cover 94% of 500 rows, so the verdict is "undecided". The audit's field
-# `rows_to_decide` gives the smallest number of rows at which a coverage of 94% would give a
-# verdict. Suppose that the true coverage is 94%, and that you collect that many new rows. How
-# likely is a verdict? How likely is it with twice as many rows?
+# **3.** Your credible sets cover 94% of 500 rows, so the verdict is "undecided". The attribute
+# `rows_to_decide` estimates how many rows you need for a clear verdict. You collect that many new
+# rows. If the true coverage equals your first measurement, how likely is a clear verdict? How
+# likely is it with twice as many rows?
 #
 # <details><summary>Hint</summary>
 #
@@ -1033,8 +1055,8 @@ print("warning of shift:", report.shifted[0]["warning"])
 # ```
 #
 # The probability is about one half. With that number of rows, a measured coverage of 94% is only
-# just low enough for a verdict. The new measurement is above 94% about half of the time, and then
-# the verdict is "undecided". With twice as many rows, the probability rises to about 0.8.
+# just low enough for a clear verdict. The new measurement is above 94% about half of the time, and
+# then the verdict is "undecided". With twice as many rows, the probability rises to about 0.8.
 #
 # </details>
 #
