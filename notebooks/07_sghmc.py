@@ -268,15 +268,25 @@ for t in range(1, 9):
 # $$
 #
 # Every piece that begins with B is made by the same random rule, independently of the other pieces.
-# So the law of large numbers does apply to the pieces. The mean length of a piece converges, and so
-# does the mean number of visits to A in a piece. The ratio of these two means is the share of the
-# time that the chain spends in A, so this share converges too. The same is true for B and C. The
-# starting state affects only the first piece, so it does not affect the limits.
+# So the law of large numbers does apply to the pieces. The mean number of visits to A in a piece
+# converges, and so does the mean length of a piece.
 #
-# Call the limiting shares $q(w)$. A share $q(w) \Pr(w \to w')$ of all the steps go from $w$ to
-# $w'$. Every visit to $w'$ comes from some state $w$, so $q(w') = \sum_w q(w) \Pr(w \to w')$. This
-# says that Equation (7.2) leaves $q$ unchanged, so $q$ is stationary. Our chain has only one
-# stationary distribution, so $q$ is the target.
+# The *share* of A is the fraction of the steps that the chain spends in A. It equals the total
+# number of visits to A, divided by the total number of steps. Divide both totals by the number of
+# pieces. The share is then the mean number of visits divided by the mean length, so the share
+# converges too. The same is true for B and C. The starting state affects only the first piece, so
+# it does not affect the limits.
+#
+# Call the limiting shares $q(w)$. The chain is in $w$ for a share $q(w)$ of the steps, and from
+# there it moves to $w'$ with probability $\Pr(w \to w')$. So the share of the steps that go from
+# $w$ to $w'$ is the product of these two numbers. Every visit to $w'$ comes from some state $w$,
+# so $q(w') = \sum_w q(w) \Pr(w \to w')$. This says that Equation (7.2) leaves $q$ unchanged, so
+# $q$ is stationary.
+#
+# For our chain, we can solve these equations. The equation for A gives
+# $q(\text{A}) = 0.4\, q(\text{B})$, and the equation for C gives
+# $q(\text{C}) = 0.6\, q(\text{B})$. The shares add up to 1, so the only solution is the target,
+# $(0.2, 0.5, 0.3)$.
 #
 # Finally, the average in Equation (7.3) counts each value $f(w)$ once for each visit to $w$. So it
 # converges to $\sum_w q(w) f(w)$, as we hoped. Figure 7.3 shows the shares converging in one run.
@@ -635,10 +645,10 @@ plt.show()
 #
 # Now draw the starting point from the joint target, and follow its trajectory for a fixed time.
 # Take two small regions, such as the first and the last green region in Figure 7.6. The particle
-# ends in the last region exactly when it started in the first. The two regions have the same
-# density and the same volume, so they have the same probability. The particle is therefore as
-# likely to be in the last region after the trajectory as it was before. In other words, Hamiltonian
-# dynamics leave the joint target stationary.
+# ends in the last region exactly when it starts in the first region. The two regions have the same
+# density and the same volume, so the target gives them the same probability. So the chance of
+# ending in the last region is exactly the probability that the target gives to that region. In
+# other words, Hamiltonian dynamics leave the joint target stationary.
 #
 # The dynamics alone are not enough, because the particle would stay on one grey curve for ever.
 # That would break the second condition of the ergodic theorem. So before each trajectory, HMC draws
@@ -751,9 +761,10 @@ plt.show()
 # The total energy hardly changes along a trajectory, so $a$ is usually close to 1. This is how HMC
 # can make distant proposals and still accept most of them.
 #
-# Recall that the Metropolis rule needs a symmetric proposal. Reversibility and conservation of
-# volume provide the symmetry. If a trajectory leads from one small region to another, then the
-# reversed trajectory leads back, and the two regions have the same volume.
+# Recall that the Metropolis rule needs a symmetric proposal. A trajectory is not random, so the
+# probability $c$ of proposing its end is 1. By reversibility, the reversed trajectory proposes the
+# start, also with probability 1. For continuous states we need one more fact: a trajectory must
+# not stretch or shrink a region. Conservation of volume ensures this.
 #
 # <details><summary>Derivation: detailed balance for HMC</summary>
 #
@@ -881,8 +892,10 @@ for step in leapfrog_step, simple_step:
 # \end{aligned}
 # $$
 #
-# These are the two lines of the simple step. So a long run of simple steps differs from a leapfrog
-# trajectory only by a half update at each end. In HMC this difference mattered, because it made
+# These are the two lines of the simple step. For example, two leapfrog steps make the updates
+# "half, position, half, half, position, half". After merging, they are "half, position, full,
+# position, half". Two simple steps are "full, position, full, position". The sequences differ only
+# in the momentum updates at their ends. In HMC this difference mattered, because it made
 # every short trajectory irreversible, and the acceptance test needs reversibility. Here we have one
 # long trajectory and no test, so we can use the simple step.
 #
@@ -918,11 +931,13 @@ for step in leapfrog_step, simple_step:
 # ### The temperature
 #
 # How large should $\kappa$ be? Equation (7.8) says that each entry of the momentum should have a
-# variance of one. Let us find the variance $T$ at which it really settles.
+# variance of one. Let us estimate the variance $T$ at which it really settles, when $\gamma$ is
+# small.
 #
-# We can leave the true force out of this calculation. It speeds the particle up on the way
-# downhill, and slows it down on the way uphill. Once the chain has settled, it goes up as much as
-# it goes down, so these changes cancel on average.
+# We can leave the true force out of this calculation. The momentum has mean zero, so its variance
+# is twice the mean kinetic energy. The true force only exchanges kinetic energy for potential
+# energy. Once the chain has settled, the mean potential energy is constant. So, on average, the
+# true force adds no kinetic energy.
 #
 # Three independent terms remain in the momentum update, and their variances add. Friction
 # multiplies the old variance by $(1 - \gamma)^2$, which is about $1 - 2\gamma$ when $\gamma$ is
@@ -945,8 +960,9 @@ for step in leapfrog_step, simple_step:
 # We do not know $V$, so we choose $\kappa = \sqrt{2\gamma}$, which makes the first term equal to 1.
 #
 # The second term contains $h^2$. It is usual to write $\epsilon = h^2$, and to call $\epsilon$ the
-# **step size**. From now on, "step size" always means $\epsilon$, and not the time step $h$. One
-# step of Equation (7.14) adds $h^2 \hat g$ to the weights, so $\epsilon$ plays the part of SGD's
+# **step size**. From now on, "step size" always means $\epsilon$, and not the time step $h$. In
+# Equation (7.14), the first line adds $h \hat g$ to $m$, and the second line multiplies $m$ by
+# $h$. So the force moves the weights by $\epsilon \hat g$, and $\epsilon$ corresponds to SGD's
 # learning rate. With this notation,
 #
 # $$
@@ -954,11 +970,13 @@ for step in leapfrog_step, simple_step:
 # $$
 #
 # The number $T$ is called the chain's **temperature**. It also tells us how the weights are
-# distributed. Consider the joint density proportional to $e^{-\mathcal H / T}$. Hamiltonian
-# dynamics leave this density stationary, because they conserve $\mathcal H$ and volume. Under this
-# density, the momentum is a Gaussian with variance $T$. We have just found that friction and noise
-# keep the variance at $T$, so they do not change the density either. The chain therefore samples
-# the weights approximately from
+# distributed. Consider the joint density proportional to $e^{-\mathcal H / T}$. Under this
+# density, the momentum is a Gaussian with variance $T$, and it is independent of $w$.
+#
+# Hamiltonian dynamics leave this density stationary, because they conserve $\mathcal H$ and
+# volume. Friction and noise also leave it stationary. They do not change $w$, and they turn a
+# Gaussian momentum with variance $T$ into another Gaussian momentum with variance $T$. The chain
+# therefore samples the weights approximately from
 #
 # $$
 # \pi_T(w) \propto e^{-E(w) / T}. \tag{7.16}
@@ -973,12 +991,12 @@ for step in leapfrog_step, simple_step:
 # while the chain runs, as the mean of $m^2$ over all the weights. This measurement is the **kinetic
 # temperature**.
 #
-# This measurement is accurate only when $\gamma$ is small. Without our approximation of
-# $(1 - \gamma)^2$, the mean of $m^2$ is about $T / (1 - \gamma / 2)$, which is 5% more than $T$ at
-# $\gamma = 0.1$. The package therefore multiplies its measurement by $1 - \gamma / 2$.
+# This measurement is accurate only when $\gamma$ is small. At $\gamma = 0.1$ it is about 5% above
+# the temperature of the weights. The package corrects this error by a factor of $1 - \gamma / 2$,
+# which we do not derive here.
 #
-# Here is the sampler. Its argument `temperature` is the temperature that the chain would have
-# without minibatch noise. The real temperature is `temperature` plus $\epsilon V / (2 \gamma)$.
+# Here is the sampler. Its argument `temperature` sets only the first term of Equation (7.15),
+# which is normally 1. Minibatch noise still adds the second term.
 # With `temperature=0` we get SGD with momentum. With `gamma=1` the momentum has no memory, and we
 # get **stochastic-gradient Langevin dynamics** (Welling and Teh, 2011).
 
@@ -1057,7 +1075,7 @@ plt.show()
 # noise. Each curve is the variance across 1,000 chains on the standard normal, with $V = 1$ and
 # $\epsilon = 0.01$. The vertical scale is logarithmic.
 #
-# SGHMC settles at a variance of about 1.05, as we predicted. SGD has no injected noise, so its
+# SGHMC settles close to the target, as we predicted. SGD has no injected noise, so its
 # temperature is only the second term of Equation (7.15), and its variance settles at 0.05. With no
 # friction, the minibatch noise makes the variance grow without limit.
 #
@@ -1115,9 +1133,11 @@ plt.show()
 # The solution is to give each weight its own **mass** $M$. A larger mass makes a weight move more
 # slowly, because the position update uses $m / M$ in place of $m$.
 #
-# To keep the total energy conserved, we change the weight's kinetic energy to $m^2 / (2M)$. By
-# Equation (7.8), the momentum should then have variance $M$. So we multiply the variance of the
-# injected noise by $M$ too. The SGHMC update becomes
+# We also change the weight's kinetic energy to $m^2 / (2M)$. Its derivative is the new velocity
+# $m / M$, so our proof that the total energy is conserved still works. For one weight, the joint
+# target of Equation (7.8) becomes $e^{-E(w)} \cdot e^{-m^2 / (2M)}$. Its second factor is a
+# Gaussian with variance $M$. So we multiply the variance of the injected noise by $M$ too. The
+# SGHMC update becomes
 #
 # $$
 # \begin{aligned}
@@ -1129,11 +1149,14 @@ plt.show()
 #
 # In effect, each weight now has its own step size, $\epsilon / M$. We give large masses to the
 # weights with steep slopes, and small masses to the others. A rule that chooses the masses is
-# called a **preconditioner**. The kinetic temperature is now the mean of $m^2 / M$, and
-# Equation (7.15) becomes $T \approx 1 + \epsilon V / (2 \gamma M)$ for each weight.
+# called a **preconditioner**.
 #
-# Any *constant* masses are correct, because they change only the momentum's factor in
-# Equation (7.8). The factor for the weights is still the posterior.
+# The momentum should now have variance $M$, so the kinetic temperature becomes the mean of
+# $m^2 / M$. Each weight also has its own step size in Equation (7.15). So minibatch noise raises
+# that weight's temperature by about $\epsilon V / (2 \gamma M)$.
+#
+# Any *constant* masses give the right target. The masses appear only in the second factor of the
+# joint target, so the first factor is still the posterior.
 #
 # The paper that this book studies (Scemama and Kapusta, 2024) takes its preconditioner from the
 # RMSprop optimiser. It keeps a running mean $v$ of the squared force, and it sets $M = \sqrt v$.
@@ -1215,9 +1238,9 @@ bias.style.format(precision=2).hide()
 # constant, and the bias is small. So adapting masses do the least harm when the minibatches are
 # very noisy.
 #
-# The package's `posteriors.SGHMC` freezes the masses by default. When it freezes them, it also
-# increases them. Larger masses give shorter steps, which keep the chain from becoming hot. To
-# follow the paper, as the experiments of Chapters 11 to 13 do, pass `keep_adapting=True`.
+# By default, the package's `posteriors.SGHMC` freezes the masses during the burn-in. To let the
+# masses keep adapting, as the paper does, pass `keep_adapting=True`. The experiments of
+# Chapters 11 to 13 use this option.
 #
 # ## The spirals: a comparison with NUTS
 #
@@ -1451,9 +1474,12 @@ for name, chains in ("Weights", sghmc_chains), ("Predictions", class_0):
 # start the chain from the trained weights, which shortens the burn-in.
 #
 # The chain uses the package's default step size and frozen masses. After 20 epochs of burn-in, it
-# keeps a sample every second epoch, which gives 30 samples. Like the paper, the package keeps
-# samples in the middle of the cycles too, and not only at their ends. This is acceptable only if
-# even the largest step size does not make the chain hot, so we will check the temperature.
+# keeps a sample every second epoch, which gives 30 samples.
+#
+# The step size follows a cyclical schedule, with cycles of 10 epochs. So most of these samples are
+# not at the end of a cycle, unlike those of Figure 7.9. The paper keeps its samples in the same
+# way. Such samples are acceptable only if the chain stays near $T = 1$ throughout each cycle, so
+# we will check the temperature.
 
 # %%
 WIDTH = 32
@@ -1528,11 +1554,14 @@ plt.show()
 # well. On the right, each dot is one sample, and the green curve averages the probabilities of the
 # first $S$ samples. The results come from one chain, and from 2,000 MNIST test digits.
 #
-# After the burn-in, the kinetic temperature stays close to 1. It does not rise clearly at the start
-# of each cycle. So, unlike the chain of Figure 7.9, this chain is not hot even at its largest step
-# size, on average over the weights.
+# After the burn-in, the kinetic temperature stays close to 1. It does not rise clearly when a
+# cycle starts, which happens every 10 epochs. So this measurement gives us no reason to discard
+# the samples from the middle of a cycle. But it is a mean over all the weights, and a few weights
+# could still be hot.
 #
-# The brief fall during the burn-in happens when the package freezes and increases the masses. The
+# The brief fall during the burn-in happens when the package freezes the masses. At that moment the
+# package also increases the masses, which shortens the steps and keeps the chain from becoming
+# hot. The
 # kinetic temperature is the mean of $m^2 / M$, so it is low until the momentum has adjusted to the
 # larger $M$.
 #
@@ -1717,7 +1746,8 @@ print(f"SGHMC minus SGD: {differences.mean():.3f} ± {margin:.3f}")
 # toy.distances({"T = 3": toy.predict(hot_chains.reshape(-1, 33))}).T
 # ```
 #
-# No. The median $\hat R$ is below 1.04, as it was at $T = 1$. But near the data, the mutual
+# No. The median $\hat R$ is below 1.04, as it was at $T = 1$. So $\hat R$ looks much the same for
+# the hot chains as for the correct chains. But near the data, the mutual
 # information is more than one and a half times that of NUTS. The chains agree with each other, on
 # the wrong distribution. The kinetic temperature would have revealed this fault.
 #

@@ -117,7 +117,7 @@ PINK = plots.COLOURS["laplace"]
 # ## From a parabola to a Gaussian
 #
 # Recall from Chapter 4 that the posterior is proportional to $e^{-E(w)}$. The energy $E(w)$ is the
-# negative log posterior up to a constant, and it equals the training loss with weight decay.
+# negative log posterior up to a constant. It equals the summed training loss, with weight decay.
 # Training finds a minimum of the energy, which we write as $\hat w$.
 #
 # Near a minimum, a smooth function looks like a parabola. And if the energy is a parabola, then
@@ -308,16 +308,22 @@ plt.show()
 # $$
 #
 # Both $r_k$ and $\nabla f_k$ depend on the weights, so the product rule gives two terms. The first
-# is $\sum_k \nabla f_k (\nabla r_k)^\top$, which equals $J^\top \Lambda J$. Therefore
+# term is $\sum_k \nabla f_k (\nabla r_k)^\top$. We substitute the formula for $\nabla r_k$, and
+# get $\sum_{k,l} \nabla f_k\, \Lambda_{kl}\, (\nabla f_l)^\top$. The gradients are the rows of
+# $J$, so this double sum is the matrix product $J^\top \Lambda J$. Therefore
 #
 # $$
 # \nabla^2 \ell
-# = \underbrace{J^\top \Lambda\, J}_{\substack{\text{the loss curves} \\ \text{in the logits}}}
-# + \underbrace{\sum_k r_k\, \nabla^2 f_k}_{\substack{\text{the logits curve} \\ \text{in the weights}}}.
+# = \underbrace{J^\top \Lambda\, J}_{\text{Gauss-Newton term}}
+# + \underbrace{\sum_k r_k\, \nabla^2 f_k}_{\text{residual term}}.
 # \tag{8.3}
 # $$
 #
-# The residuals are the first derivatives of the loss with respect to the logits, so $\Lambda$ holds
+# The **Gauss-Newton term** comes from the curvature of the loss as a function of the logits. The
+# **residual term** comes from the curvature of the logits as functions of the weights.
+#
+# The residuals are the first derivatives of the loss with respect to the logits, so $\Lambda$
+# holds
 # the second derivatives. For a softmax it is
 #
 # $$
@@ -330,15 +336,17 @@ plt.show()
 #
 # ### The Gauss-Newton matrix
 #
-# In practice, the second term of Equation (8.3) is usually dropped. There are three reasons.
+# In practice, the residual term of Equation (8.3) is usually dropped. There are three reasons.
 #
-# First, *the second term can make the Gaussian invalid*. A precision matrix must have only positive
-# eigenvalues, because a negative eigenvalue would give a negative variance. The second term can
-# have negative eigenvalues. At an exact minimum they do no harm, because the whole Hessian cannot
-# curve downwards there. But the training of a large network never stops at an exact minimum. Its
-# Hessian usually has some negative eigenvalues, and then $H^{-1}$ is not a covariance matrix.
+# First, *the residual term can make the Gaussian invalid*. A precision matrix must have only
+# positive eigenvalues, because a negative eigenvalue would give a negative variance. The residual
+# term can have negative eigenvalues. At an exact minimum, the energy cannot fall in any direction,
+# so the other terms must compensate for these negative eigenvalues. But the training of a large
+# network never stops at an exact minimum. Its Hessian usually has some negative eigenvalues, and
+# then $H^{-1}$ is not a covariance matrix.
 #
-# The first term never has this problem. Take any direction $d$ in the space of weights, and let
+# The Gauss-Newton term never has this problem. Take any direction $d$ in the space of weights, and
+# let
 # $e = J d$ be the resulting change in the logits. By Equation (8.4), the curvature in that
 # direction is
 #
@@ -349,14 +357,15 @@ plt.show()
 # This is the variance of a random number that equals $e_k$ with probability $p_k$. A variance is
 # never negative.
 #
-# Second, *the second term is often small*. It is multiplied by the residuals, which are close to
-# zero for the examples that the network fits well. The other residuals have both signs, so they
-# partly cancel in the sum over the examples.
+# Second, *the residual term is often small*. It contains the residuals, which are close to zero
+# for the examples that the network fits well. The other residuals have both signs, so they partly
+# cancel in the sum over the examples.
 #
-# Third, *the second term is expensive*. It needs second derivatives of the network. The first term
-# needs only first derivatives, which backpropagation already provides.
+# Third, *the residual term is expensive*. It needs second derivatives of the network. The
+# Gauss-Newton term needs only first derivatives, which backpropagation already provides.
 #
-# We keep the first term, sum it over the examples $i$, and add the prior's curvature. The result is
+# We keep the Gauss-Newton term, sum it over the examples $i$, and add the prior's curvature. The
+# result is
 # the **generalised Gauss-Newton matrix**, in which $I$ is the identity matrix:
 #
 # $$
@@ -452,7 +461,7 @@ for name, matrix in ("Gauss-Newton", H), ("Dropped term", exact_H - H):
 #
 # It is linear in the weights $w$, but it is still a nonlinear function of the input $x$. At
 # $\hat w$ it has the same logits and the same Jacobian as the original network. Its logits have no
-# second derivatives in the weights, so the second term of Equation (8.3) is exactly zero.
+# second derivatives in the weights, so the residual term of Equation (8.3) is exactly zero.
 #
 # The Gauss-Newton matrix is therefore the *exact* Hessian of the linearised network's energy. Our
 # Gaussian describes that network, so we should also predict with that network (Immer et al., 2021).
@@ -497,8 +506,9 @@ plt.show()
 # %% [markdown]
 # **Figure 8.3.** Samples from the Gaussian fit the data in the linearised network, but many of them
 # do not fit the data in the original network. The grey band contains the weights that fit the data.
-# Both panels show the same samples. They spread along the straight line through $\hat w$ on which
-# the curvature is smallest. The original network's band bends away from this line.
+# Both panels show the same samples, and the star is $\hat w$. The samples spread along a straight
+# line, in the direction of the smallest curvature. The original network's band bends away from
+# this line.
 #
 # We can measure this effect on the spirals. Suppose that the energy really is the parabola of
 # Equation (8.2). Along an axis with curvature $h$, the Gaussian has the standard deviation
@@ -565,7 +575,7 @@ plt.show()
 #
 # The matrix $H$ has $P^2$ entries. The paper that this book studies (Scemama and Kapusta, 2024)
 # uses a network with 1.5 million weights, so its $H$ would have more than two trillion entries. The
-# paper avoids this matrix by making two main approximations.
+# paper avoids this matrix by using only the last layer, and by factorising that layer's Hessian.
 #
 # ### Use only the last layer
 #
@@ -702,7 +712,8 @@ plt.show()
 # $$
 #
 # The matrices $A$ and $B$ are the **Kronecker factors**. We can compute both in one pass through
-# the data. The approximation would be exact if every example had the same $\Lambda_i$. In reality,
+# the data. The approximation would be exact if every example had the same $\Lambda_i$, because we
+# could then take this common matrix out of the sum. In reality,
 # $\Lambda_i$ depends on the predicted probabilities, and these depend on the features. So the
 # approximation is rough.
 #
@@ -714,8 +725,8 @@ plt.show()
 # | 10 | 26 million | 0.26 million |
 # | 1,000 | 262,000 million | 1.26 million |
 #
-# After we add the prior, the precision of $W$ is $A \otimes B + \delta I$. As a third
-# approximation, we treat the biases as independent of $W$. A bias is like a weight whose feature is
+# After we add the prior, the precision of $W$ is $A \otimes B + \delta I$. For simplicity, we also
+# treat the biases as independent of $W$. A bias is like a weight whose feature is
 # always 1, so the precision of the biases is $B + \delta I$.
 #
 # ### The variance of the logits
@@ -728,11 +739,14 @@ plt.show()
 # features, and $a_j$ measures how large the training features were in that direction.
 #
 # Let $B$ have eigenvectors $u_l$ with eigenvalues $\beta_l$. Each $u_l$ is a direction in the space
-# of logits, and $\beta_l$ measures how sharply the training loss curves in that direction.
+# of logits, and $\beta_l$ is the curvature of the training loss in that direction. All these
+# eigenvectors have length 1.
 #
 # From one direction of each kind, we can make the matrix $v_j u_l^\top$, which has the same shape
-# as $W$. These $DK$ matrices are the axes of the Gaussian over $W$, and the precision along the
-# axis $v_j u_l^\top$ is $a_j \beta_l + \delta$. The derivation below proves this.
+# as $W$. Think of $W$ as one long vector of $DK$ weights. Each matrix $v_j u_l^\top$ is then a
+# direction in which these weights can change. These $DK$ directions are the axes of the Gaussian,
+# like the arrows in Figure 8.2. The precision along the axis $v_j u_l^\top$ is
+# $a_j \beta_l + \delta$. The derivation below proves this.
 #
 # What happens to the logits if we add $v_j u_l^\top$ to $W$? By Equation (8.7), they change by
 #
@@ -740,9 +754,11 @@ plt.show()
 # (v_j u_l^\top)^\top \phi = (v_j^\top \phi)\, u_l.
 # $$
 #
-# So this axis moves the logits in the direction $u_l$, and adds a variance of $(v_j^\top \phi)^2$
-# divided by its precision. The axes are independent, so their variances add. The variance of the
-# logits in the direction $u_l$ is therefore
+# A sample from the Gaussian adds a random multiple of $v_j u_l^\top$ to $W$. This random multiple
+# has the variance $1 / (a_j \beta_l + \delta)$. So the logits change in the direction $u_l$, with
+# the variance $(v_j^\top \phi)^2 / (a_j \beta_l + \delta)$. The axes are independent, so their
+# variances add. The biases add one more term. The variance of the logits in the direction $u_l$ is
+# therefore
 #
 # $$
 # \sigma_l^2 = \underbrace{\sum_j \frac{(v_j^\top \phi)^2}{a_j \beta_l + \delta}}_{\text{weights}}
@@ -750,11 +766,18 @@ plt.show()
 # \tag{8.9}
 # $$
 #
-# Let us train on only the example of Figure 8.6, with $\delta = 1$. Then $A$ has the eigenvalue 5
-# in the direction of $(1, 2)$, and the eigenvalue 0 in the direction of $(2, -1)$. Take the
-# direction $u_l$ that raises one logit and lowers the other, which has $\beta_l = 0.5$. For the
-# familiar features $\phi = (1, 2)$, the variance is $5 / 3.5 + 1 / 1.5 \approx 2.1$. For the
-# unfamiliar features $\phi = (2, -1)$, it is $5 / 1 + 1 / 1.5 \approx 5.7$.
+# Let us train on only the example of Figure 8.6, with $\delta = 1$. Then $A$ has the eigenvector
+# $v_1 = (1, 2) / \sqrt5$ with $a_1 = 5$, and the eigenvector $v_2 = (2, -1) / \sqrt5$ with
+# $a_2 = 0$. The factor $B$ is that figure's $\Lambda$. Take $u_l = (1, -1) / \sqrt2$, which raises
+# one logit and lowers the other. Multiplying $u_l$ by $B$ halves it, so $\beta_l = 0.5$.
+#
+# The precision is $5 \times 0.5 + 1 = 3.5$ for $v_1$, and $0 + 1 = 1$ for $v_2$. For the biases it
+# is $0.5 + 1 = 1.5$. Now compare two inputs:
+#
+# - The familiar features $\phi = (1, 2)$ give $v_1^\top \phi = \sqrt5$ and $v_2^\top \phi = 0$.
+#   The variance is $(\sqrt5)^2 / 3.5 + 1 / 1.5 \approx 2.1$.
+# - The unfamiliar features $\phi = (2, -1)$ give $v_1^\top \phi = 0$ and $v_2^\top \phi = \sqrt5$.
+#   The variance is $(\sqrt5)^2 / 1 + 1 / 1.5 \approx 5.7$.
 #
 # In general, the variance is large if an input has large features in a direction where the training
 # features were small. This is how the method can notice an unfamiliar input.
@@ -895,7 +918,7 @@ plt.show()
 
 # %% [markdown]
 # **Figure 8.7.** Uncertainty in a logit moves the average probability towards one half. On the
-# left, the logit has mean 2 and variance 7.6, and its density is drawn at twice its height. Logits
+# left, the shaded Gaussian (not to scale) is the distribution of a logit with mean 2. Logits
 # above the mean can raise the probability only a little, but logits below the mean can lower it a
 # lot. On the right, we keep the mean at 2 and vary the standard deviation.
 #
@@ -923,15 +946,18 @@ plt.show()
 #
 # </details>
 #
-# In Figure 8.7, $\mu = 2$ and $s^2 = 7.6$, so the denominator is about $\sqrt{1 + 3} = 2$. The
+# On the left of Figure 8.7, $\mu = 2$ and $s^2 = 7.6$, so the denominator is about
+# $\sqrt{1 + 3} = 2$. The
 # formula gives $\operatorname{sigmoid}(1) = 0.73$, which agrees with the exact average to two
 # decimal places.
 #
 # For more than two classes, the usual rule shrinks each logit in the same way, and then applies the
-# softmax. We need the variance $s_k^2$ of each logit $k$. Write $u_{lk}$ for entry $k$ of the
-# direction $u_l$. Noise of variance $\sigma_l^2$ in that direction adds $u_{lk}^2 \sigma_l^2$ to
-# the variance of logit $k$. So we sum over the directions, shrink each mean logit $f_k$, and apply
-# the softmax:
+# softmax. So we need the variance $s_k^2$ of each logit $k$. But Equation (8.9) gives the variance
+# $\sigma_l^2$ along each direction $u_l$, and we must convert it.
+#
+# Write $u_{lk}$ for entry $k$ of $u_l$. A move of length 1 along $u_l$ changes logit $k$ by
+# $u_{lk}$. So this direction adds $u_{lk}^2 \sigma_l^2$ to the variance of logit $k$. We sum over
+# the directions, shrink each mean logit $f_k$, and apply the softmax:
 #
 # $$
 # \begin{aligned}
@@ -1084,7 +1110,9 @@ comparison.style.format(precision=3, na_rep="no samples")
 # The table also shows that the dropped term of the Hessian matters for this network. Compare the
 # two rows that use the original network. The distance from NUTS is about 0.24 with the Gauss-Newton
 # matrix, and about 0.12 with the exact Hessian. Linearising removes much of the error of the
-# Gauss-Newton version, but not all of it.
+# Gauss-Newton version, but the exact Hessian in the original network is still closer to NUTS. So
+# our advice to linearise applies to the Gauss-Newton matrix, which is the matrix that we can use
+# in a large network.
 #
 # ## Choosing the prior precision
 #
@@ -1100,7 +1128,8 @@ comparison.style.format(precision=3, na_rep="no samples")
 # ### The marginal likelihood
 #
 # Write $\theta$ for the weights and biases of the last layer, $\hat\theta$ for their trained
-# values, and $P$ for their number. The **marginal likelihood** is the probability of the training
+# values, and, from now on, $P$ for their number. The **marginal likelihood** is the probability of
+# the training
 # labels, averaged over all the values of $\theta$ that the prior allows:
 #
 # $$
@@ -1142,8 +1171,7 @@ plt.show()
 # The orange region is the prior multiplied by the likelihood, and its area is the marginal
 # likelihood. A narrow prior gives almost no probability to the weights that fit the data. A wide
 # prior spends most of its probability on weights that do not fit the data. The dotted likelihood is
-# the same in all three rows. Its peak value is 1, but we draw it lower so that it fits in the
-# figure. Under that peak, the orange region therefore reaches the prior's curve.
+# the same in all three rows. Its peak value is 1, and it is not drawn to scale.
 #
 # The integral in Equation (8.13) has no exact formula, but our parabola makes it easy. The Gaussian
 # prior has the density
@@ -1152,8 +1180,9 @@ plt.show()
 # p(\theta \mid \delta) = \left( \frac{\delta}{2\pi} \right)^{P/2} e^{-\delta \lVert \theta \rVert^2 / 2}.
 # $$
 #
-# The likelihood multiplied by this exponential is $e^{-E(\theta)}$, by the definition of the
-# energy. So
+# The energy of the last layer is
+# $E(\theta) = -\log p(\mathcal D \mid \theta) + \frac\delta2 \lVert \theta \rVert^2$. The
+# likelihood multiplied by the prior's exponential is therefore $e^{-E(\theta)}$. So
 #
 # $$
 # \begin{aligned}
@@ -1260,13 +1289,15 @@ plt.show()
 # network.
 #
 # When $\delta$ is small, the confidence of the Monte Carlo link stops falling. This link is not
-# affected by the direction $u_1$. Every other direction has $\beta_l > 0$, so the denominators in
-# Equation (8.9) stay positive as $\delta$ approaches zero. The confidence of the probit link keeps
-# falling, because the variance in Equation (8.12) grows without limit.
+# affected by the direction $u_1$. On the spirals, all the remaining $\beta_l$ are positive, and so
+# are all the $a_j$. So the remaining denominators in Equation (8.9) stay positive as $\delta$
+# approaches zero. The confidence of the probit link keeps falling, because the variance in
+# Equation (8.12) grows without limit.
 #
-# Figure 8.11 lets you see the effect on two kinds of prediction set. A credible set (cred) takes
-# the most probable labels until their probabilities add up to 95%. A thr set is the conformal set
-# of Chapter 2, whose threshold comes from calibration data.
+# Figure 8.11 lets you see the effect on two kinds of prediction set. A credible set ("cred") takes
+# the most probable labels until their probabilities add up to 95%. A threshold set ("thr") is the
+# conformal set of Chapter 2. It keeps every label whose probability reaches a threshold, and
+# calibration data decide this threshold.
 
 # %% [markdown]
 # <!-- interactive: prior -->
@@ -1329,7 +1360,9 @@ print(f"The marginal likelihood chooses δ = {tuned_delta:.1f}.")
 # `posteriors.from_weights`, as we did for the spirals. On a GPU, raise `WIDTH` to 512 and `EPOCHS`
 # to 100.
 #
-# We made four fits. The fit `wide_probit` uses the probit link, as the paper does. The paper does
+# We made four fits. The fits `default` and `wide` use the Monte Carlo link, with $\delta = 5$ (the
+# value used in training) and $\delta = 1$. The fit `wide_probit` uses the probit link, as the
+# paper does. The paper does
 # not state its $\delta$, so we use 1, which is the default of the paper's library. The option
 # `"evidence"` chooses $\delta$ by the marginal likelihood.
 #
@@ -1400,9 +1433,11 @@ report.style.format(precision=3)
 # The two Monte Carlo rows have the mean confidence that is closest to the accuracy. But a mean can
 # hide errors on single images, so we judge the models by the NLL, in the last column.
 #
-# None of the four fits is better than temperature scaling. The two Monte Carlo fits cannot be
-# clearly distinguished from it. The probit link is slightly worse with the chosen $\delta$, and
-# much worse with $\delta = 1$. This is the result for one trained network on clean images.
+# None of the four fits is better than temperature scaling. The probit link with $\delta = 1$ is
+# much worse. The other three fits are close to temperature scaling. The confidence intervals of
+# the two Monte Carlo fits include zero, so their differences could be chance. The probit link with
+# the chosen $\delta$ has a similarly small difference, but its narrower interval excludes zero.
+# This is the result for one trained network on clean images.
 #
 # ## What the Laplace approximation cannot do
 #
@@ -1422,9 +1457,9 @@ report.style.format(precision=3)
 # test ensembles, mean-field variational inference (MFV), SGHMC and LAPLACE on shifted images.
 #
 # Any model can raise its coverage by making its sets larger, so those chapters compare methods *at
-# equal set size*. The baseline is one SGD network with temperature scaling. Here we do not choose
-# its temperature by the NLL. We choose the temperature that makes its prediction sets as large as
-# those of the method that we test. This baseline is called the *temperature control*.
+# equal set size*. Their baseline is one SGD network with temperature scaling, but its temperature
+# is not chosen by the NLL. The temperature is set so that the network's prediction sets are as
+# large as those of the method being tested. This baseline is called the *temperature control*.
 #
 # The advice below summarises the results of those chapters, so it is advice about image
 # classification.
@@ -1432,8 +1467,9 @@ report.style.format(precision=3)
 # 1. **Try temperature scaling first.** It needs no new training, and it is hard to beat. Keep it as
 #    the baseline for anything else that you try.
 # 2. **If you can afford several trainings, use an ensemble.** Train each member separately, in all
-#    its layers. In our experiments, this is the only method that repeatedly covers more than the
-#    baseline at equal set size. MFV and SGHMC do so only occasionally, and SGHMC often covers less.
+#    its layers. In our experiments, only the ensemble repeatedly has higher coverage than its
+#    temperature control. MFV and SGHMC have higher coverage only occasionally, and SGHMC often has
+#    lower coverage.
 # 3. **Do not expect last-layer Laplace to beat temperature scaling.** On shifted images, it gains
 #    nothing at equal set size. (Chapter 9 shows a regression problem where it does gain.) Use it
 #    when you need something that a temperature cannot give, such as samples of the prediction, or a
@@ -1508,8 +1544,8 @@ report.style.format(precision=3)
 # </details>
 # <details><summary>B. Use a smaller prior precision, to trust the data more</summary>
 #
-# **No.** The samples would then spread even farther along the flat directions, which caused the
-# problem.
+# **No.** The problem is that the samples spread too far along the flat directions. A smaller prior
+# precision would make them spread even farther.
 #
 # </details>
 # <details><summary>C. Put the same samples into the linearised network</summary>

@@ -269,8 +269,9 @@ plt.show()
 #
 # LAPLACE becomes simpler than in Chapter 8. It holds the earlier layers and $\sigma$ fixed, and
 # then the energy is exactly a quadratic function of the last layer's weights. So the posterior of
-# the last layer is exactly Gaussian, and LAPLACE centres this Gaussian on the weights that SGD
-# found. The network's output is then Gaussian too, so we need no link approximation.
+# the last layer is exactly Gaussian, and LAPLACE computes its covariance exactly. For the mean,
+# LAPLACE uses the weights that SGD found, which equal the exact mean only if training has
+# converged. The network's output is Gaussian too, so we need no link approximation.
 #
 # In the code, the only new argument is `likelihood="gaussian"`.
 
@@ -322,7 +323,10 @@ models = five_posteriors(train, seed=0)
 # %% [markdown]
 # ## The credible interval
 #
-# Each draw from the posterior predicts a Gaussian for the label. The posterior predictive
+# A sample of the weights is also called a **draw**. For ENS, each member counts as one draw, and
+# SGD has only a single draw.
+#
+# Each draw predicts a Gaussian for the label. The posterior predictive
 # distribution of Chapter 4 is the average of these Gaussians. Such an average is called a
 # **mixture**.
 #
@@ -423,14 +427,16 @@ plt.show()
 
 # %% [markdown]
 # **Figure 9.4.** Only SGHMC is both certain near the data and uncertain in the gap. The bands are
-# 90% credible intervals on the synthetic data, and the dashed curve is the true mean. The last
-# panel shows the spreads. The three lowest curves there almost coincide.
+# 90% credible intervals on the synthetic data, and their width is measured vertically. The dots
+# are the training examples, the dashed curve is the true mean, and the grey strip is the gap. The
+# last panel shows the spreads. The three lowest curves there almost coincide.
 #
 # SGD is a single network, so it has no epistemic variance, and its interval has a constant width.
 # The five networks of ENS make nearly the same prediction in the gap, so ENS is hardly wider than
 # SGD. LAPLACE varies only the last layer, and it is also hardly wider than SGD. MFV is wide
-# everywhere, even where there are many examples. It varies each weight independently, so a change
-# in one weight is not cancelled by a change in another.
+# everywhere, even where there are many examples. In the true posterior, the weights vary together,
+# so that their effects cancel near the data. MFV varies each weight independently, so these
+# effects do not cancel.
 #
 # All five methods share one fault. Our likelihood has the same $\sigma$ at every input. So the
 # intervals are just as wide on the left as on the right, although the left has much less noise.
@@ -458,8 +464,9 @@ plt.show()
 # It is at most $\tau$ when $y$ lies in $\mu(x) \pm \tau$. This interval has the same width at every
 # input.
 #
-# The **scaled score** divides that distance by the spread. An error then counts for less where the
-# model said that it was uncertain. We solve for $y$ (the symbol $\iff$ means "if and only if"):
+# The **scaled score** divides that distance by the spread. So the same error gets a smaller score
+# at an input where the spread is large. We solve for $y$ (the symbol $\iff$ means "if and only
+# if"):
 #
 # $$
 # \begin{aligned}
@@ -535,8 +542,9 @@ draw_pinball()
 plt.show()
 
 # %% [markdown]
-# **Figure 9.5.** At level 0.95, the pinball loss charges 19 times as much for a label above the
-# curve as for a label below it. Training therefore moves the curve up until few labels are above it.
+# **Figure 9.5.** At level 0.95, a positive residual has 19 times the loss of a negative residual
+# of the same size. "The curve" in the labels is the fitted quantile $b(x)$. Training moves $b(x)$
+# up until few labels are above it.
 #
 # Why does the minimum lie at the quantile? Suppose that a fraction $F$ of the labels lie below the
 # curve, and raise the curve a little. The loss of each label below the curve grows at the rate
@@ -742,8 +750,11 @@ for kind, ends in four_intervals(clean[0]).items():
 toy.style.format("{:.1%}").format("{:.2f}", subset="Mean width")
 
 # %% [markdown]
-# All three conformal intervals cover about 90% of the clean examples, as the guarantee promises.
-# But they do not cover the same examples. The absolute and scaled intervals cover nearly all of the
+# All three conformal intervals cover about 90% of the clean examples. A result slightly below 90%
+# can happen by chance, because we have only one calibration set and one test set.
+#
+# The three intervals do not cover the same examples. The absolute and scaled intervals cover
+# nearly all of the
 # left half, and too little of the right half. CQR covers the two halves more evenly, because its
 # curves have learnt how the noise changes with the input. But even CQR is below the target on the
 # left half. The guarantee is an average over all inputs. It does not give *conditional coverage*,
@@ -753,7 +764,8 @@ toy.style.format("{:.1%}").format("{:.2f}", subset="Mean width")
 # its coverage there. The draws of SGHMC predict very different means in the gap. So the epistemic
 # part of Equation (9.2) is large there, and the scaled interval widens.
 #
-# So the two scores adapt to different things. **CQR adapts to aleatoric uncertainty. The scaled
+# So CQR and the scaled score adapt to different things. **CQR adapts to aleatoric uncertainty. The
+# scaled
 # score adapts to epistemic uncertainty**, provided that the posterior has captured it.
 #
 # ## Later cars
@@ -903,8 +915,8 @@ for kind, title in ("as fitted", "Fitted quantiles"), ("CQR", "CQR"):
 # points. On the later cars, the scaled score raises its coverage from about 43% to about 59%. So
 # the effect of conformalising is about $+16$ points.
 #
-# These two numbers have opposite signs. The same is true for the other four methods, and Figure 9.9
-# shows the reason.
+# So SGD's excess coverage is negative, and its effect of conformalising is positive. These two
+# quantities have opposite signs for the other four methods too, and Figure 9.9 shows the reason.
 
 
 # %% label="nested" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of two pairs of bands around the same mean. When the threshold is above z, the conformal band contains the credible band at every input. When the threshold is below z, the conformal band lies inside the credible band at every input."}}
@@ -973,7 +985,8 @@ plt.show()
 # the second row. We say "usually" because the count is random. If the excess coverage is near zero,
 # the count can fall on either side of 72.
 #
-# CQR has the same property. By Equation (9.6), its interval contains the fitted quantiles' interval
+# CQR also gives nested intervals. By Equation (9.6), its interval contains the fitted quantiles'
+# interval
 # when $\tau > 0$, and lies inside that interval when $\tau < 0$.
 #
 # The argument fails for the absolute score. That interval has a constant width, so it can be wider
@@ -1011,7 +1024,8 @@ figure.legend(
 plt.show()
 
 # %% [markdown]
-# **Figure 9.10.** With the scaled score, the effect of conformalising has the opposite sign to the
+# **Figure 9.10.** In these fits, with the scaled score, the effect of conformalising has the
+# opposite sign to the
 # excess coverage. With the absolute score, it sometimes has the same sign. The signs are opposite
 # in the grey regions. The horizontal axis uses the early cars, and the vertical axis uses the later
 # cars. Each marker is one of five methods, trained with one of five seeds.
@@ -1036,10 +1050,10 @@ widths.style.format("{:.1f}").set_caption(
 # ### Could these effects be chance?
 #
 # We have only 150 later cars, so we should measure how precise the effects are. We compare two
-# kinds of interval on the same cars, in three steps:
+# kinds of interval, such as credible and conformal, on the same cars. There are three steps:
 #
-# 1. Each seed gives a new model, and each split gives a new threshold. So a later car has 250
-#    intervals of each kind. Find the fraction of these intervals that cover the car.
+# 1. With 5 seeds and 50 splits, each later car has $5 \times 50 = 250$ intervals of each kind.
+#    Find the fraction of these intervals that cover the car.
 # 2. Subtract the fractions for the two kinds, which gives one difference for each car.
 # 3. Compute the mean of the 150 differences, and the standard error of that mean.
 #
@@ -1087,9 +1101,9 @@ effects.style.set_caption("Effect of conformalising on later cars (points)")
 # With the scaled score, every effect is far from zero. The four methods that under-cover gain about
 # 10 points or more, and MFV loses about 20 points.
 #
-# With the absolute score, SGHMC loses coverage. But one of its five fits over-covers, and we want
-# to know whether an *under-covering* fit can lose coverage. So the last row leaves out the
-# over-covering fit. The other four fits still lose about 4 points.
+# With the absolute score, SGHMC loses coverage. But one of its five fits over-covers, and we
+# expect such a fit to lose coverage. Could that one fit explain the whole loss? The last row
+# leaves it out. The four under-covering fits still lose about 4 points.
 #
 # This was a first look at conformalising under shift. Chapter 11 asks the same question for
 # classification, where the sets are not always nested.
@@ -1106,7 +1120,8 @@ effects.style.set_caption("Effect of conformalising on later cars (points)")
 # later cars comes from the posterior.
 #
 # The **gain at equal size** is the coverage of the method minus the coverage of its control. The
-# table gives this gain on the later cars, with its paired confidence interval.
+# control keeps SGD's mean, so a gain can come from a better mean as well as from a better width.
+# The table gives this gain on the later cars, with its paired confidence interval.
 
 # %% tags=["hide-input"]
 gains = pd.DataFrame()
@@ -1119,14 +1134,13 @@ gains
 
 # %% [markdown]
 # LAPLACE gains about 10 points over its control, and ENS and SGHMC gain about 5. These three
-# methods widen their intervals for the later cars, and the control cannot do that. MFV covers about
-# 6 points *less* than its control. Its high coverage comes from being wide everywhere.
+# methods can widen their intervals for unfamiliar cars, and the control cannot do that. MFV covers
+# about 6 points *less* than its control. So MFV covers the most later cars only because its
+# intervals are wide. An equally wide interval around SGD's mean covers even more.
 #
-# The order of the methods is not the same as in the gap of Figure 9.4. LAPLACE hardly widened in
-# the gap, but here it widens by more than a fifth. SGHMC widens even more, but the centres of its
-# intervals are worse. You can see this in the column "Absolute score" for the later cars, where
-# SGHMC covers less than SGD. So a method that does well under one shift may not do well under
-# another.
+# The order of the methods is not the same as in Figure 9.4. There, only SGHMC widened in the gap.
+# Here, LAPLACE has the largest gain. So a method that does well under one shift may not do well
+# under another.
 #
 # ## What these intervals cannot do
 #

@@ -114,10 +114,10 @@ plots.use_book_style()
 #
 # - *The model is worse.* It has seen only 10 examples, so its errors are larger, and the intervals
 #   must be wider.
-# - *The threshold is noisy.* It is the largest of only 9 scores. Each score has probability 0.8 of
-#   being below the 80% quantile of the scores' distribution. So all 9 are below that quantile with
-#   probability $0.8^9$, which is about 13%. When that happens, the intervals cover less than 80% of
-#   new examples.
+# - *The threshold is noisy.* It is the largest of only 9 scores. How often will our 90% intervals
+#   cover less than, say, 80% of new examples? This happens when all 9 scores are below the 80%
+#   quantile of the scores' distribution. Each score is below that quantile with probability 0.8.
+#   So the answer is $0.8^9$, which is about 13%.
 #
 # Figure 10.1 shows the alternative that this chapter develops.
 
@@ -308,9 +308,10 @@ print(f"The set runs from {kept.min():g} to {kept.max():g}.")
 # simply reordered with their examples. Reordering does not change the distribution of the examples.
 # So it does not change the distribution of the scores.
 #
-# *Step 3: count, as in Chapter 2.* Sort the $N + 1$ scores. Each of the first $k$ has fewer than $k$
-# scores below it, so at least $k$ examples would pass the test in Equation (10.1). By Step 2, the
-# new example is as likely to pass as any other example. Therefore
+# *Step 3: count, as in Chapter 2.* We can apply the test in Equation (10.1) to any of the $N + 1$
+# examples. An example passes if fewer than $k$ scores are below its own score. The $k$ examples
+# with the smallest scores all pass. By Step 2, the new example is as likely to pass as any other
+# example. Therefore
 #
 # $$
 # \text{coverage} \ge \frac{k}{N + 1} \ge 1 - \alpha. \qquad \blacksquare
@@ -365,8 +366,9 @@ print(f"The set runs from {kept.min():g} to {kept.max():g}.")
 # \end{aligned}
 # $$
 #
-# To find the posterior, write down the negative log posterior $E(w)$, and collect the powers of
-# $w$. We leave out the terms that do not depend on $w$:
+# To find the posterior, write down the negative log posterior $E(w)$, and expand the squares. We
+# collect the terms in $w^2$, and call their coefficient $h / 2$. We collect the terms in $w$, and
+# call their coefficient $-h \bar w$. The other terms are constant:
 #
 # $$
 # \begin{aligned}
@@ -376,7 +378,7 @@ print(f"The set runs from {kept.min():g} to {kept.max():g}.")
 # \end{aligned}
 # $$
 #
-# The second line expands the squares, and uses two new symbols:
+# Comparing the coefficients in the first two lines gives
 #
 # $$
 # h = \lambda + \frac{\sum_i x_i^2}{\sigma^2}, \qquad
@@ -492,8 +494,8 @@ plt.show()
 # dots are the 19 synthetic examples. The grey band is the 90% credible interval, and the orange
 # lines are the ends of the 90% conformal Bayes interval.
 #
-# In the left panel, these 19 examples happen to lie unusually close to the line. The conformal
-# interval is therefore narrower than the credible interval. In the right panel, the wrong prior
+# In the first panel, these 19 examples happen to lie unusually close to the line. The conformal
+# interval is therefore narrower than the credible interval. In the second panel, the wrong prior
 # makes the fitted line too flat. The errors are then large, so the conformal interval becomes much
 # wider.
 #
@@ -711,8 +713,8 @@ agreement.style.format("{:.2f}").format(
 # %% [markdown]
 # The size of a set is its total length. At the first two inputs, the two sizes agree to within
 # about one step of the grid. At the farthest input, reweighting gives a set that is much too small.
-# The last column warns us, because the ESS has fallen to about 2. Figure 10.5 looks at the two outer
-# inputs, candidate by candidate.
+# The last column warns us, because the ESS has fallen to about 2. Figure 10.5 looks at the inputs
+# 6 and 12, candidate by candidate.
 
 # %% label="refit-or-reweight" tags=["hide-input"] mystnb={"image": {"alt": "The number of scores below the candidate's, and the effective sample size, against the candidate label. At the input 6, the counts from refitting and reweighting nearly coincide, and the effective sample size is in the hundreds or more throughout the set. At the input 12, the counts agree only in the middle. They separate where the effective sample size falls towards 1, and the exact set is more than three times as long as the reweighted set."}}
 figure, axes = plt.subplots(
@@ -760,14 +762,17 @@ plt.show()
 # resulting sets. The bottom row shows the ESS, out of 2,000 draws. The data are the 19 synthetic
 # examples.
 #
-# At $x = 12$, even the best candidate has more than half of the scores below its own. The reason is
-# that the spread is large at a far input, so no label has a high density there. The narrow dip in
-# the orange curve is an error of reweighting, at a place where the ESS is very small.
+# The narrow dip in the orange curve at $x = 12$ is an error of reweighting, at a place where the
+# ESS is very small.
 #
-# Why does the farthest input cause trouble? By Equation (10.3), an example adds $x^2 / \sigma^2$ to
-# the precision $h$. An example at $x = 12$ adds more than all 19 training examples together. The
-# posterior mean $\bar w$ is an average in which each example counts in proportion to the precision
-# that it adds. So the exact refit moves the line most of the way to the candidate.
+# Why does the farthest input cause trouble? Each example suggests its own slope, $y_i / x_i$. In
+# Equation (10.3), write $x_i y_i$ as $x_i^2$ times this slope. You can then see that $\bar w$ is a
+# weighted average of the slopes and of the prior's mean, 0. Example $i$ counts in proportion to
+# $x_i^2 / \sigma^2$, and the prior counts in proportion to $\lambda$.
+#
+# With $\sigma = 1$, a candidate at $x = 12$ counts $12^2 = 144$. Each training example counts at
+# most $2^2 = 4$, so all 19 together count at most 76. The exact refit therefore moves the line
+# most of the way to the candidate.
 #
 # Even a very unlikely candidate then lies fairly close to the refitted line. The same line fits the
 # known examples badly, so their scores rise, and the candidate is kept. This is why the exact set
@@ -818,9 +823,9 @@ plt.show()
 #
 # Write $\mu_{-i}$ for the prediction of the model that has not seen example $i$. We use the
 # absolute score, $s_i = \lvert y_i - \mu_{-i}(x_i) \rvert$. The same model also gives the candidate
-# a score, $\lvert y - \mu_{-i}(x_{N+1}) \rvert$. So the candidate has one score from each model. We
-# compare each example with the candidate under the model that has not seen that example, and we
-# keep the candidate if
+# a score, $\lvert y - \mu_{-i}(x_{N+1}) \rvert$. We compare these two scores, which come from the
+# same model. We repeat this comparison for every example $i$, and count how often the example's
+# score is the smaller one. We keep the candidate if this count is less than $k$:
 #
 # $$
 # \#\{\, i : s_i < \lvert y - \mu_{-i}(x_{N+1}) \rvert \,\} < k.
@@ -838,12 +843,14 @@ plt.show()
 # \tag{10.8}
 # $$
 #
-# Suppose that a candidate is above at least $k$ of the $b_i$. Then the count is at least $k$, and
-# we reject the candidate. We also reject a candidate that is below at least $k$ of the $a_i$.
+# CV+ rejects a candidate in only two cases: the candidate is above at least $k$ of the $b_i$, or
+# it is below at least $k$ of the $a_i$. In both cases the count is at least $k$, so
+# cross-conformal prediction rejects that candidate too. The CV+ interval therefore contains the
+# cross-conformal set. The interval can be larger than that set, because the cross-conformal count
+# adds the two sides together.
 #
-# CV+ keeps all the other candidates, so its interval contains the cross-conformal set. The upper
-# end is the $k$-th smallest $b_i$. Because $k$ is close to $N$, this is one of the highest $b_i$.
-# In the same way, the lower end is the $k$-th largest $a_i$, which is one of the lowest $a_i$.
+# To find the upper end of the interval, sort the $b_i$ in increasing order, and take the $k$-th
+# value. To find the lower end, sort the $a_i$ in decreasing order, and take the $k$-th value.
 #
 # Let us try CV+ on the labels 2, 6, 7 and 11, with $k = 4$ as before. We put 2 and 7 in one fold,
 # and 6 and 11 in the other. Each model predicts the mean of the labels outside its fold.
@@ -931,8 +938,9 @@ print(f"Coverage of CV+: {np.mean(covered):.1%}")
 #
 # We compare three methods. The credible interval and conformal Bayes use all 19 examples, and
 # conformal Bayes refits exactly. Split conformal prediction fits on 10 examples and calibrates on 9.
-# It uses the scaled score of Chapter 9, $\lvert y - \mu \rvert / d$. With these sizes, both
-# conformal methods should cover exactly 90% of the clean data.
+# It uses the scaled score of Chapter 9, $\lvert y - \mu \rvert / d$. Both conformal methods should
+# cover exactly 90% of the clean data. The fraction $k / (N + 1)$ is $18 / 20$ for conformal Bayes,
+# and the corresponding fraction for split conformal prediction is $9 / 10$.
 
 
 # %%
@@ -1108,15 +1116,19 @@ pd.DataFrame(rows).T.style.set_caption(
 # shifts. The model with the narrow prior under-covers on clean data, so conformalising enlarges its
 # sets, and their coverage under shift rises by 9 points or more. The model with the wide likelihood
 # over-covers, so conformalising shrinks its sets. On the test data with noisy labels, their
-# coverage then falls by more than 25 points.
+# coverage then falls by more than 25 points. (On noisy labels, this model's credible interval
+# covers 90%, because its assumed noise of 2 happens to be correct.)
 #
-# With the right model, conformalising gains a few points on noisy labels. The conformal sets are a
-# little larger than the credible intervals on average, as the table of sizes shows.
+# With the right model, conformalising gains a few points on noisy labels. This shift does not
+# change the inputs, so the sets have the same sizes as on clean data. The table of sizes shows
+# that those conformal sets are a little larger than the credible intervals.
 #
 # Two more results concern the right model at far inputs. First, its credible interval still covers
-# 90%. We drew the true weight from this model's prior, and the labels from its likelihood. So, by
-# Bayes' rule, the posterior predictive distribution is the true distribution of a new label, given
-# the training data. This argument holds at every input, however far away it is.
+# 90%. Our simulation draws each true weight from this model's prior, and the labels from its
+# likelihood. Imagine all the simulated data sets that have the same training data. By Bayes' rule,
+# their true weights follow the posterior. So their new labels follow the posterior predictive
+# distribution, and 90% of these labels lie in the credible interval. This argument holds at every
+# input, however far away it is.
 #
 # Second, conformal Bayes covers about 4 points *more* than the target there. We met the reason when
 # we compared refitting with reweighting: a far candidate pulls the refitted line towards itself, so
@@ -1277,7 +1289,7 @@ pd.DataFrame(rows).T.style.set_caption("Auto MPG, with 39 labelled cars")
 #
 # These confidence intervals describe the random choice of the labelled cars from this one data set.
 # They do not tell us what would happen with other cars. Lastly, we check the effective sample size
-# in the sets whose sizes we measured.
+# in the sets whose sizes we measured. For each set, we take the smallest ESS among its candidates.
 
 # %% tags=["hide-input"]
 for group, name in enumerate(["early", "later"]):
@@ -1294,10 +1306,11 @@ for group, name in enumerate(["early", "later"]):
 # likelihood, but it still needs exchangeable examples. Chapter 11 studies what conformalising does
 # under shift, and Chapter 15 gives methods for particular kinds of shift.
 #
-# *It needs good draws.* Equation (10.5) assumes that the draws come from the true posterior. The
-# members of an ensemble and the draws from a mean-field approximation do not come from it. The
-# known examples affect those draws through training, but the candidate affects them only through
-# reweighting. The two are treated differently, so the fitting is not symmetric. The theorem then
+# *It needs good draws.* Reweighting follows Bayes' rule, so it equals refitting only if the draws
+# come from the true posterior. The members of an ensemble and the draws from a mean-field
+# approximation do not come from the true posterior. Training them again with the candidate would
+# give a different result from reweighting them. So the candidate is treated differently from the
+# known examples, and the fitting is not symmetric. The theorem then
 # does not apply, even if the ESS is large. For a large network with plenty of data, split conformal
 # prediction is simpler and safer.
 #
@@ -1490,7 +1503,9 @@ for group, name in enumerate(["early", "later"]):
 # ```
 #
 # There are only $K$ candidates, so we need no grid. The small test has a single draw, so reweighting
-# changes nothing. The method then keeps every class whose probability is at least 0.2, which gives
+# changes nothing. The 15 known examples of class 0 have probability 0.7, and the other 4 have
+# probability 0.2. Here $k = 18$, and the 18th smallest score belongs to an example with
+# probability 0.2. So the method keeps every class whose probability is at least 0.2, which gives
 # the first two classes.
 #
 # </details>
