@@ -1289,9 +1289,10 @@ plt.show()
 # network.
 #
 # When $\delta$ is small, the confidence of the Monte Carlo link stops falling. This link is not
-# affected by the direction $u_1$. On the spirals, all the remaining $\beta_l$ are positive, and so
-# are all the $a_j$. So the remaining denominators in Equation (8.9) stay positive as $\delta$
-# approaches zero. The confidence of the probit link keeps falling, because the variance in
+# affected by the direction $u_1$. All the remaining $\beta_l$ are positive. If every $a_j$ is
+# positive too, then the remaining denominators in Equation (8.9) stay positive as $\delta$
+# approaches zero, and those variances stop growing.
+# The confidence of the probit link keeps falling, because the variance in
 # Equation (8.12) grows without limit.
 #
 # Figure 8.11 lets you see the effect on two kinds of prediction set. A credible set ("cred") takes
