@@ -155,7 +155,8 @@ plt.show()
 
 # %% [markdown]
 # **Figure 4.1.** The Bayesian model average is the mean of the probabilities of many plausible
-# networks. The grey curve is the posterior, drawn as if $w$ were a single number. The first two
+# networks. The grey curve is the posterior, drawn as if $w$ were a single number. Each of $w_1$,
+# $w_2$ and $w_3$ is a whole network. The first two
 # networks prefer "cat", but the third network prefers "fox". The mean prefers "cat", but it keeps
 # some probability for "fox".
 #
@@ -206,8 +207,9 @@ plt.show()
 # \end{aligned} \tag{4.3}
 # $$
 #
-# This number is called the **marginal likelihood**. It is the probability of the training labels,
-# averaged over all the networks in the prior. It does not depend on $w$. When we divide each
+# This number is called the **marginal likelihood**. It is the mean of the networks' likelihoods,
+# where each network is weighted by its prior probability. It does not depend on $w$. When we divide
+# each
 # numerator by 0.4, we get the posterior probabilities 0.6, 0.3 and 0.1. Figure 4.2 shows the whole
 # calculation.
 
@@ -346,9 +348,11 @@ plt.show()
 # these spirals too.
 #
 # The network $f_w(x)$ has five hidden units. It returns three logits, and their softmax is
-# $p(y \mid x, w)$. We keep its $P = 33$ weights and biases in one vector $w$. To draw maps of its
-# predictions, we evaluate it on `problem.grid`, a square grid of points that covers the plane
-# around the data.
+# $p(y \mid x, w)$. We keep its $P = 33$ weights and biases in one vector $w$.
+#
+# The function `toy.load` returns the spirals, and we store them as `problem`. It comes from
+# `helpers`, the Python package of this book. The array `problem.grid` holds evenly spaced inputs
+# that cover the plane around the data. We predict at these inputs to make maps.
 
 
 # %%
@@ -440,7 +444,8 @@ plt.show()
 # $$
 #
 # The third term does not depend on $w$, so it is a constant too. When we drop both constants, we
-# are left with the **negative log posterior**, which is also called the **energy**:
+# are left with the **energy**. It equals the **negative log posterior** up to a constant, and we
+# use the two names for the same function:
 #
 # $$
 # E(w) = -\sum_{i=1}^N \log p(y_i \mid x_i, w) + \frac\lambda2 \lVert w \rVert^2. \tag{4.6}
@@ -501,11 +506,11 @@ print(f"Energy after training:  {energy(w_map):.1f}")
 # \lambda = N c. \tag{4.7}
 # $$
 #
-# The gradient of $E$ is then $N$ times the gradient of $L$. To make the same move, the step size
-# for $E$ must be $N$ times smaller than the step size for $L$.
+# The gradient of $E$ is then $N$ times the gradient of $L$. So a gradient step on $E$ changes the
+# weights by the same amount as a gradient step on $L$ only if its step size is $N$ times smaller.
 #
-# The paper minimises the sum, and so does `helpers`, the Python package that comes with this book.
-# Their step sizes are therefore much smaller than the step sizes in most other code. The table
+# The paper and this book both minimise the sum. Our step sizes are therefore much smaller than the
+# step sizes in most other code. The table
 # converts the paper's settings for CIFAR-10, where $N = 47{,}500$.
 #
 # | Setting | For the sum $E$ | For the mean $L$ |
@@ -517,7 +522,8 @@ print(f"Energy after training:  {energy(w_map):.1f}")
 #
 # ## Drawing networks from the posterior
 #
-# We cannot put a grid on 33 weights. With only ten values for each weight, the grid would have
+# We cannot try a grid of values for each of 33 weights. With only ten values for each weight, the
+# grid would have
 # $10^{33}$ networks. But the integral for the prediction in Equation (4.5) is a mean over the
 # posterior, and we can estimate a mean from random draws. We write $w_s$ for the whole weight
 # vector of draw number $s$. (With the index $j$, the symbol $w_j$ still means a single weight.)
@@ -538,8 +544,9 @@ print(f"Energy after training:  {energy(w_map):.1f}")
 # long run, the chain spends time in each part of the weight space in proportion to its posterior
 # probability. The weights that the chain visits then serve as our draws.
 #
-# To decide on a move from $w$ to $w'$, the sampler needs only the ratio of their posterior
-# densities. By Bayes' rule, both densities have the denominator $p(\mathcal D)$, so it cancels:
+# At each step, the sampler proposes a move from $w$ to new weights $w'$, and then it accepts or
+# rejects the move. This decision needs only the ratio of the two posterior densities. By Bayes'
+# rule, both densities have the denominator $p(\mathcal D)$, so it cancels:
 #
 # $$
 # \frac{p(w' \mid \mathcal D)}{p(w \mid \mathcal D)} = e^{E(w) - E(w')}.
@@ -586,8 +593,9 @@ figure.set_size_inches(7.5, 3)
 plt.show()
 
 # %% [markdown]
-# **Figure 4.5.** Networks drawn from the posterior mostly agree near the training points, and
-# differ far from them. These are three draws of NUTS on the spirals. The colours and lines are as
+# **Figure 4.5.** Networks drawn from the posterior mostly agree near the training points. Farther
+# away, they put the boundaries between classes in different places. These are three draws of NUTS
+# on the spirals. The colours and lines are as
 # in Figure 4.4.
 #
 # ## Entropy and mutual information
@@ -683,8 +691,9 @@ plt.show()
 # by Jensen's inequality, which Chapter 5 explains.
 #
 # The two parts of $H(\bar p)$ have names that you will meet in papers. The mean entropy is called
-# **aleatoric uncertainty**. It estimates the noise in the labels, which more training data would
-# not remove. The mutual information is called **epistemic uncertainty**. It comes from the width of
+# **aleatoric uncertainty**. Where we have plenty of data, it estimates the noise in the labels,
+# which more training data would not remove. The mutual information is called **epistemic
+# uncertainty**. It comes from the width of
 # the posterior, which more training data would reduce.
 #
 # The next cell computes these quantities at every point of the grid. In the package,
@@ -731,6 +740,10 @@ plt.show()
 # map is the sum of the other two maps. They come from 400 draws of NUTS on the spirals, and the
 # dots are the training points.
 #
+# The mean entropy is also high in the gaps between the arms, where there are few points. Each
+# network changes smoothly from one class to the next there. So a high mean entropy does not always
+# mean that the labels are noisy.
+#
 # ## A reference for the next chapters
 #
 # The package stores 1,000 draws for the spirals, from four much longer chains. We call their
@@ -754,8 +767,8 @@ plt.show()
 # %% [markdown]
 # **Figure 4.8.** The model average becomes unsure over wide areas far from the data, while SGD
 # keeps narrow boundaries. The upper row shows the predictions on the spirals, coloured as in
-# Figure 4.4. The lower row shows the mutual information, on a shorter colour scale than in
-# Figure 4.7. SGD is a single network, so its mutual information is zero.
+# Figure 4.4. The lower row shows the mutual information. Its colour scale ends at a lower value
+# than the scale of Figure 4.7. SGD is a single network, so its mutual information is zero.
 #
 # To compare two predictions with one number, we use the **total variation distance**. For two
 # vectors of class probabilities, $p$ and $p'$, it is
@@ -773,9 +786,9 @@ plt.show()
 #
 # - **Distance** is the total variation distance between the method's prediction and the reference's
 #   prediction.
-# - **Mutual information** is computed from the method's own draws, by Equation (4.10). The function
-#   names these columns `disagreement`, and we rename them for display.
-# - **Top probability** is the largest class probability, which Chapter 1 calls the confidence.
+# - **Mutual information** is computed from the method's own draws, by Equation (4.10).
+# - **Top probability** is the largest class probability, which Chapter 1 calls the confidence. This
+#   column uses the whole grid.
 #
 # The *near* columns use the points that lie within 0.5 of a training point. The *far* columns use
 # all the other points.
@@ -792,7 +805,7 @@ table.rename(
 # Our short run and the reference are two finite samples from the same posterior. Their small
 # distance, about 0.01, is only Monte Carlo error. Far from the data, SGD's distance from the
 # reference is several times larger. SGD's top probability is also higher, so SGD is more confident
-# than the posterior allows.
+# than the model average.
 #
 # ## On real images
 #
@@ -868,8 +881,9 @@ for precision in 1.0, 0.1, 0.01:
 # %% [markdown]
 # We score the predictions on 2,000 test digits by their negative log likelihood (NLL). As in
 # Chapter 1, the NLL is the mean of $-\log p(y \mid x)$ at the true labels, and lower is better. The
-# last column of the table is a 95% interval for the difference. It is a paired interval, because
-# both methods are scored on the same test digits.
+# last column of the table is a 95% interval for the difference. It is a *paired* interval: we
+# subtract the two methods' losses on each digit, and compute an interval for the mean of these
+# differences. The interval shows how much the result depends on the choice of test digits.
 
 # %% tags=["hide-input"]
 rows = {}
@@ -911,7 +925,8 @@ pd.DataFrame.from_dict(rows, orient="index").rename_axis(
 # %% [markdown]
 # A wide prior is a weak weight decay. So with the widest prior, in the last row, the SGD network
 # overfits the 100 digits and becomes overconfident: its confidence is above its accuracy. The model
-# average is less confident, because the networks in the posterior disagree.
+# average is less confident, because the networks in the posterior disagree. It is even a little
+# underconfident.
 #
 # With the two narrower priors, the weight decay already makes the SGD network underconfident, and
 # averaging lowers the confidence further.
@@ -923,10 +938,11 @@ pd.DataFrame.from_dict(rows, orient="index").rename_axis(
 # ## What the model average cannot do
 #
 # **It cannot correct a wrong model.** The posterior depends on the network and the prior that we
-# chose. Our spiral arms would continue to turn if we collected points farther from the centre. A
-# network with five hidden units cannot follow them, and its boundaries become straight lines
-# instead. All the draws share this fault. So in parts of Figure 4.8 that are far from any data, the
-# draws agree, and the model average has a confidence above 0.9. Nothing in this chapter guarantees
+# chose. Far from the data, the boundaries of our small network become straight lines, although the
+# arms of a spiral keep turning. All the draws share this fault. So in large parts of Figure 4.8,
+# the draws agree, and the model average has a confidence above 0.9. If the arms continued into
+# those parts, many of these confident predictions would be wrong. Nothing in this chapter
+# guarantees
 # that a credible set covers the true label as often as it claims.
 #
 # **It is expensive to compute accurately.** Each gradient of the energy reads all the training
@@ -1072,8 +1088,9 @@ print(f"NUTS used {gradients:,} gradients. Training with SGD used 500.")
 # Far from the data, the distance from the reference is several times as large as SGD's distance.
 #
 # The change of sign in the hint leaves the network's output the same, so it leaves the likelihood
-# the same. It also leaves the prior density the same. Each weight of this hidden unit is therefore
-# as likely to be negative as positive, and its posterior mean is zero. The same argument holds for
+# the same. It also leaves the prior density the same. By Bayes' rule, the original network and the
+# changed network therefore have the same posterior density. So the posterior of each weight of this
+# hidden unit is symmetric around zero, and its mean is zero. The same argument holds for
 # every hidden unit. A network in which all these weights are zero ignores its input. We must
 # average probabilities, and not weights.
 #

@@ -247,11 +247,8 @@ plt.show()
 # g(\bar p) \le \frac1S \sum_{s=1}^S g(p_s).
 # $$
 #
-# For a concave function, the inequality is reversed. The entropy $H$ is a concave function of a
-# vector of probabilities, so $H(\bar p) \ge \frac1S \sum_s H(p_s)$. The mutual information of
-# Chapter 4 is the left side minus the right side, and so it is never negative.
-#
-# We can prove the inequality for the log loss in a few steps. Let $p_s$ be the probability that
+# We can prove Jensen's inequality for the log loss in a few steps. Let $p_s$ be the probability
+# that
 # member $s$ gives to the true label, and let $\bar p$ be the mean of these probabilities. We need
 # one fact: $\log t \le t - 1$ for every $t > 0$, because the logarithm lies below its tangent at
 # $t = 1$. Now subtract the members' mean loss from the ensemble's loss:
@@ -281,6 +278,11 @@ plt.show()
 # member, or that the ensemble is more accurate or better calibrated. Averaging tends to lower the
 # confidence. That helps when the members are overconfident, but it can harm calibration when they
 # are already underconfident.
+#
+# Jensen's inequality also explains a fact from Chapter 4. The entropy $H$ is a concave function,
+# and for a concave function the inequality is reversed. So the entropy of the average is at least
+# the mean entropy of the members. The mutual information is the first of these quantities minus the
+# second, so it is never negative.
 #
 # ## An ensemble from scratch
 #
@@ -353,8 +355,9 @@ average = p[:5].mean(axis=0)  # Equation (5.1), with five members
 # %% [markdown]
 # The paper that this book studies (Scemama and Kapusta, 2024) uses five members, and calls the
 # method **ENS**. In the package, `posteriors.fit_many` trains one network for each seed, and
-# `posteriors.ensemble` combines the results. Normally each seed chooses its own initial weights.
-# Here we pass our own initial weights as `starts`, so that we can compare the two implementations.
+# `posteriors.ensemble` combines the results. Normally the seed determines the initial weights. To
+# compare the package with our code, we use the argument `starts` to give it the initial weights of
+# our first five members.
 
 # %%
 settings = posteriors.SGD(
@@ -393,9 +396,11 @@ plt.show()
 # **Figure 5.3.** A high barrier of energy lies on the straight line between two members. Each curve
 # is one pair of the networks that we trained on the spirals.
 #
-# The posterior density is proportional to $e^{-E}$, so the networks on top of a barrier are
-# extremely improbable. This is why an ensemble averages the members' predictions, and never their
-# weights.
+# A barrier separates each pair, which suggests that the members did end in different valleys.
+#
+# The halfway point of each line is the mean of two members' weights. Its energy is high, and the
+# posterior density is proportional to $e^{-E}$, so this network is extremely improbable. This is
+# why an ensemble averages the members' predictions, and never their weights.
 #
 # Different weights do not always give different predictions, however. If we exchange two hidden
 # units, the weights change but the network computes the same function. So we should judge an
@@ -453,12 +458,13 @@ plt.show()
 # last marker of the ensemble uses all our members, so it has only one possible choice.)
 #
 # One member is closer to the reference than one posterior draw is, because a single draw is noisy.
-# But the posterior draws overtake the ensemble as $S$ grows.
+# At about $S = 5$, the two averages are equally close to the reference. For larger $S$, the average
+# of posterior draws is closer.
 #
 # The first five members give most of the ensemble's improvement. After that, the remaining error
-# does not come from having too few members. Members differ from posterior draws in two ways that
-# more members cannot remove. Figure 5.6 shows both differences for a single weight, and Exercise 1
-# tests the first difference on the spirals.
+# does not come from having too few members. An ensemble of any size makes two errors: it ignores
+# the width of each mode, and it ignores the probability of each mode. Figure 5.6 shows both errors
+# for a single weight. Exercise 1 studies the width on the spirals.
 
 
 # %% label="width_and_mass" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a posterior over one weight, with a narrow mode that holds 20% of the probability and a wide mode that holds 80%. Below it, twenty posterior draws are spread across both modes, mostly the wide one. Twenty ensemble members sit in two stacks, exactly at the modes, with about half in each."}}
@@ -502,8 +508,9 @@ plt.show()
 # %% [markdown]
 # **Figure 5.6.** An ensemble ignores both the width and the probability of each mode. The curve is
 # a made-up posterior over one weight. The black dots show where twenty posterior draws typically
-# lie. The orange dots show where twenty runs of training end, when their initial weights lie
-# between the two modes.
+# lie. The orange dots show where twenty runs of training end. Their initial weights, which are not
+# shown, are concentrated around the lowest point of the curve between the two modes. So about half
+# of the runs start on each side of that point.
 #
 # - **An ensemble ignores the width of each mode.** Every member lies at the top of a mode.
 #   Posterior draws also include the slightly worse networks on either side of the top.
@@ -577,8 +584,9 @@ plt.show()
 # input has been dropped. The blue rows of the weight matrix keep their trained values, divided by
 # $1 - r$.
 #
-# Each mask therefore gives one draw of the weights. The next function makes such a draw for one
-# array of a network. It handles only linear layers, so a convolution would need its own mask.
+# Each mask therefore gives one draw of the weights. The next function applies a random mask to the
+# weight matrix of one linear layer. It returns a bias vector unchanged. (It is not written for
+# convolutional layers.)
 
 
 # %%
@@ -592,7 +600,8 @@ def drop_rows(W, rate, rng):
 
 # %% [markdown]
 # The variation between the draws is controlled by the dropout rate, which we choose. A true
-# posterior becomes narrower when we collect more data, but the dropout rate stays the same.
+# posterior becomes narrower when we collect more data. The masks of MC dropout stay equally random,
+# whatever the amount of data. So its draws do not come from the true posterior.
 #
 # ## SWAG
 #
@@ -637,9 +646,11 @@ def drop_rows(W, rate, rng):
 # The variance of the iterates is the posterior variance $1 / a$, multiplied by the factor
 # $\eta\, v_\text{noise} / 2$.
 #
-# With two weights, the contours of the valley are ellipses, which may be tilted. The same
-# calculation applies along the long axis and along the short axis of the ellipse, each with its own
-# curvature $a$. More weights only add more axes. If the noise is equally large in all directions,
+# With two weights, the contours of the valley are ellipses, which may be tilted. If we measure the
+# weights along the two axes of the ellipse, the energy is a sum of two terms of the form
+# $a w^2 / 2$. So our calculation applies to each axis separately. The long axis has the smaller
+# curvature $a$, and therefore the larger variance. More weights only add more axes. If the noise is
+# equally large in all directions,
 # the cloud of iterates has the *shape* of the posterior. Its *size* depends on the step size, as
 # Figure 5.8 shows.
 
@@ -682,9 +693,10 @@ plt.show()
 #
 # SWAG starts from a trained network. It runs SGD for $J$ more epochs with a constant step size, and
 # saves a **snapshot** of the weights after each epoch. Then it fits a Gaussian to the snapshots
-# $w_1, \dots, w_J$.
+# $w^{(1)}, \dots, w^{(J)}$. Each snapshot is a whole weight vector.
 #
-# The mean of the Gaussian is the mean of the snapshots, $\bar w$. Write $d_j = w_j - \bar w$ for
+# The mean of the Gaussian is the mean of the snapshots, $\bar w$. Write $d_j = w^{(j)} - \bar w$
+# for
 # the deviation of snapshot $j$ from that mean. The usual estimate of the covariance matrix is
 #
 # $$
@@ -814,8 +826,9 @@ print(np.cov(many.T).round(2))
 # ## On real images
 #
 # We now compare the methods on handwritten digits, with 2,500 digits for training, 500 for
-# validation and 2,000 for testing. You can replace the network below with your own. Its argument
-# `rate` is the dropout rate, which applies to the inputs of every layer, including the pixels. A
+# validation and 2,000 for testing. You can replace the network below with your own. In
+# `digit_network`, the argument `rate` sets the dropout rate. Dropout applies to the inputs of every
+# layer, including the pixels. A
 # rate of zero switches dropout off. On a GPU, try raising `WIDTH` to 512 and `EPOCHS` to 100.
 
 # %%
@@ -872,9 +885,12 @@ def longer_sgd(network, train, *, seed, start):
 
 # %% [markdown]
 # For MC dropout, we do the extra training with dropout switched on, so that the masked networks
-# also fit the data. To switch dropout on, we define a version of the network with an extra
-# argument, `is_training`. The function `posteriors.fit` sets this argument to `True` during
-# training. After training, we draw the masks.
+# also fit the data. The function `posteriors.fit` does not know about our argument `rate`. But if a
+# network has an argument `is_training`, it sets that argument to `True` during training. So we wrap
+# our network in a function that uses dropout only when `is_training` is true.
+#
+# During training, Haiku masks the inputs of each layer. After training, `drop_rows` masks the
+# weights instead. By Equation (5.3), the two kinds of mask have the same effect.
 
 
 # %%
@@ -900,7 +916,9 @@ def mc_dropout(network, train, *, seed, start, rate=0.2):
 # SWAG needs a constant step size, but `posteriors.SGD` lowers its step size to zero. So we write
 # SWAG's training loop ourselves. It uses the package's default settings: a prior precision of 5, a
 # momentum of 0.9, and minibatches of 80 examples. Like `posteriors.fit`, it divides the pixel
-# values by 255.
+# values by 255. The loss multiplies the mean over a minibatch by $N$, to estimate the sum over all
+# $N$ examples. Momentum changes the size of the cloud of iterates, so Equation (5.4) is only a
+# rough guide here.
 
 
 # %%
@@ -953,7 +971,7 @@ def swag(network, train, *, seed, start):
 # The next cell first trains SGD with five seeds. To limit overfitting, each run keeps the weights
 # from its most accurate epoch on the validation digits. `compare` combines these five networks into
 # ENS automatically. With `from_sgd=True`, each of the other methods receives the SGD network of the
-# same seed as its `start`.
+# same seed as its `start`. These other methods do not use the validation digits.
 #
 # `compare` can evaluate on shifted test sets too, but here we pass none. It saves its results in a
 # folder. If you name a permanent folder, an interrupted run will continue where it stopped.
@@ -1021,10 +1039,11 @@ scores
 # - **SGD** is overconfident, because its mean confidence is above its accuracy. Training for longer
 #   lowers its NLL only a little.
 # - **ENS** has a lower NLL than SGD. The row for SGD is the mean over the ensemble's own members,
-#   so by Equation (5.2) the ensemble's NLL could not have been higher. The ensemble's mean
+#   so Equation (5.2) guarantees that the ensemble's NLL is at most SGD's NLL. The ensemble's mean
 #   confidence is also closer to its accuracy.
-# - **SWAG** gets most of the ensemble's improvement in NLL, for much less training. It also beats
-#   the control that only trains for longer.
+# - **SWAG** gets most of the ensemble's improvement in NLL, with 30 epochs of training in total
+#   instead of 100. The control shows that the extra epochs explain a part of this improvement, but
+#   SWAG's NLL is lower than the control's.
 # - **MC dropout** is underconfident, with a mean confidence about 0.1 below its accuracy. Its NLL
 #   is higher than SGD's. Each draw loses a fifth of the pixels and a fifth of the hidden units,
 #   which may be too much noise for so small a network.

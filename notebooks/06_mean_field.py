@@ -196,8 +196,9 @@ plt.show()
 # $$
 #
 # The third line writes the expectation as an integral over the region where $q(w) > 0$. The two
-# factors $q(w)$ cancel there. That region may leave out some of the probability of $p$, so the last
-# line, which integrates $p$ everywhere, is at least as large.
+# factors $q(w)$ cancel there. The last line integrates $p$ over all values of $w$, and not only
+# over that region. A larger region cannot give a smaller integral, which explains the last
+# inequality.
 #
 # </details>
 #
@@ -332,14 +333,14 @@ plt.show()
 # \end{aligned} \tag{6.3}
 # $$
 #
-# The last term is the mismatch that we want to minimise. It is never negative, so the part above
+# The last term is the mismatch that we want to minimise. We call it the **KL divergence to the
+# posterior**. It is never negative, so the part above
 # the brace is a lower bound on the log marginal likelihood. The marginal likelihood is also called
 # the *evidence*, and so that part is called the **evidence lower bound (ELBO)**.
 #
-# The left side of Equation (6.3) does not depend on $q$. Whenever we raise the ELBO, the mismatch
+# The left side of Equation (6.3) does not depend on $q$. Whenever we raise the ELBO, the last term
 # must therefore fall by exactly the same amount. So **maximising the ELBO minimises the KL
-# divergence to the posterior**, which is our name for
-# $\mathrm{KL}(q \,\Vert\, p(w \mid \mathcal D))$. The ELBO contains only the likelihood, the prior
+# divergence to the posterior**. The ELBO contains only the likelihood, the prior
 # and $q$, and we can compute all three.
 #
 # We can check the identity on the three networks. Their prior probabilities are $1/3$ each, their
@@ -419,9 +420,11 @@ plt.show()
 #
 # The two terms of the ELBO have different jobs. The first term, the **expected log likelihood**,
 # rewards $q$ for choosing networks that fit the data. If it acted alone, it would put all the
-# probability on the single network that fits best. The second term,
-# $\mathrm{KL}(q \,\Vert\, p(w))$, is the KL divergence to the *prior*, and we call it the **KL
-# term**. The ELBO subtracts the KL term, which keeps $q$ close to the prior. If the KL term acted
+# probability on the single network that fits best.
+#
+# The second term compares $q$ with the *prior* $p(w)$, and not with the posterior. We call
+# $\mathrm{KL}(q \,\Vert\, p(w))$ the **KL term**. The ELBO subtracts the KL term, which keeps $q$
+# close to the prior. If the KL term acted
 # alone, it would make $q$ equal to the prior.
 #
 # (If you read the paper, note that its formula for the ELBO adds the KL term. That sign is a
@@ -430,14 +433,14 @@ plt.show()
 # ## From the ELBO to an algorithm
 #
 # To maximise the ELBO by gradient descent, we must solve three problems. We need a formula for the
-# KL divergence to the prior. We need the gradient of an expectation. And we need to work with
+# KL term. We need the gradient of an expectation. And we need to work with
 # minibatches.
 #
 # ### The KL divergence between Gaussians
 #
 # As in Chapter 4, the prior gives each weight a Gaussian with mean 0 and precision $\lambda$, where
 # the precision is one divided by the variance. The weights are independent under the prior and
-# under $q$, so the KL divergence is a sum with one term for each weight. For one weight, the two
+# under $q$, so the KL term is a sum over the weights. For one weight, the two
 # log densities are
 #
 # $$
@@ -553,8 +556,8 @@ plt.show()
 #
 # The log likelihood is a sum over all $N$ training examples, and computing that sum at every step
 # would be slow. The sum over a random minibatch of $b$ examples is, on average, $b / N$ times the
-# full sum. So we multiply the minibatch's sum by $N / b$. We do *not* multiply the KL divergence,
-# because there is only one prior, however we divide the data.
+# full sum. So we multiply the minibatch's sum by $N / b$. We do *not* multiply the KL term by
+# $N / b$. The KL term does not depend on the data, so we already compute all of it at every step.
 #
 # At each step, we draw a minibatch and we draw $w$ by Equation (6.5). We then take a gradient step
 # on this unbiased estimate of the negative ELBO:
@@ -706,7 +709,7 @@ plt.show()
 #   `"w"`.
 #
 # The class `SVI`, short for *stochastic variational inference*, runs the training loop. Its loss,
-# `TraceMeanField_ELBO`, uses the exact KL divergence of Equation (6.4).
+# `TraceMeanField_ELBO`, uses the exact KL term of Equation (6.4).
 
 
 # %%
@@ -767,12 +770,13 @@ table.rename(
 #
 # Now compare the two columns of mutual information with the first row. MFV has *more* mutual
 # information than NUTS near the data, and *less* mutual information than NUTS far from the data.
-# The next section explains both errors.
+# The next section helps to explain both errors.
 #
 # ## What the mean-field approximation loses
 #
 # The approximation has two limitations. First, it describes only one mode of the posterior and
-# ignores the other modes, as the upper row of Figure 6.2 showed.
+# ignores the other modes, as the upper row of Figure 6.2 showed. Networks from different modes can
+# disagree far from the data, and MFV misses this disagreement.
 #
 # Second, it cannot describe correlations between weights. Suppose that a network uses two weights
 # mainly through their difference, $w_1 - w_2$. The data then determine the difference accurately,
@@ -787,7 +791,9 @@ table.rename(
 # \log p(w \mid \mathcal D) = -\frac12 \sum_i \sum_j \Lambda_{ij} w_i w_j + \text{constant}.
 # $$
 #
-# The best $q$ also has mean zero. Under $q$ the weights are independent, so the expectation of
+# The best $q$ also has mean zero, because moving $q$ away from the mode lowers the expected log
+# posterior and does not change the expectation of $\log q$. Under $q$ the weights are independent,
+# so the expectation of
 # $w_i w_j$ is zero when $i \ne j$, and it is $\sigma_j^2$ when $i = j$. Only the diagonal of
 # $\Lambda$ remains:
 #
@@ -796,10 +802,15 @@ table.rename(
 # $$
 #
 # We also need the expectation of $\log q(w)$. For one weight, $\log q(w_j)$ is
-# $-\log \sigma_j - (w_j - \mu_j)^2 / (2 \sigma_j^2)$, plus a constant. The part with the square has
-# the expectation $-\frac12$, which is a constant too. So the expectation of $\log q(w)$ is
-# $-\sum_j \log \sigma_j$, plus a constant. We subtract the expectation of the log posterior, and
-# get the KL divergence to the posterior:
+# $-\log \sigma_j - w_j^2 / (2 \sigma_j^2)$, plus a constant. The expectation of $w_j^2$ is
+# $\sigma_j^2$, so the second part contributes only $-\frac12$. Summing over the weights gives
+#
+# $$
+# \mathbb E_q \big[ \log q(w) \big] = -\sum_j \log \sigma_j + \text{constant}.
+# $$
+#
+# By Equation (6.2), the KL divergence to the posterior is the expectation of $\log q(w)$ minus the
+# expectation of $\log p(w \mid \mathcal D)$:
 #
 # $$
 # \mathrm{KL} = \sum_j \Big[ \frac12 \Lambda_{jj} \sigma_j^2 - \log \sigma_j \Big] + \text{constant}.
@@ -820,7 +831,11 @@ table.rename(
 # When the weights are correlated, the true variance of $w_j$ is larger, because the other weights
 # can change to compensate for a change in $w_j$. For example, take two weights with standard
 # deviation 1 and correlation 0.95. MFV gives each of them a standard deviation of only 0.31.
-# Figure 6.6 shows this example.
+#
+# MFV is not too narrow in every direction, however. In the posterior, the two weights move
+# together, so their difference $w_1 - w_2$ has a variance of only 0.1. Under $q$ they move
+# independently, so their difference has the variance 0.195 (Exercise 1). Figure 6.6 shows this
+# example.
 
 
 # %% label="too_narrow_too_wide" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a thin, tilted grey ellipse, the posterior of two weights, with a small blue circle, the mean-field fit, at its centre. Along the long axis, where the sum of the weights changes, the circle is far too narrow. Across the short axis, where their difference changes, the circle is wider than the ellipse."}}
@@ -861,15 +876,16 @@ draw_too_narrow_too_wide()
 plt.show()
 
 # %% [markdown]
-# **Figure 6.6.** The mean-field fit is too narrow in the direction that the data determine poorly,
-# and too wide in the direction that the data determine well. The arrows are the two axes of the
+# **Figure 6.6.** The mean-field fit is too narrow along the long axis of the posterior, and too
+# wide along the short axis. The arrows are the two axes of the
 # posterior's ellipse. The sum of the weights changes along the long axis, and their difference
 # changes along the short axis. Both outlines are drawn at two standard deviations.
 #
 # This picture helps to explain the two errors in our table.
 #
-# - Along the *short* axis of the ellipse, a change in the weights changes the predictions on the
-#   training data. MFV varies too much in this direction, so its draws disagree too much near the
+# - Along the *short* axis, the posterior is narrow because a small change in the weights changes
+#   the predictions on the training data, and so lowers the likelihood. MFV varies too much in this
+#   direction, so its draws disagree too much near the
 #   data.
 # - Along the *long* axis, a change in the weights hardly changes the predictions on the training
 #   data, but it can change the predictions elsewhere. MFV varies too little in this direction, so
@@ -945,9 +961,10 @@ plt.show()
 # maximises the ELBO. After a very short run, all the draws are nearly the same network, and MFV
 # predicts almost exactly what SGD predicts.
 #
-# The paper has both a long run and a short run. On CIFAR-10, its step sizes add up to about 12, so
-# the upper bound does not restrict $\sigma$. On the medical images of Chapter 13, its step sizes
-# add up to only 0.81, so $\sigma$ cannot have grown much beyond 0.02. Whenever you report results
+# The bound matters for one of the paper's experiments. On CIFAR-10, the paper's step sizes add up
+# to about 12. The bound is then $0.01 \times e^{12}$, which is over 1,000, so it does not restrict
+# $\sigma$. On the medical images of Chapter 13, the step sizes add up to only 0.81, so $\sigma$
+# cannot have grown much beyond 0.02. Whenever you report results
 # for MFV, also report the standard deviations that it reached.
 #
 # To let the standard deviations reach their best values in fewer steps, give $\rho$ a larger step
@@ -1034,8 +1051,11 @@ print(
 #
 # But a higher ELBO does not guarantee better predictions. The default fit is about as accurate as
 # SGD, but its mean confidence is more than 0.1 below its accuracy. It is underconfident, and its
-# NLL is higher than the slow fit's NLL. The slow fit has the lowest NLL in the table. It is almost
-# a single network, and it has had twice as many epochs of training as SGD.
+# NLL is higher than the slow fit's NLL.
+#
+# The slow fit has the lowest NLL in the table, but this does not show that averaging helped. Its
+# draws are almost the same network. It also started from the SGD network and trained for 20 more
+# epochs, so its gain may come from the extra training.
 #
 # Which fit should you use? If you want to study the mean-field posterior, use the fit with the
 # higher ELBO. If you want good probabilities, compare the fits by their NLL on validation data. In
@@ -1064,20 +1084,24 @@ plt.show()
 
 # %% [markdown]
 # **Figure 6.8.** The standard deviations fall below the prior's only where the data carry
-# information. Left: the mean of the 2,500 training digits. Right: the standard deviation of the
-# first layer's weights in the default fit, estimated from 100 draws, and averaged over the 32
-# hidden units. In both pictures, darker means larger.
+# information. Left: the mean of the 2,500 training digits. Right: each pixel has 32 weights in the
+# first layer, and the colour shows their mean standard deviation in the default fit (measured from
+# 100 draws). In both pictures, darker means larger. The scale on the right does not start at zero:
+# even the palest pixels have a standard deviation above 0.3.
 #
 # The pixels at the border are blank in almost every image. Their weights have no effect on the
 # likelihood, so the KL term returns them to the prior. In the centre, large noise in the weights
 # would spoil the predictions, so the likelihood keeps the standard deviations lower.
 #
-# Even in the centre, the standard deviations stay large. To see why, suppose that we halve a
-# standard deviation that equals the prior's. By Equation (6.4), the KL term rises by about 0.3. The
-# network has more than 26,000 weights, so making every standard deviation half of the prior's would
-# cost more than 8,000. This cost is larger than the whole loss of the default fit, which is minus
-# the ELBO in the table. So no improvement in the likelihood could repay the cost, and most weights
-# stay noisy.
+# Why do most standard deviations stay so close to the prior's? Suppose that we halve a standard
+# deviation that equals the prior's. By Equation (6.4), the KL term rises by about 0.3. The network
+# has more than 26,000 weights, so if every standard deviation were half of the prior's, the KL term
+# would be more than 8,000.
+#
+# The loss is the KL term plus the expected cross-entropy, and a cross-entropy is never negative. So
+# the loss would also be more than 8,000, however well the networks fitted the data. The default fit
+# has a loss of only about 3,600 (its ELBO in the table, with the sign changed). Training therefore
+# prefers to leave most weights noisy.
 #
 # The noise in these weights lowers the confidence. A model with low confidence has large credible
 # sets, and Chapter 11 studies what conformal prediction does to such sets.
@@ -1088,7 +1112,7 @@ plt.show()
 #   posterior, with $q$ as the first argument. This direction of the KL divergence keeps $q$ inside
 #   one mode.
 # - The log marginal likelihood equals the ELBO plus that KL divergence, so we maximise the ELBO.
-#   The ELBO is the expected log likelihood *minus* the KL divergence to the prior.
+#   The ELBO is the expected log likelihood *minus* the KL term, which compares $q$ with the prior.
 # - The reparameterisation trick writes $w = \mu + \sigma \xi$, so that gradients reach $\mu$ and
 #   $\sigma$. On a minibatch, multiply only the log likelihood by $N / b$.
 # - MFV gives each weight the variance that it would have if the other weights were fixed. Its draws
@@ -1103,19 +1127,18 @@ plt.show()
 #
 # <details><summary>A. Zero, because the network does not need the weight</summary>
 #
-# **No.** The *mean* of the weight goes to zero. But the KL divergence contains the term
+# **No.** The *mean* of the weight goes to zero. But the KL term contains
 # $-\log \sigma$, which is infinite at $\sigma = 0$.
 #
 # </details>
 # <details><summary>B. Infinity, because no data constrain the weight</summary>
 #
-# **No.** The prior still constrains the weight, through the term $\lambda \sigma^2 / 2$ in the KL
-# divergence.
+# **No.** The prior still constrains the weight, through $\lambda \sigma^2 / 2$ in the KL term.
 #
 # </details>
 # <details><summary>C. 0.5, because only the KL term depends on the weight</summary>
 #
-# **Right.** The KL divergence is smallest when $q$ equals the prior, whose standard deviation is
+# **Right.** The KL term is smallest when $q$ equals the prior, whose standard deviation is
 # $1 / \sqrt\lambda = 0.5$.
 #
 # </details>

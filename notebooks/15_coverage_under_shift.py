@@ -104,7 +104,8 @@ pd.set_option("display.float_format", "{:.1f}".format)
 # new examples. There is a **distribution shift** whenever $Q$ differs from $P$.
 #
 # As an example, let the input $x$ be one measurement of a patient, and let the label $y$ say
-# whether the patient is healthy or ill.
+# whether the patient is healthy or ill. We can write their joint distribution as a product of two
+# factors, in two ways: as $P(y) \, P(x \mid y)$, or as $P(x) \, P(y \mid x)$.
 #
 # Under **label shift**, the classes become more or less common, but the inputs of each class look
 # as they did before. An epidemic is an example. The factor $P(x \mid y)$ stays the same:
@@ -235,7 +236,8 @@ plt.show()
 
 # %% [markdown]
 # **Figure 15.2.** Giving more weight to the high scores raises the threshold. Each block shows one
-# patient's score, and its width is the patient's weight. The threshold is the score of the block
+# patient's score, and its width is the patient's share of the total weight in that row. The
+# threshold is the score of the block
 # that the dashed line crosses.
 #
 # Let the new patient be young, with the weight 1. The total weight is then 11, and 70% of it is
@@ -264,7 +266,8 @@ plt.show()
 #
 # If no number satisfies this inequality, then $\tau = \infty$. We keep the label if
 # $s(x, y) \le \tau$. This is **weighted conformal prediction**. Multiplying all the weights by one
-# constant does not change the threshold, so we need them only up to a constant.
+# constant does not change the threshold, so we need them only up to a constant. For our patients,
+# Equation (15.3) gives 0.6 and 1.8, and we used 1 and 3, which have the same ratio.
 
 
 # %%
@@ -286,8 +289,9 @@ print("With weights: ", weighted_threshold(scores, weights, 1, 0.3))
 print("A new weight of 5:", weighted_threshold(scores, weights, 5, 0.3))
 
 # %% [markdown]
-# The last line of the output shows what happens when the new example has more than a fraction
-# $\alpha$ of the total weight. The dashed line of Figure 15.2 then falls in the block marked
+# The last line of the output imagines a new patient with the weight 5. This patient has $5 / 15$ of
+# the total weight, which is more than $\alpha = 0.3$. The dashed line of Figure 15.2 then falls in
+# the block marked
 # $\infty$. The calibration set has too few examples like the new one, and the method answers by
 # keeping the label, whatever its score is.
 #
@@ -311,10 +315,10 @@ print("A new weight of 5:", weighted_threshold(scores, weights, 5, 0.3))
 # \end{aligned}
 # $$
 #
-# We multiplied and divided by $P(z_i)$, and then used Equation (15.3). The order is random, so each
-# position is equally likely to hold the new example. By Bayes' rule, the probability that $z_i$ is
-# new is then this density, divided by the sum of the densities for all $n + 1$ positions. The last
-# product is the same for every position, so it cancels:
+# We multiplied and divided by $P(z_i)$, and then used Equation (15.3). Before we look at their
+# values, all the examples are equally likely to be the new one, because their order is random. So
+# Bayes' rule tells us to divide the density above by its sum over all $n + 1$ choices of $i$. The
+# product over $j$ is the same for every choice, so it cancels:
 #
 # $$
 # \Pr(z_i \text{ is new} \mid \text{bag}) = \frac{w_i}{\sum_{j=1}^{n+1} w_j}. \tag{15.5}
@@ -351,7 +355,8 @@ print("A new weight of 5:", weighted_threshold(scores, weights, 5, 0.3))
 #
 # ### Weights for a label shift
 #
-# Equation (15.3) involves the labels under $Q$, which we do not have. Our two kinds of shift are
+# The weight in Equation (15.3) needs $Q(x, y)$, the joint distribution of the new inputs and their
+# labels. But we have no labels from $Q$. Our two kinds of shift are
 # special because unlabelled inputs are enough to estimate their weights.
 #
 # Under label shift, we substitute Equation (15.1), and the factor $P(x \mid y)$ cancels (Podkopaev
@@ -413,7 +418,7 @@ print("A new weight of 5:", weighted_threshold(scores, weights, 5, 0.3))
 # d(x) = \frac{Q(x)}{P(x) + Q(x)}.
 # $$
 #
-# Then $1 - d(x)$ is the same fraction with $P(x)$ as its numerator. Dividing $d(x)$ by $1 - d(x)$
+# Then $1 - d(x) = P(x) / (P(x) + Q(x))$. Dividing $d(x)$ by $1 - d(x)$
 # gives $Q(x) / P(x)$, which is the weight:
 #
 # $$
@@ -427,9 +432,10 @@ print("A new weight of 5:", weighted_threshold(scores, weights, 5, 0.3))
 #
 # ### Uneven weights waste data
 #
-# If a few examples have most of the weight, then those few examples decide the threshold. To
-# measure this, take the weighted mean of $n$ independent numbers $u_i$, each with the variance
-# $\sigma^2$. The variance of this mean is
+# If a few examples have most of the weight, then those few examples decide the threshold. How many
+# equally weighted examples would be as useful? This question is hard for a threshold but easy for a
+# mean, so we use the answer for a mean as a guide. Suppose that each example gives an independent
+# measurement $u_i$, with the variance $\sigma^2$. The variance of their weighted mean is
 #
 # $$
 # \operatorname{Var}\Big(\frac{\sum_i w_i u_i}{\sum_i w_i}\Big) = \sigma^2 \, \frac{\sum_i w_i^2}{(\sum_i w_i)^2}.
@@ -462,7 +468,7 @@ print("A new weight of 5:", weighted_threshold(scores, weights, 5, 0.3))
 #   the highest severity, 5.
 #
 # The folded cell defines `random_split(model, shift, seed)`, which returns four parts of 1,000
-# images each. No image is in two parts.
+# images each. No image is in two parts, but resampling can repeat an image inside one part.
 #
 # | Part | Comes from | Purpose |
 # |---|---|---|
@@ -525,7 +531,7 @@ def random_split(model, shift, seed):
 
 # %% [markdown]
 # The package has a function for each step above. Here are plain thr sets, and the three methods of
-# this section.
+# the previous section.
 
 # %%
 alpha = 0.05
@@ -575,8 +581,9 @@ under
 # %% [markdown]
 # Plain thr sets lose coverage under all three shifts. Under label shift, the class-conditional sets
 # and the label-shift weights bring the coverage back to about 95%. Under covariate shift, the
-# covariate-shift weights do the same. So each method works when its assumption is true, even with
-# estimated weights.
+# covariate-shift weights do the same. So in this experiment, each method works when its assumption
+# is true. Our covariate shift is an easy case, because it depends only on the entropy, which is one
+# of the classifier's features. Weights for a real shift can be harder to estimate.
 #
 # The covariate-shift weights also repair most of this label shift. The features include the ten
 # class probabilities, so these weights can favour the images that look like birds, cats and dogs.
@@ -588,8 +595,8 @@ under
 #
 # A blurred photograph of a cat still has the label "cat". So corruption may sound like a covariate
 # shift. But covariate-shift weights need two conditions: overlap, and unchanged label
-# probabilities. We can compute the weights from the pixels or from a few features, and each choice
-# breaks one condition.
+# probabilities. Both conditions depend on what we use as $x$. If $x$ is all the pixels of an image,
+# the first condition fails. If $x$ is a few features of the image, the second condition fails.
 #
 # **With pixels, overlap fails.** Clean photographs almost never look like severely corrupted ones,
 # so $P(x)$ is practically zero for a corrupted image. If $P(x)$ is exactly zero, the weight
@@ -609,10 +616,15 @@ print(f"Effective sample size: {n_eff:.0f} of 1000")
 # %% [markdown]
 # But the method now needs Equation (15.2) to hold with the features in place of $x$. That is, a
 # clean image and a corrupted image with the same features need to have the same label
-# probabilities. Two such images get the same thr set, so their sets would also cover equally often.
+# probabilities.
 #
-# The left panel of Figure 15.3 compares the coverage of clean and corrupted images. It is only a
-# rough test, because it matches the images on one feature, the entropy. The right panel tests the
+# We can test this assumption. The features include the ten probabilities, so images with the same
+# features get the same thr set. If the assumption were true, that set would have the same coverage
+# for clean images and for corrupted images.
+#
+# For the left panel of Figure 15.3, we sort the images into five groups by their entropy. In each
+# group, we compare the coverage of clean and corrupted images. This is only a rough test, because
+# it matches the images on just one feature. The right panel tests the
 # assumption of label shift.
 
 # %% label="assumptions-fail" tags=["hide-input"] mystnb={"image": {"alt": "Left: coverage of thr in five groups by entropy, for clean and corrupted images. The corrupted curve is lower in every group. Right: estimated class weights under corruption, which range from near 0 for dog to more than 2 for cat, although the true weights are all 1."}}
@@ -646,20 +658,24 @@ plt.show()
 
 # %% [markdown]
 # **Figure 15.3.** Corruption breaks the assumptions of both kinds of weight. Left: at a similar
-# entropy, corrupted images are covered less often than clean images (the bars show two standard
-# errors). Right: the estimated class weights are far from their true value, 1. The model is the
+# entropy, corrupted images are covered less often than clean images (the vertical lines show two
+# standard errors). Each group holds a fifth of the clean calibration images. Right: the estimated
+# class weights are far from their true value, 1. The model is the
 # small MFV network of Chapter 12. The data are CIFAR-10 test images, to which we applied the
 # corruptions at severity 5.
 #
-# Covariate-shift weights can give more weight to the clean images of high entropy. But the left
-# panel shows that even those clean images are covered much more often than the corrupted images. So
-# the weighted threshold is still too low.
+# Covariate-shift weights can give more weight to the clean images of high entropy. But in every
+# group, the corrupted images are covered less often than the clean images. This means that the
+# corrupted images have high scores more often, even at a similar entropy. So the weighted clean
+# scores are still too low, and their threshold is too low as well.
 #
 # Corruption also changes the model's mistakes. The model says "cat" more often than before, and
-# "dog" less often. Equation (15.6) can explain this only by a change in the classes. So it gives
+# "dog" less often. Equation (15.6) assumes that the mistakes on each class are unchanged, so it
+# treats these predictions as a sign of more cats and fewer dogs. It gives
 # cats a weight above 2, and dogs a weight near 0, although the classes are as common as they were.
 #
-# Neither method gave us any warning, and the effective sample size looked good. We needed the
+# Neither kind of weight gave us any warning, and the effective sample size looked good. We needed
+# the
 # labels of the shifted images to discover the failure.
 #
 # ## With labels from the new distribution
@@ -797,7 +813,8 @@ def adaptive_sets(cal_scores, probs, labels, alpha, gamma):
 # $$
 #
 # The left side is the distance between the fraction of misses and its target. The right side goes
-# to zero as the stream gets longer. With $\gamma = 0.005$ and $M = 4{,}000$, it is about 0.05. We
+# to zero as the stream gets longer. With $\gamma = 0.005$ and $M = 4{,}000$, it is about 0.05. For
+# $\alpha = 0.05$ this is a weak promise: it says only that at most about 10% of the sets miss. We
 # made no assumption about the data, and the argument applies to any $M$ consecutive steps.
 #
 # Let us run the method on a stream of 4,000 images, with $\gamma = 0.005$. The first 1,000 images
@@ -834,17 +851,20 @@ figure.legend(loc="outside upper center", ncols=2)
 plt.show()
 
 # %% [markdown]
-# **Figure 15.5.** Adaptive conformal inference keeps the coverage near 95% by making the sets
-# larger. The shaded steps are the corrupted images. The coverage and the set size are means over
-# the last 250 steps. The model and the images are those of Figure 15.3.
+# **Figure 15.5.** Adaptive conformal inference brings the coverage back to about 95% by making the
+# sets
+# larger. The shaded steps are the corrupted images. At each step, the coverage and the set size are
+# means over a moving window of 250 steps. The model and the images are those of Figure 15.3.
 #
-# When the corruption begins, a few extra misses push the level down to nearly zero. The sets become
+# When the corruption begins, the coverage falls for a short time. The extra misses push the level
+# down to nearly zero. The sets become
 # much larger than those of the fixed threshold, and the coverage recovers. When the corruption
 # ends, the level slowly rises again. It never settles at one value, because every hit and every
 # miss moves it.
 #
-# On the corrupted images, the fraction of misses is within 0.01 of its target. This is much better
-# than Equation (15.10) promises, because that bound must hold even for the worst possible stream.
+# On the corrupted images, the fraction of misses is within 0.01 of its target. For these 2,000
+# steps, Equation (15.10) promises only about 0.1. The bound is much larger because it must hold
+# even for the worst possible stream.
 #
 # Equation (15.10) is a weaker kind of promise than the guarantee of Chapter 2. It bounds the
 # fraction of misses over a long run. It says nothing about the probability that one particular set
@@ -854,8 +874,9 @@ plt.show()
 # ## Flagging strange inputs
 #
 # Without labels, we cannot guarantee the coverage under an unknown shift. But we can try to notice
-# the inputs that look unfamiliar, and send them to a person. The ranks of Chapter 2 let us do this
-# with a guaranteed rate of false alarms.
+# the inputs that do not come from $P$, and send them to a person. We call an input **familiar** if
+# it does come from $P$. To flag a familiar input is a false alarm. The ranks of Chapter 2 let us
+# limit the rate of false alarms.
 #
 # Choose an **outlier score** $a(x)$, which needs no label, and is large for unusual inputs. The
 # entropy of the predicted probabilities is a simple choice. We compare a new input $x$ with $n$
@@ -903,9 +924,11 @@ plt.show()
 # $$
 #
 # The brackets $\lfloor\ \rfloor$ round down, so the numerator counts the ranks that are small
-# enough. Ties can only reduce the number of flags. Equation (15.11) counts a tied input as stranger
-# than $x$, which gives $x$ the largest p-value of any way of breaking the tie. A larger p-value is
-# flagged less often, so the bound still holds.
+# enough.
+#
+# Now suppose that there are ties. If we broke the ties at random, the calculation above would
+# apply. Equation (15.11) instead counts every tied input, so its p-value can only be the same or
+# larger. A larger p-value is flagged less often, so the bound still holds.
 #
 # We now compute the p-values of clean images and of corrupted images, with the entropy as the
 # outlier score.
@@ -966,15 +989,18 @@ print(f"Coverage of the other corrupted images: {passed_coverage:.1%}")
 #
 # The second is **entropy scaling** (Kasa et al., 2025). The thr set keeps every label whose
 # probability is at least $1 - \tau$. Entropy scaling lowers this requirement when the model is
-# unsure about the new inputs. Let $h$ be the $1 - \alpha$ quantile of the entropies of unlabelled
-# new inputs. We keep a label if its probability $p_y$ satisfies
+# unsure about the new inputs. It measures this uncertainty by one number for the whole data set:
+# $h$, the $1 - \alpha$ quantile of the entropies of unlabelled new inputs. We keep a label if its
+# probability $p_y$ satisfies
 #
 # $$
 # p_y \ge \frac{1 - \tau}{\max(1, h)^2}.
 # $$
 #
-# The denominator is at least 1, so no set shrinks. This is a heuristic, with no guarantee under
-# shift. The package has it as `conformal.entropy_scaled`.
+# For example, if $h = 2$, a label needs only a quarter of the probability that it needed before.
+# The maximum keeps the denominator at least 1, so no set shrinks. The quantile and the square are
+# heuristic choices, and the method has no guarantee under shift. The package has it as
+# `conformal.entropy_scaled`.
 #
 # ### Coverage against set size
 #
@@ -1050,8 +1076,7 @@ plt.show()
 # - **The safeguards help some models and not others.** They add more than 13 percentage points of
 #   coverage for SGHMC, and less than 2 points for SGD. Both safeguards rely on the model's own
 #   uncertainty, and SGD stays confident when it is wrong. In the SGD panel, the six methods without
-#   labels therefore almost coincide. (Plain thr covers more for SGD than for the other models, but
-#   its sets are also larger.)
+#   labels therefore almost coincide.
 # - **No method is clearly above the grey curve.** At the same set size, plain thr would cover about
 #   as often, or more often. These methods do not choose better labels. They help us to choose how
 #   large the sets must be.
@@ -1063,8 +1088,12 @@ plt.show()
 # | Every label arrives soon after the prediction | Adaptive conformal inference | The fraction of misses in the long run, for any sequence |
 # | You can label a sample of the new inputs | Recalibration | The coverage, until the next shift |
 # | Only the frequencies of the classes change | Class-conditional sets, or label-shift weights | The coverage (for the weights, only if they are right) |
-# | Only the frequencies of familiar inputs change | Covariate-shift weights | The coverage, if the weights are right |
+# | The frequencies of the inputs change, with overlap and the same label probabilities | Covariate-shift weights | The coverage, if the weights are right |
 # | None of these | The union with the credible set | The coverage on clean data, and never less coverage than cred |
+#
+# The last row names the union because it needs no new data, and never covers less than cred. If you
+# have unlabelled new inputs, you can also try entropy scaling, which covered more than the union in
+# Figure 15.7.
 #
 # In every situation, you can also flag strange inputs with conformal p-values.
 #
@@ -1074,7 +1103,8 @@ plt.show()
 #   an assumption about the shift, or new labels.
 # - Weighted conformal prediction counts each calibration example with the weight $Q / P$. Under
 #   label shift or covariate shift, we can estimate these weights without new labels.
-# - Weights fail, with no warning, when their assumption is false. They failed for corrupted images.
+# - When their assumption is false, weights can fail with no warning. They failed for corrupted
+#   images.
 # - Recalibration restores the guarantee after any one shift. Adaptive conformal inference controls
 #   the long-run fraction of misses while the distribution keeps changing.
 # - A conformal p-value limits the false alarms on familiar inputs. It does not promise to detect
@@ -1254,8 +1284,8 @@ plt.show()
 # print(conformal.benjamini_hochberg(pi, level=0.1).sum(), "images flagged")
 # ```
 #
-# None of the 2,000 images is flagged. Too few of the corrupted images have very small p-values. The
-# procedure cannot flag any images and still promise a false discovery rate of at most 0.1.
+# None of the 2,000 images is flagged. Too few of the corrupted images have very small p-values. No
+# p-value is at most its limit $q r / m$, so the procedure flags nothing.
 #
 # </details>
 #
