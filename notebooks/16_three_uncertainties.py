@@ -29,8 +29,9 @@
 # - split the uncertainty of a Dirichlet distribution into two parts, and predict which outliers a
 #   Dirichlet network will miss.
 #
-# *You need* Chapter 4, for the posterior predictive distribution and entropy, and Chapter 5, for
-# ensembles. *The notebook runs* in under a minute on two CPU cores, with no download.
+# *You need* Chapter 4 for the posterior predictive distribution and entropy, Chapter 5 for
+# ensembles, and Chapter 6 for the Kullback-Leibler divergence. *The notebook runs* in under a
+# minute on two CPU cores, with no download.
 
 # %% cellView="form" jupyter={"source_hidden": true} tags=["set-up", "remove-cell"]
 # @title Set-up: on Colab, this installs the book's package
@@ -386,17 +387,17 @@ plt.show()
 
 # %% [markdown]
 # **Figure 16.3.** The mutual information is high only on some boundaries between classes, and it is
-# near zero on most outliers. The small blue circles mark the three clouds, and the dashed circle
-# marks the outliers. Each ensemble has five networks.
+# near zero on most outliers. The small blue circles lie two standard deviations from the centres of
+# the clouds. The dashed circle marks the outliers. Each ensemble has five networks.
 #
 # Look first at the close views. With 120 points, dark rays reach the edges of the clouds. There are
 # few examples at these edges, so the networks disagree about where the boundaries between the
 # classes pass. With 6,000 points, the networks agree everywhere inside the clouds. So the mutual
 # information falls with more data, as within-data uncertainty should.
 #
-# Now follow the dashed circle in the wide views. The circle crosses a few dark rays, where the
-# boundaries between classes continue outwards. Everywhere else on the circle, the mutual
-# information is near zero.
+# Now follow the dashed circle in the wide views. With 120 points, the circle crosses a few dark
+# rays, where the boundaries between classes continue outwards. With 6,000 points, it crosses even
+# fewer. Everywhere else on the circle, the mutual information is near zero.
 #
 # The next table summarises the maps in numbers. We made these data, so we can also compute the true
 # aleatoric uncertainty of the familiar inputs.
@@ -429,8 +430,11 @@ pd.DataFrame(
 #
 # With 120 points, the ensemble is overconfident. The true aleatoric uncertainty does not depend on
 # the amount of data, but the ensemble's *estimate* is far too low, because the networks fit the
-# noise in the labels. The mean mutual information is also small, because the five networks mostly
-# make the same errors. So the mutual information shows only a part of the within-data uncertainty.
+# noise in the labels.
+#
+# More data would correct these errors, so they belong to the within-data uncertainty. But the five
+# networks mostly make the *same* errors, and the mutual information measures only how the networks
+# differ. So its mean is small, and it shows only a part of the within-data uncertainty.
 #
 # As a measure of distributional uncertainty, the mutual information fails in two ways.
 #
@@ -589,8 +593,7 @@ plt.show()
 #
 # We can express the same comparison with two AUROCs. Both use the correctly classified clean images
 # as the familiar group. We also give a 95% interval for the difference between the two AUROCs. To
-# get it, we repeatedly draw test images with replacement, and we keep each clean image together
-# with its corrupted copy.
+# get it, we repeatedly draw test images with replacement, and compute the difference on each draw.
 
 
 # %% tags=["hide-input"]
@@ -617,9 +620,12 @@ print(f"95% interval for the difference:      {low:.2f} to {high:.2f}")
 
 # %% [markdown]
 # The mutual information detects the ensemble's mistakes on clean images with an AUROC of 0.84. It
-# detects strong corruption with an AUROC of only 0.70. (The earlier table gave a lower AUROC for
-# severity 5, because its familiar group also contained the mistakes.) So in this experiment the
-# mutual information is better at finding difficult images than at finding unfamiliar images.
+# detects strong corruption with an AUROC of only 0.70. So in this experiment, the mutual
+# information is better at finding mistakes than at finding unfamiliar images.
+#
+# The earlier table gave only 0.63 for the ensemble at severity 5. There, the familiar group also
+# contained the misclassified images. These images have a high mutual information, so they often
+# score above a corrupted image, which lowers the AUROC.
 #
 # Do not conclude that ensembles never detect outliers. A corrupted photograph of a cat is only a
 # mild outlier, and these networks are small. Chapter 17 shows outliers that an ensemble detects
@@ -695,8 +701,9 @@ plt.show()
 # $$
 #
 # The sum of the concentrations, $A = \sum_k a_k$, is called the **precision**. The larger the
-# precision is, the closer the samples lie to their mean. The mean of $\mu_k$ is $a_k / A$. The two
-# lower triangles have the same mean, but their precisions are 30 and 3.
+# precision is, the closer the samples lie to their mean. The mean of $\mu_k$ is $a_k / A$. For
+# example, the two distributions in the bottom row of Figure 16.6 have the same mean, but their
+# precisions are 30 and 3.
 #
 # ### A split with three terms
 #
@@ -756,10 +763,10 @@ plt.show()
 # \tag{16.3}
 # $$
 #
-# Here $H(\mu)$ is the entropy of one sampled probability vector. The term $I_w$ is the mutual
-# information between the label and $\mu$, for the network with weights $w$. It says how much
-# knowing $\mu$ would tell us about the label. So it is large when the dots in Figure 16.6 are
-# widely spread.
+# Here $H(\mu)$ is the entropy of one sampled probability vector. The term $I_w$ says how much
+# knowing $\mu$ would tell us about the label. It is the mutual information between the label and
+# $\mu$, and it is large when the dots in Figure 16.6 are widely spread. The subscript $w$ only
+# names the network that we have fixed.
 #
 # Now we substitute Equation (16.3) into the first term of Equation (16.1):
 #
@@ -774,8 +781,17 @@ plt.show()
 # \tag{16.4}
 # $$
 #
-# We now have three terms. Their names say what we hope that they measure, and we must still test
-# this hope.
+# We now have three terms, and two of them are mutual informations. The table says what each term
+# measures.
+#
+# | Name | Term | It is large when |
+# |---|---|---|
+# | Aleatoric | $\mathbb E_w \mathbb E_\mu H(\mu)$ | a typical vector $\mu$ leaves the label uncertain |
+# | Distributional | $\mathbb E_w I_w$ | the vectors $\mu$ from *one* network differ |
+# | Within-data | $I$ | the predictions of *different* networks differ |
+#
+# The names say which kind of uncertainty we hope that each term captures. We must still test this
+# hope.
 #
 # Equation (16.4) also shows what an ensemble lacks. In an ordinary network, the weights determine
 # the probability vector, so $\mu$ always equals $p_w$. Then $\mathbb E_\mu H(\mu) = H(p_w)$, and
@@ -819,12 +835,23 @@ plt.show()
 # $$
 #
 # *Step 2.* Differentiate both sides with respect to $a_k$. On the left, the derivative of
-# $\mu_k^{a_k}$ is $\mu_k^{a_k} \log \mu_k$, so the integrand gains a factor $\log \mu_k$. On the
-# right, we use $a_k \Gamma(a_k) = \Gamma(a_k + 1)$ and $A\, \Gamma(A) = \Gamma(A + 1)$. So the
-# right side is $\Gamma(a_k + 1) / \Gamma(A + 1)$, times factors that do not contain $a_k$. Remember
-# that the sum $A$ contains $a_k$. The logarithm of the right side therefore has the derivative
-# $\psi(a_k + 1) - \psi(A + 1)$. The derivative of any positive function is the function times the
-# derivative of its logarithm. So the right side gains the factor $\psi(a_k + 1) - \psi(A + 1)$.
+# $\mu_k^{a_k}$ is $\mu_k^{a_k} \log \mu_k$, so the integrand gains a factor $\log \mu_k$. Call the
+# right side $g$. The derivative of $g$ equals $g$ times the derivative of $\log g$, so we first
+# find $\log g$. We use $t\, \Gamma(t) = \Gamma(t + 1)$, and we write "const" for terms that do not
+# contain $a_k$:
+#
+# $$
+# \begin{aligned}
+# \log g = {} & \log \Gamma(a_k + 1) \\
+# & - \log \Gamma(A + 1) + \text{const} .
+# \end{aligned}
+# $$
+#
+# The sum $A$ contains $a_k$, so both terms contribute to the derivative:
+#
+# $$
+# \frac{\partial g}{\partial a_k} = g\, \big[\psi(a_k + 1) - \psi(A + 1)\big] .
+# $$
 #
 # *Step 3.* Divide both sides by $Z(a)$, which turns the integral into an expectation:
 #
@@ -951,8 +978,8 @@ plt.show()
 # dashed circle marks the test outliers.
 #
 # The table gives the AUROC of the distributional term, for two arcs of the dashed circle. The left
-# arc has $x_1 < -3$, and the right arc has $x_1 > 3$. The table also gives the median precision $A$
-# that each network predicts.
+# arc has $x_1 < -3$, and the right arc has $x_1 > 3$. The rows named "Precision" give the median of
+# $A$, the sum of the predicted concentrations. (They have no connection with precision and recall.)
 
 # %% tags=["hide-input"]
 detection = pd.DataFrame(columns=names, dtype=float)
@@ -975,8 +1002,8 @@ detection.style.format("{:.2f}")
 # %% [markdown]
 # The network that was trained without outliers has AUROCs far below 0.5. Its distributional term is
 # *lower* on outliers than on familiar inputs, although both values are too small to tell apart in
-# Figure 16.8. Figure 16.4 gives the reason. The outputs of a ReLU network grow with the distance
-# from the data. Larger outputs give a higher precision, and a higher precision gives a smaller
+# Figure 16.8. The reason is that the outputs of a ReLU network grow with the distance from the
+# data. Larger outputs give a higher precision, and a higher precision gives a smaller
 # distributional term.
 #
 # The network that was trained with outliers detects the outliers on the left almost perfectly. It
@@ -1129,9 +1156,11 @@ detection.style.format("{:.2f}")
 # A KL divergence is never negative, and it is zero only for equal distributions. So $I \ge 0$, and
 # $I = 0$ only if every $p_s$ equals $\bar p$.
 #
-# Since $p_{sk} \le S \bar p_k$, each KL divergence is at most $\log S$. With five networks, $I$ is
-# therefore at most $\log 5$. It equals $\log 5$ when each network gives probability 1 to a
-# different class.
+# For the upper bound, note that $S \bar p_k$ is the sum of all the networks' probabilities for
+# class $k$. One term of this sum cannot exceed the whole sum, so $p_{sk} / \bar p_k \le S$. Each KL
+# divergence is a weighted average of the logarithms of these ratios, so it is at most $\log S$.
+# With five networks, $I$ is therefore at most $\log 5$. It equals $\log 5$ when each network gives
+# probability 1 to a different class.
 #
 # </details>
 #
@@ -1157,8 +1186,8 @@ detection.style.format("{:.2f}")
 # \end{aligned}
 # $$
 #
-# Averaging over the random label replaces $b$ by the average target $\bar b$. The result is the
-# loss for the single target $\bar b$, except for the constant. So, with a new constant,
+# Averaging over the random label replaces $b$ by the average target $\bar b$. Apart from terms that
+# do not depend on $a$, the result is the loss for the single target $\bar b$. So
 #
 # $$
 # \begin{aligned}

@@ -329,8 +329,9 @@ plt.show()
 # because $f_2$ is usually close to $f_1$. Given $f_1 = 1.5$, the value $f_2$ very probably lies in
 # a narrow range around 1.3.
 #
-# In the right panel, the inputs are two lengthscales apart. The contours are almost circles. Given
-# $f_1$, the value $f_2$ is almost as uncertain as before.
+# In the right panel, the inputs are two lengthscales apart. The contours have almost no tilt,
+# because the two values are almost uncorrelated. Given $f_1$, the value $f_2$ is almost as
+# uncertain as before.
 #
 # We can calculate the orange curves. The idea is to split $f_2$ into a part that $f_1$ determines
 # and a **residual** $r$ that is independent of $f_1$:
@@ -339,7 +340,14 @@ plt.show()
 # f_2 = c f_1 + r, \qquad r = f_2 - c f_1 .
 # $$
 #
-# We chose the multiplier $c$ so that the residual is uncorrelated with $f_1$:
+# Why do we multiply $f_1$ by $c$? For any multiplier $b$, the covariance between $f_2 - b f_1$ and
+# $f_1$ is $\text{Cov}(f_2, f_1) - b\, \text{Var}(f_1)$. This covariance is zero only when
+#
+# $$
+# b = \frac{\text{Cov}(f_2, f_1)}{\text{Var}(f_1)} = \frac{c}{1} = c .
+# $$
+#
+# So our residual is uncorrelated with $f_1$:
 #
 # $$
 # \begin{aligned}
@@ -367,7 +375,8 @@ plt.show()
 # \tag{17.2}
 # $$
 #
-# Let us put in the numbers, with $\ell = 1$ and the observation $f(0) = 1.5$.
+# Let us put in the numbers, with $\ell = 1$ and the observation $f(0) = 1.5$. (We compute each
+# entry before rounding $c$.)
 #
 # | Second input $x_2$ | Covariance $c$ | Mean $1.5\,c$ | Variance $1 - c^2$ |
 # |---|---|---|---|
@@ -496,9 +505,18 @@ plt.show()
 # $K_y = 1$ and $k_x = c$, and Equation (17.3) becomes Equation (17.2).
 #
 # To sample whole functions, we also need the posterior covariance between the values at two new
-# inputs $x$ and $x'$. Each input has its own residual. We expand the covariance of the two
-# residuals, as in Step 3. Apart from $k(x, x')$, we get the term $k_x^\top K_y^{-1} k_{x'}$ twice
-# with a minus sign, and once with a plus sign. So the covariance is
+# inputs $x$ and $x'$. Each input has its own residual. The two residuals are $f(x) - b^\top y$ and
+# $f(x') - b'^\top y$, where $b' = K_y^{-1} k_{x'}$. We expand their covariance as in Step 3:
+#
+# $$
+# \begin{aligned}
+# \Sigma(x, x') = {} & k(x, x') - b^\top k_{x'} \\
+# & - k_x^\top b' + b^\top K_y b' .
+# \end{aligned}
+# $$
+#
+# Each of the last three products equals $k_x^\top K_y^{-1} k_{x'}$. Two of them cancel, which
+# leaves
 #
 # $$
 # \Sigma(x, x') = k(x, x') - k_x^\top K_y^{-1} k_{x'} .
@@ -662,10 +680,10 @@ plt.show()
 # different data sets. Such a prior must spread its probability thinly, so it gives each data set a
 # low density.
 #
-# The determinant of a covariance matrix measures this spread. Look again at Figure 17.4. The
-# circles enclose a large area, so they have a large determinant and a high penalty. The thin
-# ellipses enclose a small area, so they have a lower penalty. A longer lengthscale gives thinner
-# ellipses, and so it lowers the penalty.
+# The determinant of a covariance matrix measures this spread. Look again at Figure 17.4. With a
+# small $c$, the contours enclose a large area, so the determinant is large and the penalty is high.
+# With a large $c$, the contours enclose a small area, so the penalty is lower. A longer lengthscale
+# makes the same two inputs count as closer. So it raises $c$, and it lowers the penalty.
 #
 # We can compute both terms by hand for two observations with no noise. The matrix $K_y$ has 1 on
 # its diagonal and $c$ elsewhere. Its determinant is $1 - c^2$, and its inverse is
@@ -734,7 +752,9 @@ plt.show()
 # %% [markdown]
 # **Figure 17.8.** The marginal likelihood balances the data fit against the complexity penalty. A
 # longer lengthscale has a lower penalty, so the green curve rises. But a lengthscale above about 1
-# fits the data much worse. The dot marks the best lengthscale for the sine wave of Figure 17.6.
+# fits the data much worse. The dot marks the best lengthscale for the sine wave of Figure 17.6. The
+# curve on the right is the sum of the two curves on the left, plus the constant of Equation (17.5),
+# which is about $-55$.
 #
 # We chose the lengthscale from the training data alone, with no validation set. We can choose
 # $\sigma^2$ and $v_y$ in the same way. These settings of the prior and the noise are called
@@ -750,15 +770,17 @@ plt.show()
 # Let $d$ be the distance from $x$ to the nearest training input. Our aim is to show that the
 # explained variance, $k_x^\top K_y^{-1} k_x$, is tiny when $d$ is large. We need two facts.
 #
-# First, every training input is at least $d$ away from $x$. By Equation (17.1), each of the $N$
-# entries of $k_x$ is therefore at most $\sigma^2 e^{-d^2 / 2\ell^2}$.
+# *The entries of $k_x$ are small.* Every training input is at least $d$ away from $x$. By
+# Equation (17.1), each of the $N$ entries of $k_x$ is therefore at most
+# $\sigma^2 e^{-d^2 / 2\ell^2}$.
 #
-# Second, a covariance matrix such as $K_{ff}$ has no negative eigenvalues. So every eigenvalue of
-# $K_y = K_{ff} + v_y I$ is at least $v_y$, and every eigenvalue of $K_y^{-1}$ is at most $1 / v_y$.
+# *The eigenvalues of $K_y^{-1}$ are bounded.* A covariance matrix such as $K_{ff}$ has no negative
+# eigenvalues. So every eigenvalue of $K_y = K_{ff} + v_y I$ is at least $v_y$, and every eigenvalue
+# of $K_y^{-1}$ is at most $1 / v_y$.
 #
 # For a symmetric matrix $A$ and a vector $b$, the number $b^\top A b$ is at most
-# $\lVert b \rVert^2$ times the largest eigenvalue of $A$. So the second fact gives the first line
-# below. The first fact then bounds each of the $N$ squares in $\lVert k_x \rVert^2$:
+# $\lVert b \rVert^2$ times the largest eigenvalue of $A$. We apply this rule with $A = K_y^{-1}$.
+# Then we bound each of the $N$ squared entries in $\lVert k_x \rVert^2$:
 #
 # $$
 # \begin{aligned}
@@ -830,8 +852,11 @@ plt.show()
 # Suppose that there are three classes, and that the label is class 0. As a probability vector, this
 # label is $(1, 0, 0)$. The logarithms of probabilities can serve as logits, because the softmax
 # turns them back into the same probabilities. But the logarithm of zero is minus infinity, which
-# cannot be a regression target. So we treat the label as uncertain information about the class
-# probabilities. There are three steps.
+# cannot be a regression target. To avoid the zeros, we say that one label does not determine the
+# class probabilities exactly. The other classes may still have small positive probabilities.
+#
+# The next three steps turn this idea into a Gaussian distribution for each logit. The mean of this
+# Gaussian will be our finite target, and its variance will be the noise variance.
 #
 # *Step 1: turn the label into a Dirichlet distribution.* Recall from Chapter 16 that a Dirichlet
 # distribution is a distribution over probability vectors, with a concentration $a_j$ for each class
@@ -842,11 +867,12 @@ plt.show()
 #
 # *Step 2: turn the Dirichlet distribution into a distribution of logits.* There is a standard way
 # to sample from a Dirichlet distribution. It uses the **Gamma distribution**, a distribution of
-# positive numbers with one parameter $a_j$. We need only one fact about it: its mean and its
-# variance both equal $a_j$.
+# positive numbers that has one parameter. We need only one fact about it: its mean and its variance
+# both equal that parameter.
 #
-# For each class $j$, draw an independent number $g_j$ from this distribution. Then divide these
-# numbers by their sum. The probability of class $j$ is
+# For each class $j$, draw an independent number $g_j$ from the Gamma distribution whose parameter
+# is the concentration $a_j$. Then divide these numbers by their sum. The probability of class $j$
+# is
 #
 # $$
 # \frac{g_j}{\sum_i g_i} = \frac{e^{\log g_j}}{\sum_i e^{\log g_i}} .
@@ -877,8 +903,10 @@ plt.show()
 # \tag{17.7}
 # $$
 #
-# We use $\tilde y_j$ as the regression target for class $j$, and $\tilde v_j$ as the variance of
-# its noise.
+# So the label tells us that logit $j$ is near $\tilde y_j$, with a Gaussian error of variance
+# $\tilde v_j$. A noisy observation in regression gives us the same kind of information: the
+# function is near the target, with a Gaussian error. We therefore use $\tilde y_j$ as the
+# regression target for class $j$, and $\tilde v_j$ as the variance of its noise.
 
 
 # %%
@@ -998,9 +1026,11 @@ plt.show()
 # variance. The small circles mark the three clouds, from which we drew 120 training points. The
 # dashed circle marks the outliers.
 #
-# The relative variance is high on the whole dashed circle. Recall that the AUROC is the probability
-# that an outlier scores higher than a familiar input. Here the AUROC is 1, although the GP saw no
-# outliers in training. The accuracy is also close to the best possible accuracy.
+# In the left panel, the confidence stays high for some distance outside the clouds. The relative
+# variance in the right panel warns us sooner, and it is high on the whole dashed circle. Recall
+# that the AUROC is the probability that an outlier scores higher than a familiar input. Here the
+# AUROC is 1, although the GP saw no outliers in training. The accuracy is also close to the best
+# possible accuracy.
 #
 # ## An experiment on handwritten digits
 #
@@ -1126,13 +1156,15 @@ table["GP minus ensemble"] = [
 table
 
 # %% [markdown]
-# Noise and inverted digits are far from every training image, and the GP detects them perfectly. On
-# these images the ensemble does as well, or almost as well. The GP's variance is high here because
-# these images have small kernel values with the training images. We have no such explanation for
-# the ensemble, which failed on the three clouds.
+# The GP detects noise and inverted digits perfectly, because they are much farther from the
+# training images than familiar digits are. The ensemble detects them as well, or almost as well.
+# But the ensemble failed on the three clouds, so we had no reason to expect its success here.
 #
-# Note that Equation (17.6) does not prove this success. The bound is useful only at several
-# lengthscales from the data. With $\ell = 10$, no two images are even three lengthscales apart.
+# Equation (17.6) does not prove the GP's success, because the bound is useful only at several
+# lengthscales from the data. Each pixel lies between 0 and 1, so two images are at most
+# $\sqrt{784} = 28$ apart. With $\ell = 10$, this is less than three lengthscales. Indeed,
+# Figure 17.11 shows that the data still explain about a fifth of the prior variance of a noise
+# image.
 #
 # On the digits 7 to 9, the GP is clearly *worse* than the ensemble. For example, a 9 often looks
 # much like a 4 when we compare them pixel by pixel, so the kernel considers it close to the
@@ -1255,8 +1287,8 @@ print(f"Accuracy on the moved digits: {moved_accuracy:.1%}")
 # </details>
 # <details><summary>C. The same lengthscale as with both terms</summary>
 #
-# **No.** The best lengthscale is a balance between the two terms. The penalty alone has no minimum
-# there.
+# **No.** The best lengthscale is a balance between the two terms. Without the data fit, nothing
+# stops the lengthscale from growing.
 #
 # </details>
 #

@@ -104,8 +104,9 @@ pd.set_option("display.float_format", "{:.2f}".format)
 # ## Summarising the data at a few points
 #
 # An exact GP with $N$ training examples needs on the order of $N^3$ operations. Much of this work
-# is wasted. The function is smooth, so a hundred observations within one lengthscale tell us little
-# more than one accurate observation would.
+# is wasted. Suppose that we have a hundred noisy observations at inputs that are very close
+# together. The function is smooth, so it has almost the same value at all these inputs. We could
+# replace the hundred observations by their average, and lose very little.
 #
 # A **sparse GP** uses this fact. We choose $M$ inputs $z_1, \dots, z_M$, where $M$ is much smaller
 # than $N$. These inputs are called **inducing points**. We use the training data to learn the
@@ -182,7 +183,8 @@ plt.show()
 # The residual has mean zero and variance $1 - c^2$.
 #
 # In Chapter 17 we observed $u$ exactly. Now suppose that the data tell us only that $u$ has mean
-# 1.5 and variance 0.25. The two terms of $f(x)$ are independent, so their variances add:
+# 1.5 and variance 0.25, and that they tell us nothing about $h$. The two terms of $f(x)$ are
+# independent, so their variances add:
 #
 # $$
 # \begin{aligned}
@@ -205,7 +207,8 @@ plt.show()
 # more accurately.
 #
 # The variance from $h$ is zero at the inducing point, and it rises to the prior variance far away.
-# It does not depend on the data at all.
+# More data would not change it, because we assumed that the data tell us only about $u$. This
+# assumption is the approximation that a sparse GP makes.
 #
 # ## Many inducing points
 #
@@ -264,17 +267,18 @@ plt.show()
 # The residual $h(x)$ is the part of the function that this linear model cannot represent.
 #
 # *Step 4: describe what we know about the weights.* So far we have only rewritten the prior. Now we
-# make an approximation. We let the data change the distribution of $w$, but we keep the prior
-# distribution of $h$. This loses little if the training inputs are near the inducing points,
-# because $h$ is almost zero there. The approximate posterior of $w$ is a Gaussian,
+# make the same approximation as with one inducing point. We let the data change the distribution of
+# $w$, but we keep the prior distribution of $h$. This loses little if the training inputs are near
+# the inducing points, because $h$ is almost zero there. The approximate posterior of $w$ is a
+# Gaussian,
 #
 # $$
 # q(w) = \mathcal N\big(m,\; R R^\top\big) .
 # $$
 #
-# The vector $m$ is its mean. We write its covariance matrix as $R R^\top$, for a triangular matrix
-# $R$, because such a product is always a valid covariance matrix. The next section shows how to
-# learn $m$ and $R$.
+# The vector $m$ is its mean. We write its covariance matrix as $R R^\top$, where $R$ is a
+# triangular matrix with a positive diagonal. Such a product is always a valid covariance matrix.
+# The next section shows how to learn $m$ and $R$.
 #
 # *Step 5: compute the mean and the variance.* The residual has mean zero, so the mean of $f(x)$ is
 #
@@ -425,8 +429,9 @@ def predict(Phi, m, R):
 # $$
 #
 # The squared error enters the log likelihood with a minus sign. So a high distributional variance
-# at the training inputs reduces the ELBO. If we also optimise the positions of the inducing points,
-# the ELBO moves them towards the data.
+# at the training inputs reduces the ELBO. This variance falls when inducing points come nearer to
+# the training inputs. So if we let the optimiser move the inducing points, it tends to move them
+# towards the data.
 #
 # The KL divergence between two Gaussians has a standard formula. In our case it is
 #
@@ -600,6 +605,10 @@ plt.show()
 # (triangles). The bottom row shows the square root of each variance, so that small values are
 # visible. The data are noisy observations of a sine wave.
 #
+# The within-data variance is highest just outside the data. There, the prediction still depends on
+# the weights, but few examples constrain it. Farther away, $\phi(x)$ falls to zero, and the weights
+# have no effect.
+#
 # Each of the three kinds of uncertainty in Chapter 16 now has its own variance. The table
 # summarises their behaviour, when the kernel and the inducing points are fixed.
 #
@@ -628,8 +637,9 @@ plt.show()
 # chose there.
 #
 # The inducing points are now images. We use $M$ of the training images, taken at random. We fit one
-# sparse GP for each class by Equation (18.8), with each example's own noise variance in place of
-# $v_y$.
+# sparse GP for each class by Equation (18.8). Each example now has its own noise variance. So we
+# first divide its row of $\Phi$, and its target, by the standard deviation of its noise. We can
+# then use $v_y = 1$.
 #
 # We test each model on two kinds of outlier: the unseen digits 7 to 9, and images of random noise.
 # The table gives the AUROC of each variance. Recall that the AUROC is the probability that an
@@ -816,8 +826,9 @@ plt.show()
 #
 # We test the method on noisy observations of a step function, which jumps from $-1$ to $1$ at
 # $x = 0$. In the code, `gp.DeepGPLayer(1, inducing=10)` is a sparse GP with one output and ten
-# inducing points. Both layers have a prior mean of zero. (The argument `identity_mean` offers
-# another prior mean, which we explain in the next section.)
+# inducing points. Both layers have a prior mean of zero, because `identity_mean=False` is the
+# default. We write this argument out in the first layer so that you can change it in Exercise 3.
+# The argument `name` only lets us look up a layer's parameters later.
 #
 # The function `gp.maximise` runs the Adam optimiser. For each layer, it learns $m$, $R$, the
 # inducing points, the lengthscale and the prior variance $\sigma^2$.
@@ -884,9 +895,10 @@ plt.show()
 # are 60 noisy observations, and each band reaches two standard deviations on each side of the mean.
 #
 # The jump needs a very short lengthscale, and the flat parts need a long lengthscale. The one-layer
-# GP must compromise. It rises too slowly, so it misses the two observations beside the jump, and
-# then it overshoots more than the two-layer GP does. The two-layer GP makes a sharp jump, because
-# its first layer moves the inputs on the two sides of the jump far apart.
+# GP must compromise. Its mean rises too slowly, so it misses the two observations beside the jump.
+# Its mean also swings below $-1$ before the jump, and above $1$ after the jump. The two-layer GP
+# makes a sharp jump, because its first layer moves the inputs on the two sides of the jump far
+# apart.
 #
 # The printed numbers agree with the picture. The log marginal likelihood of the two-layer GP is at
 # least as high as its own ELBO. That ELBO is already higher than the log marginal likelihood of the
@@ -990,11 +1002,13 @@ plt.show()
 # \tag{18.10}
 # $$
 #
-# So, on average, one layer multiplies a squared distance by at most $\rho$. A second layer receives
-# the squared distance $d_\text{out}^2$, and the same bound applies again. After two layers, the
-# expected squared distance is therefore at most $\rho^2 d^2$. After eight layers with $\rho = 0.5$,
-# it is at most $0.5^8 d^2 = d^2 / 256$. Whenever $\rho < 1$, a deep enough stack of layers maps all
-# inputs to almost the same point.
+# The factor $\rho$ gives only an upper bound. If $\rho < 1$, the expected squared distance must
+# shrink. If $\rho > 1$, it may grow, but it may also shrink.
+#
+# Now add more layers. A second layer receives the squared distance $d_\text{out}^2$, and the same
+# bound applies again. After two layers, the expected squared distance is therefore at most
+# $\rho^2 d^2$. After eight layers with $\rho = 0.5$, it is at most $0.5^8 d^2 = d^2 / 256$.
+# Whenever $\rho < 1$, a deep enough stack of layers maps all inputs to almost the same point.
 #
 # The usual fix is to give each hidden layer an **identity mean**. The layer then computes
 # $x + f(x)$, like a residual block in a neural network. Write $\delta = f(x) - f(x')$. The
@@ -1088,15 +1102,17 @@ collapse
 
 # %% [markdown]
 # With a zero mean and $\rho = 0.5$, all distances shrink almost to zero, as Equation (18.10)
-# predicts. With $\rho = 2$, the distances become small, but they do not vanish. The large distances
-# have been lost, so more than 90% of the outliers still collapse. The identity mean helps greatly,
+# predicts. With $\rho = 2$, the distances do not vanish. But each layer still limits the expected
+# squared distance to $2 D \sigma^2 = 4$, however far away an outlier starts. The points end in a
+# small region, and more than 90% of the outliers collapse. The identity mean helps greatly,
 # although some outliers collapse even then.
 #
 # Unfortunately, an identity mean needs as many outputs as inputs. An image classifier must at some
-# stage reduce 784 pixels to a few features, say 10. The mean of such a layer can be a linear map
-# from 784 numbers to 10. But a linear map with 10 outputs measures the image along at most 10
-# directions. The image can change along the other $784 - 10 = 774$ directions with no effect on the
-# mean. Each of these directions is like the vertical direction in Figure 18.7.
+# stage reduce 784 pixels to a few features, say 10. Such a layer can compute $Bx + f(x)$ in place
+# of $x + f(x)$, where the matrix $B$ has 10 rows and 784 columns. But $Bx$ does not change when we
+# move $x$ in a direction that is perpendicular to all 10 rows. There are at least $784 - 10 = 774$
+# independent directions of this kind. Each of these directions is like the vertical direction in
+# Figure 18.7.
 #
 # ## The second problem: sampling discards the variance
 #
@@ -1172,9 +1188,10 @@ plt.show()
 # first layer gives a narrow Gaussian for a familiar input, and a wide Gaussian for an outlier. The
 # last layer can receive the same number from both. (The two curves have different vertical scales.)
 #
-# This is not a rare accident. The first layer's learnt $\sigma^2$ tends to match the spread of that
-# layer's outputs on the training data. Training also places the last layer's inducing points among
-# those outputs. So the outlier's Gaussian and these inducing points cover about the same range.
+# This is not a rare accident. Training chooses the first layer's $\sigma^2$ so that its prior fits
+# the hidden features of the training examples. So the prior $\mathcal N(0, \sigma^2)$ tends to
+# cover the range of these hidden features. Training also places the last layer's inducing points in
+# that range. A draw from the prior is therefore likely to fall among the inducing points.
 #
 # For example, suppose that the inducing points cover the interval from $-1.5$ to $1.5$, and that
 # $\sigma^2 = 1$. A draw from the outlier's Gaussian $\mathcal N(0, 1)$ falls in this interval 87%
@@ -1212,6 +1229,9 @@ plt.show()
 # inducing points lie between the two dashed lines. The lower panel shows $v_\text{dist} / \sigma^2$
 # for each layer, averaged over 2,000 draws. The grey region holds the training data. The model is
 # the two-layer GP of Figure 18.6.
+#
+# Unlike the first layer in Figure 18.4, this learnt layer does not rise steadily. It only has to
+# give different hidden features to the two sides of the jump.
 #
 # At $x = 6$, the relative distributional variance of the first layer is near 1. The first layer
 # returns its prior, which is the wide band in the upper panel. (The learnt $\sigma^2$ is smaller
@@ -1411,8 +1431,9 @@ plt.show()
 #
 # This works because the model has one input and one hidden feature, so the hidden feature can keep
 # the whole input. A model with 784 pixels and 10 hidden features cannot keep the whole input. Some
-# outliers will then get hidden features with a familiar mean. Only the variance of their hidden
-# features is unusual, and sampling discards that variance.
+# outliers will then get hidden features with a familiar mean. The first layer's kernel still
+# compares all 784 pixels, so it gives these outliers a large variance. But sampling discards that
+# variance.
 #
 # </details>
 #

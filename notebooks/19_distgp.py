@@ -238,7 +238,7 @@ plt.show()
 # \end{aligned} \tag{19.1}
 # $$
 #
-# The second line expands the square. The third line uses $\mathbb E[\xi] = 0$ and
+# We first expand the square. In the last line we use $\mathbb E[\xi] = 0$ and
 # $\mathbb E[\xi^2] = 1$.
 #
 # In Figure 19.2 the means differ by 4, and the standard deviations differ by 3. So
@@ -340,7 +340,8 @@ def kernel(mu_p, s_p, mu_q, s_q, variance=1.0, lengthscale=1.0):
 # $$
 #
 # No step draws a random number. The layer also reports its distributional variance as a share of
-# the prior variance. We call this share the layer's **outlier score**:
+# the prior variance. Chapter 18 called this share the relative distributional variance. It is the
+# layer's **outlier score**:
 #
 # $$
 # a = v_\text{dist} / \sigma^2 . \tag{19.7}
@@ -453,15 +454,18 @@ plt.show()
 # map. A DistGP layer also has the vertical direction. When the previous layer is uncertain, the
 # input moves up the map, and the outlier score rises.
 #
-# How far can the input move? For a completely unfamiliar input, the previous layer returns its
-# prior standard deviation. The score comes near 1 only if that standard deviation is large compared
-# with this layer's lengthscale.
+# How far up can the input move? For a completely unfamiliar input, the previous layer returns its
+# prior standard deviation. If that standard deviation is 1, the input reaches only $s = 1$ in
+# Figure 19.4, where the score is about one half. A score near 1 needs a wider prior in the previous
+# layer, or a shorter lengthscale in this layer.
 #
 # ## Linear layers, and the Lipschitz bound
 #
 # An ordinary network alternates linear layers with an activation function, such as the ReLU. In a
-# DistGP network, the DistGP layer takes the place of the activation function. We still need linear
-# layers, and they too must take Gaussians and return Gaussians.
+# DistGP network, the DistGP layer takes the place of the activation function. Its kernel only
+# measures distances between its inputs, so we put a linear layer before it. The linear layer learns
+# which combinations of the inputs should be compared, and it can reduce their number. It too must
+# take Gaussians and return Gaussians.
 #
 # Suppose that we multiply a diagonal Gaussian by a matrix of weights $B$. Output $j$ is a weighted
 # sum of independent Gaussians, so it is Gaussian. The means are multiplied by the weights, and the
@@ -484,8 +488,7 @@ plt.show()
 # Large weights would cause a problem. They could turn a small difference between two familiar
 # inputs into a distance much greater than $\ell$. The next layer would then give a high outlier
 # score to a familiar input. So Popescu et al. limit how much a linear layer can stretch distances.
-# A limit of this kind is called a **Lipschitz bound**. The bound below and its proof are our own,
-# and are not taken from the paper.
+# A limit of this kind is called a **Lipschitz bound**. We now derive such a bound.
 #
 # The **spectral norm** $\lVert B \rVert_2$ is the largest factor by which $B$ can lengthen a
 # vector. It equals the largest singular value of $B$. If the linear layer turns $P$ into $\tilde P$
@@ -542,8 +545,9 @@ plt.show()
 #
 # ## A network for digits
 #
-# Figure 19.5 shows a small DistGP classifier. We have met the linear layer and the DistGP layer.
-# The first two layers are new.
+# Figure 19.5 shows a small DistGP classifier. It has four layers: a sparse GP on patches, a pooling
+# layer, a linear layer and a DistGP layer. We still have to explain the sparse GP on patches and
+# the pooling layer.
 #
 # The first layer must read pixels, which are plain numbers. So it is an ordinary sparse GP, applied
 # to patches of 5 × 5 pixels. The patches start two pixels apart, so an image has 12 × 12 of them.
@@ -586,9 +590,7 @@ plt.show()
 #
 # In the code, the layers stack like any other Haiku layers. Two arguments make the last layer match
 # our function `distgp_layer`. The argument `diagonal=True` makes each $R$ diagonal. The argument
-# `hidden=False` says that this is the output layer, whose prior mean is zero. A hidden layer would
-# instead use the average of its input means as its prior mean, much like the identity mean of
-# Chapter 18.
+# `hidden=False` says that this is the output layer, whose prior mean is zero.
 
 # %%
 import haiku as hk
@@ -626,15 +628,19 @@ network = hk.without_apply_rng(hk.transform(forward))
 # images. In the second sum, $q = \mathcal N(m, R R^\top)$ is the approximate posterior of one GP
 # layer's weights. The Kullback-Leibler (KL) divergence keeps $q$ close to the prior.
 #
-# We call this objective the **ELBO** (evidence lower bound), as in Chapter 18. But the derivation
-# there assumed that each layer receives a sample. We have not shown that Equation (19.10) is a
-# lower bound on a marginal likelihood.
+# We call this objective the **ELBO** (evidence lower bound), as in Chapter 18. However, the ELBO of
+# Chapter 18 belongs to a model whose layers receive samples. For layers that receive Gaussians, we
+# have not shown that Equation (19.10) is a lower bound. So use it as a training objective, and not
+# as an estimate of the marginal likelihood.
 #
 # ### Our addition: spliced images
 #
-# The DistGP layer, the pooling and the objective are the method of Popescu et al., as the first
-# author's public code defines it. Equation (19.9), the division by the spectral norm, the design of
-# the classifier and the experiments are our own. So is the following addition.
+# Some parts of this chapter come from the paper, and other parts are our own.
+#
+# - **From the paper and its first author's public code:** the DistGP layer, the pooling, the
+#   objective, and the idea of a Lipschitz bound.
+# - **Our own:** Equation (19.9) and its proof, the division by the spectral norm, the design of the
+#   classifier, the experiments, and the spliced images of this section.
 #
 # Equation (19.10) contains only training images. So nothing in it stops the linear layer from
 # moving an unfamiliar image close to the last layer's inducing Gaussians. We therefore make some
@@ -646,9 +652,12 @@ network = hk.without_apply_rng(hk.transform(forward))
 # -\log\big(1 - a(x)\big) - \log a(x').
 # $$
 #
-# The loss is small when real images have a score near 0, and spliced images have a score near 1.
-# We subtract this loss from the objective. In the code, the argument `contrast` sets the weight of
-# the loss. With `contrast=0`, we train with the ELBO alone, as the paper does.
+# The loss is small when real images have a score near 0, and spliced images have a score near 1. We
+# subtract this loss from the objective. In the code, the argument `contrast` sets the weight of the
+# loss. With `contrast=0`, we train with the ELBO alone, which is the paper's objective.
+#
+# Spliced images are training outliers, like those that the Dirichlet network of Chapter 16 needed.
+# So we give up an advantage of the GP in Chapter 17, which needed no training outliers.
 
 # %% label="splices" tags=["hide-input"] mystnb={"image": {"alt": "Two training digits, and two spliced images made from them. One has the top half of the first digit and the bottom half of the second. The other has the left half of the first and the right half of the second."}}
 pool = data.load_digits().train
@@ -742,10 +751,14 @@ plt.show()
 # patch of the image above it. The bottom row shows the last layer's scores for 500 images of each
 # kind. The black outline repeats the histogram of the familiar digits.
 #
-# The first layer's maps of the two digits look alike. Only the blank patches have a score near
-# zero. Patches that contain a stroke score much higher, even in the familiar digit. So this layer
-# mainly separates blank patches from all other patches. The image of random pixels has no blank
-# patch, and its score is raised everywhere.
+# The first layer gives the two digits a similar range of scores. Only the blank patches have a
+# score near zero. Patches that contain a stroke score much higher, even in the familiar digit. So
+# this layer mainly separates blank patches from all other patches. The image of random pixels has
+# no blank patch, and its score is raised everywhere.
+#
+# In Figure 19.1 we hoped that familiar inputs would leave the first layer as narrow Gaussians. A
+# high score means a wide Gaussian, so familiar strokes do not meet this hope. The last layer may
+# therefore rely on the means of its inputs, as well as on their widths.
 #
 # We measure each score by its **AUROC** (Chapter 16). This is the probability that a random outlier
 # has a higher score than a random familiar image. A perfect score has an AUROC of 1, and guessing
@@ -779,9 +792,10 @@ auroc.rename_axis(columns="AUROC")
 # and it has three GP layers.
 #
 # Each experiment trains the DistGP network in two ways: with the ELBO alone, which is the paper's
-# method, and with our spliced images. It also trains a deep ensemble (ENS) of five ordinary
+# objective, and with our spliced images. It also trains a deep ensemble (ENS) of five ordinary
 # convolutional networks. The ensemble offers two outlier scores. One is its entropy. The other is
-# its mutual information, which measures how much its members differ (Chapter 4).
+# its mutual information, which measures how much its members differ (Chapter 4). Both DistGP
+# networks have our own design, so these experiments do not test the paper's whole method.
 #
 # We make the test images more and more unfamiliar by rotating them. Figure 19.8 shows how well each
 # score separates rotated images from upright images.
@@ -841,9 +855,9 @@ plt.show()
 #
 # Be careful with these comparisons. Two seeds are too few to measure how much the curves vary. The
 # ensemble was not trained with spliced images, and they might help it too. We also designed the
-# spliced images after seeing a network fail on rotated digits. A method that was designed for one
-# test tends to do too well on that test, so the left panel may overstate their benefit. The
-# replication report gives the details, and the results of the other methods.
+# spliced images after seeing a network fail on rotated digits. So the left panel may overstate how
+# much spliced images help with other kinds of outlier. The replication report gives the details,
+# and the results of the other methods.
 #
 # ## Flag, then abstain
 #
@@ -894,8 +908,7 @@ plt.show()
 # This rule has three properties.
 #
 # **It keeps the coverage guarantee.** The new set always contains $C(x)$. So on familiar data it
-# covers at least $1 - \alpha$. This argument does not depend on how we choose the flags. So we need
-# no second calibration set for the p-value, and we can reuse the images that calibrated $C(x)$.
+# covers at least $1 - \alpha$. This is true however we choose the flags.
 #
 # **It costs little on familiar data.** On average, at most a share $\beta$ of familiar inputs is
 # flagged, and a flag adds at most $K$ labels. So the mean size of the sets grows by at most
@@ -912,7 +925,9 @@ plt.show()
 # Nothing guarantees that $F$ or $c$ is large, so we must measure them.
 #
 # We try the rule on our small network, with $\alpha = \beta = 0.05$. For $C(x)$ we use thr sets,
-# which keep every label whose probability reaches a calibrated level (Chapter 2).
+# which keep every label whose probability reaches a calibrated level (Chapter 2). We use the same
+# calibration images for the sets and for the p-values. This is safe, because each of the two
+# guarantees needs only that the new example is exchangeable with the calibration examples.
 
 # %%
 cal, test = conformal.calibration_split(len(labels), n_cal=500)
@@ -984,8 +999,8 @@ plt.show()
 # we have one calibration set and one test set.
 #
 # With strong noise, more inputs are flagged, and the coverage of thr falls. Here are the terms of
-# Equation (19.12) at severity 5. The last line is the coverage with our flags minus the coverage
-# with random flags. It is in percentage points, with a 95% paired interval.
+# Equation (19.12) at severity 5. We also print how many percentage points of coverage our flags
+# gain over random flags, with a 95% paired interval.
 
 # %% tags=["hide-input"]
 worst = live.loc[5]
@@ -996,9 +1011,12 @@ print(f"Coverage with flags:      {worst['abstain']:.2f}")
 print(f"Gain over random flags:   {gain:.1f} ± {margin:.1f} points")
 
 # %% [markdown]
-# The flags do a little better than random flags, but the coverage stays below the target. A digit
-# with a few wrong pixels is still fairly close to the training data. The noise can change it enough
-# to lower the probability of its true label, but not enough to flag it.
+# The flags do a little better than random flags, because they tend to select digits whose thr sets
+# miss the label. Figure 19.10 shows that a part of this gain is already present on clean digits.
+#
+# Even with the flags, the coverage stays below the target. A digit with a few wrong pixels is still
+# fairly close to the training data. The noise can change it enough to lower the probability of its
+# true label, but not enough to flag it.
 #
 # Abstention is therefore most useful against inputs that are very unfamiliar. For example, the same
 # rule flags all the images of random pixels in Figure 19.7.
