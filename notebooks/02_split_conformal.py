@@ -106,8 +106,9 @@ plots.use_book_style()
 # For this plan, we split the labelled data into three parts. This split gives the method its name,
 # and Figure 2.1 shows the job of each part.
 
-# %% label="three-sets" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of three sets of data, in three columns. The training set is used to fit the weights, which gives a model. The calibration set is scored by that model, which gives a threshold. For the test set, the threshold gives a prediction set for each image."}}
-ax = diagrams.canvas(height=3.1)
+# %% label="three-sets" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of three sets of data, in three columns. The training set is used to fit the weights, which gives a model. The calibration set is scored by that model, which gives a threshold. For the test set, the same model and the threshold give a prediction set for each image."}}
+ax = diagrams.canvas(height=3.45)
+ax.set_ylim(-0.35, 3.1)
 columns = {
     "Train": (
         "Training set",
@@ -130,7 +131,7 @@ columns = {
 }
 made = None
 for across, (title, parts) in zip(
-    (0.72, 2.38, 4.16), columns.items(), strict=True
+    (0.62, 2.13, 3.85), columns.items(), strict=True
 ):
     ax.text(across, 2.85, title, ha="center", weight="bold")
     source = diagrams.box(ax, across, 2.42, parts[0], parts[3])
@@ -140,6 +141,16 @@ for across, (title, parts) in zip(
         diagrams.arrow(ax, made, job)
     made = diagrams.box(ax, across, 0.35, parts[2], parts[3])
     diagrams.arrow(ax, job, made)
+detour = [
+    (0.62, 0.19),
+    (0.62, -0.2),
+    (4.88, -0.2),
+    (4.88, 1.45),
+    (4.8, 1.45),
+]
+ax.plot(*np.transpose(detour), color=diagrams.GREY, linewidth=1.4)
+diagrams.arrow(ax, (4.88, 1.45), job)
+ax.text(2.13, -0.14, "the same model", ha="center", color=diagrams.GREY)
 plt.show()
 
 # %% [markdown]

@@ -598,7 +598,9 @@ for title, (level, lengths) in strips.items():
             )
         edge += length
 ax.vlines(0.2 + 4.6 * 0.9, 0.55, 2.5, color=diagrams.ORANGE, linestyle=":")
-ax.text(4.71, 2.15, "others", ha="center", fontsize=10)
+ax.text(
+    4.72, 1.85, "others", ha="center", va="center", rotation=90, fontsize=10
+)
 ax.text(4.8, 2.58, "threshold τ = 0.9", ha="right", color=diagrams.ORANGE)
 for spot in 0, 0.9, 1:
     ax.text(0.2 + 4.6 * spot, 0.5, spot, ha="center", va="top")

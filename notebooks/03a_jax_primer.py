@@ -514,8 +514,9 @@ print("Networks, points and classes:", ten_outputs.shape)
 # The function `optax.apply_updates` then adds those changes to the weights. Figure P.2 shows how
 # Haiku and Optax work together in a training loop.
 
-# %% label="training-loop" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a training loop. Haiku's init runs once, and turns a key into params. In the loop, Haiku's apply turns params and a minibatch into a loss, jax.grad gives the gradients, and Optax's update gives the changes. Then apply_updates adds the changes to params, and the loop starts again."}}
-ax = diagrams.canvas(height=4)
+# %% label="training-loop" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a training loop. Haiku's init runs once, and turns a key into params. Optax's init also runs once, and gives the first opt_state. In the loop, Haiku's apply turns params and a minibatch into a loss, jax.grad gives the gradients, and Optax's update gives the changes. Then apply_updates adds the changes to params, and the loop starts again."}}
+ax = diagrams.canvas(height=4.8)
+ax.set_ylim(-0.9, 3.9)
 ax.add_patch(
     plt.Rectangle((0.08, 0.08), 4.84, 2.85, color="0.96", zorder=0)
 )
@@ -553,12 +554,20 @@ add_box = diagrams.box(
 )
 diagrams.arrow(ax, update_box, add_box)
 diagrams.arrow(ax, add_box, params_box)
+ax.text(0.2, -0.5, "Once", weight="bold", va="center")
+state_box = diagrams.box(ax, 1.4, -0.5, "opt_state", diagrams.GREY)
+first_box = diagrams.box(
+    ax, 3.8, -0.5, "optimiser.init(params)", diagrams.GREEN
+)
+diagrams.arrow(ax, first_box, state_box)
+diagrams.arrow(ax, state_box, update_box)
 plt.show()
 
 # %% [markdown]
 # **Figure P.2.** Haiku's `init` runs once, and its `apply` runs at every training step. The orange
 # functions come from Haiku, the blue function from JAX, and the green functions from Optax. The
 # weights are not stored in any of these functions. They are passed around the loop as `params`.
+# Optax's `init` also runs once. It gives the first `opt_state`, which is the optimiser's state.
 #
 # The function `step` below goes once around this loop. Its first argument, `state`, is the pair
 # `(params, opt_state)`, which holds everything that changes during training. Its second argument is

@@ -467,7 +467,7 @@ plt.show()
 # for a single weight. Exercise 1 studies the width on the spirals.
 
 
-# %% label="width_and_mass" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a posterior over one weight, with a narrow mode that holds 20% of the probability and a wide mode that holds 80%. Below it, twenty posterior draws are spread across both modes, mostly the wide one. Twenty ensemble members sit in two stacks, exactly at the modes, with about half in each."}}
+# %% label="width_and_mass" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of a posterior over one weight, with a narrow mode that holds 20% of the probability and a wide mode that holds 80%. Below it, twenty posterior draws are spread across both modes, mostly the wide one. Twenty initial weights lie close together between the modes. Lines lead from them to twenty ensemble members, which sit in two stacks, exactly at the modes, with about half in each."}}
 def draw_width_and_mass():
     narrow = stats.norm(-0.7, 0.13)
     wide = stats.norm(1.5, 0.6)
@@ -479,26 +479,31 @@ def draw_width_and_mass():
     below = 0.2 * narrow.cdf(line) + 0.8 * wide.cdf(line)
     levels = (np.arange(20) + 0.5) / 20
     typical = np.interp(levels, below, line)
-    reached = stats.norm(-0.3, 0.3).ppf(levels)
+    initial = stats.norm(-0.3, 0.3).ppf(levels)
+    reached = initial.copy()
     for _ in range(1000):
         reached += 100 * np.log(density(reached + 1e-4) / density(reached))
 
-    _, ax = plt.subplots(figsize=(diagrams.WIDTH, 3.7))
+    _, ax = plt.subplots(figsize=(diagrams.WIDTH, 4.4))
     ax.fill_between(line, density(line), color="0.88")
     ax.plot(line, density(line), color="0.3")
     ax.text(-0.7, 0.66, "20% of the\nprobability", ha="center")
     ax.text(1.5, 0.58, "80% of the\nprobability", ha="center")
     ax.plot(typical, np.full(20, -0.15), "o", color="black", ms=4)
     ax.text(-1.0, -0.15, "Posterior\ndraws", ha="right", va="center")
+    for begin, finish in zip(initial, reached, strict=True):
+        ax.plot([begin, finish], [-0.42, -0.7], color="0.7", lw=0.6)
+    ax.plot(initial, np.full(20, -0.39), "|", color="black", ms=9)
+    ax.text(-1.0, -0.39, "Initial\nweights", ha="right", va="center")
     for top in -0.7, 1.5:
         stack = reached[abs(reached - top) < 0.1]
-        places = -0.35 - 0.05 * np.arange(len(stack))
+        places = -0.7 - 0.05 * np.arange(len(stack))
         ax.plot(
             stack, places, "o", color=plots.COLOURS["ens"], mec="k", ms=5
         )
-    ax.text(-1.0, -0.55, "Ensemble\nmembers", ha="right", va="center")
+    ax.text(-1.0, -0.92, "Ensemble\nmembers", ha="right", va="center")
     ax.text(3.45, 0, "$w$", va="center")
-    ax.set(xlim=(-2.1, 3.6), ylim=(-0.9, 0.85))
+    ax.set(xlim=(-2.1, 3.6), ylim=(-1.25, 0.85))
     ax.set_axis_off()
 
 
@@ -508,9 +513,9 @@ plt.show()
 # %% [markdown]
 # **Figure 5.6.** An ensemble ignores both the width and the probability of each mode. The curve is
 # a made-up posterior over one weight. The black dots show where twenty posterior draws typically
-# lie. The orange dots show where twenty runs of training end. Their initial weights, which are not
-# shown, are concentrated around the lowest point of the curve between the two modes. So about half
-# of the runs start on each side of that point.
+# lie. The orange dots show where twenty runs of training end. A grey line joins each run to its
+# initial weight. The initial weights are concentrated around the lowest point of the curve between
+# the two modes. So about half of the runs start on each side of that point.
 #
 # - **An ensemble ignores the width of each mode.** Every member lies at the top of a mode.
 #   Posterior draws also include the slightly worse networks on either side of the top.

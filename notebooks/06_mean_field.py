@@ -394,7 +394,7 @@ def draw_elbo():
         words = {"ha": "center", "va": "top", "color": diagrams.BLUE}
         ax.text(place, level - 0.03, "ELBO", **words)
         if space > 0.01:
-            name = "KL" if place else "KL to the\nposterior"
+            name = "KL to the\nposterior"
             ax.text(place, top - space / 2, name, ha="center", va="center")
     ax.axhline(top, color="black", lw=1)
     ax.text(
@@ -850,19 +850,22 @@ def draw_too_narrow_too_wide():
     both_ways = {"arrowstyle": "<->", "shrinkA": 0, "shrinkB": 0}
     for tip in np.array([[1.97, 1.97], [0.32, -0.32]]):
         ax.annotate("", tip, -tip, arrowprops=both_ways)
-    ax.text(
-        0.85,
-        2.15,
+    pointer = {"arrowstyle": "-", "color": "0.4", "linestyle": ":"}
+    ax.annotate(
         "Long axis (the sum):\nMFV is far too narrow",
+        (1.2, 1.2),
+        (0.5, 2.15),
         ha="right",
         va="top",
+        arrowprops=pointer,
     )
-    ax.text(
-        1.35,
-        -0.75,
+    ax.annotate(
         "Short axis (the difference):\nMFV is too wide",
+        (0.32, -0.32),
+        (1.35, -1.1),
         ha="center",
         va="top",
+        arrowprops=pointer,
     )
     ax.text(-0.65, 0.4, "MFV", color=diagrams.BLUE, ha="right")
     ax.text(-1.45, -0.9, "Posterior", ha="right")

@@ -489,7 +489,8 @@ def draw_valley():
         ax.contourf(first, second, output, band, colors=["0.8"])
         ax.plot(*drawn.T, "o", color=PINK, ms=3.5, mec="0.2", mew=0.4)
         ax.plot(*centre, "k*", ms=10)
-        ax.text(1.6, 1.6, r"$\hat w$")
+        pointer = {"arrowstyle": "-", "color": "0.3"}
+        ax.annotate(r"$\hat w$", centre, centre + 0.5, arrowprops=pointer)
         ax.set(title=title, xlabel="$w_1$", xticks=[], yticks=[])
         ax.set(xlim=(-0.5, 3.5), ylim=(-0.5, 3.5), aspect="equal")
     line = {"arrowstyle": "-", "color": "0.3"}

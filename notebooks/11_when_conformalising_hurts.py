@@ -228,11 +228,11 @@ for ax, title, centre in zip(
     ax.text(0.55 * centre, 0.04, words, ha="center", color=diagrams.BLUE)
     ax.annotate(
         f"{law.cdf(wide) - law.cdf(narrow):.0%} lost",
-        (2.1, 0.6 * law.pdf(2.1)),
+        (1.9, 0.45 * law.pdf(1.9)),
         (2.9, 0.22),
         color=diagrams.ORANGE,
         weight="bold",
-        arrowprops={"arrowstyle": "-", "color": diagrams.ORANGE},
+        arrowprops={"arrowstyle": "->", "color": "black", "shrinkB": 0},
     )
     ax.set(xlim=(-2.8, 4.6), ylim=(0, 0.5), xticks=[], yticks=[])
     ax.spines["left"].set_visible(False)

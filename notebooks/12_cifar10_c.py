@@ -107,7 +107,7 @@ plots.use_book_style()
 # the shift later. So no shifted image may take part in training or in calibration. Figure 12.1
 # shows how the images are divided.
 
-# %% label="experiment" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the experiment. Training images are used to train a model. The test images are split at random into calibration images, which set the threshold, and the remaining images. The model and the threshold give prediction sets. We measure these sets on the remaining images, both clean and corrupted."}}
+# %% label="experiment" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of the experiment. Training images are used to train a model. The test images are split at random into calibration images, which set the threshold, and the remaining images. The model alone gives the cred sets. The model and the threshold give the thr and aps sets. We measure these sets on the remaining images, both clean and corrupted."}}
 ax = diagrams.canvas(height=4.5)
 grey, green, orange = diagrams.GREY, diagrams.GREEN, diagrams.ORANGE
 training_box = diagrams.box(ax, 0.7, 4.05, "Training\nimages")
@@ -117,7 +117,8 @@ other_box = diagrams.box(ax, 3.75, 2.95, "Remaining\nimages")
 model_box = diagrams.box(ax, 0.7, 1.8, "Model", grey)
 threshold_box = diagrams.box(ax, 2.1, 1.8, "Threshold", grey)
 corrupted_box = diagrams.box(ax, 4.35, 1.8, "Corrupted\ncopies", orange)
-sets_box = diagrams.box(ax, 1.1, 0.5, "Sets: cred,\nthr and aps", grey)
+cred_box = diagrams.box(ax, 0.7, 0.25, "cred sets", grey)
+sets_box = diagrams.box(ax, 1.85, 0.9, "thr and\naps sets", grey)
 result_box = diagrams.box(
     ax, 3.7, 0.5, "Measure coverage\nand set size", green
 )
@@ -127,6 +128,8 @@ for start, end in [
     (test_box, other_box),
     (calibration_box, threshold_box),
     (model_box, threshold_box),
+    (model_box, cred_box),
+    (cred_box, result_box),
     (model_box, sets_box),
     (threshold_box, sets_box),
     (other_box, corrupted_box),

@@ -243,18 +243,24 @@ print(conditional_coverage(easy_and_hard, easy_and_hard, tau=0.9))
 # Both inputs get a coverage equal to $\tau$. To see why, lay the labels along the line from 0 to 1,
 # in order of probability, as in Figure 14.2.
 
-# %% label="labels-on-a-line" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of four labels laid along the line from 0 to 1, with lengths 0.5, 0.3, 0.15 and 0.05. The line is blue up to the threshold 0.9. Labels A and B are wholly blue, two thirds of label C is blue, and label D is not blue."}}
+# %% label="labels-on-a-line" tags=["hide-input"] mystnb={"image": {"alt": "Diagram of four labels laid along the line from 0 to 1, with lengths 0.5, 0.3, 0.15 and 0.05. The line is blue up to the threshold 0.9. The labels cat and dog are wholly blue, two thirds of deer is blue, and fox is not blue."}}
 lengths = np.array([0.5, 0.3, 0.15, 0.05])
 starts = np.cumsum(lengths) - lengths
 ax = diagrams.canvas(height=1.7)
 ax.barh(0.85, 4.4 * 0.9, 0.5, left=0.3, color="#9CC7E0")
 ax.barh(0.85, 4.4 * lengths, 0.5, left=0.3 + 4.4 * starts, fill=False)
-for start, length, letter, kept in zip(
-    starts, lengths, "ABCD", ["q = 1", "q = 1", "2/3", "0"], strict=True
+for start, length, animal, kept in zip(
+    starts,
+    lengths,
+    ["cat", "dog", "deer", "fox"],
+    ["q = 1", "q = 1", "2/3", "0"],
+    strict=True,
 ):
     middle = 0.3 + 4.4 * (start + length / 2)
-    ax.text(middle, 0.85, letter, ha="center", va="center", weight="bold")
-    ax.text(middle - 0.05 * (letter == "C"), 1.18, kept, ha="center")
+    middle -= 0.11 * (animal == "deer")  # clear of the threshold
+    tilt = 90 * (animal == "fox")
+    ax.text(middle, 0.85, animal, ha="center", va="center", rotation=tilt)
+    ax.text(middle, 1.18, kept, ha="center")
 for mark in 0, 0.5, 0.8, 1:
     ax.text(0.3 + 4.4 * mark, 0.4, mark, ha="center")
 ax.vlines(0.3 + 4.4 * 0.9, 0.3, 1.1, color=diagrams.ORANGE, linewidth=2)
@@ -267,9 +273,9 @@ plt.show()
 # $\tau$. The model's probabilities are 0.5, 0.3, 0.15 and 0.05, and $\tau = 0.9$.
 #
 # Label $y$ occupies the interval from $m_y$ to $m_y + p_y$, and $q_y$ is the fraction of this
-# interval that lies below $\tau$. So $p_y q_y$ is the length of the interval's blue part. For label
-# C, this length is $0.15 \times 2/3 = 0.1$. The blue parts together fill the line from 0 to $\tau$,
-# so
+# interval that lies below $\tau$. So $p_y q_y$ is the length of the interval's blue part. For the
+# label "deer", this length is $0.15 \times 2/3 = 0.1$. The blue parts together fill the line from 0
+# to $\tau$, so
 #
 # $$
 # \sum_y p_y \, q_y = \tau. \tag{14.3}

@@ -137,7 +137,7 @@ def draw_three_kinds():
             "C",
             (4.6, 2.65),
             (4.05, 3.3),
-            "Distributional:\nno example is near",
+            "Distributional:\noutside the region",
         ),
     ]
     for letter, place, beside, words in inputs:
@@ -978,8 +978,9 @@ plt.show()
 # dashed circle marks the test outliers.
 #
 # The table gives the AUROC of the distributional term, for two arcs of the dashed circle. The left
-# arc has $x_1 < -3$, and the right arc has $x_1 > 3$. The rows named "Precision" give the median of
-# $A$, the sum of the predicted concentrations. (They have no connection with precision and recall.)
+# arc has $x_1 < -3$, and the right arc has $x_1 > 3$. The rows named "Median precision" give the
+# median of $A$, the sum of the predicted concentrations. (They have no connection with precision
+# and recall.)
 
 # %% tags=["hide-input"]
 detection = pd.DataFrame(columns=names, dtype=float)
@@ -992,10 +993,10 @@ for i, name in enumerate(names):
     for side, where in sides.items():
         row = f"AUROC, outliers on the {side}"
         detection.loc[row, name] = metrics.auroc(inside, outside[where])
-    row = "Precision, familiar inputs"
+    row = "Median precision, familiar inputs"
     detection.loc[row, name] = np.median(a_inside.sum(axis=1))
     for side, where in sides.items():
-        row = f"Precision, outliers on the {side}"
+        row = f"Median precision, outliers on the {side}"
         detection.loc[row, name] = np.median(a_outside[where].sum(axis=1))
 detection.style.format("{:.2f}")
 

@@ -290,7 +290,7 @@ for distance in 0, 0.5, 1, 2, 4:
 def draw_conditioning():
     t = np.linspace(-3, 3, 200)
     pairs = np.stack(np.meshgrid(t, t), axis=-1)
-    _, axes = plt.subplots(1, 2, figsize=(diagrams.WIDTH, 3.2), sharey=True)
+    _, axes = plt.subplots(1, 2, figsize=(diagrams.WIDTH, 3.0), sharey=True)
     titles = {0.5: "Close inputs", 2: "Distant inputs"}
     for ax, (apart, title) in zip(axes, titles.items(), strict=True):
         c = np.exp(-(apart**2) / 2)
@@ -309,7 +309,9 @@ def draw_conditioning():
             ha="center",
             va="bottom",
         )
-        ax.set(xlabel="$f_1$", xlim=(-2.7, 3.8), ylim=(-3.1, 3))
+        ax.set(
+            xlabel="$f_1$", xlim=(-2.7, 3.8), ylim=(-3.1, 3), aspect="equal"
+        )
         ax.set_xticks([-2, 0, 1.5], ["$-2$", "0", "1.5"])
         ax.set_title(f"{title}\n$c$ = {c:.2f}")
     axes[0].set_ylabel("$f_2$")

@@ -145,10 +145,11 @@ for x0, title in (1.25, "Deep GP"), (3.75, "DistGP network"):
 ax.plot([2.5, 2.5], [0.1, 4.6], color="0.85")
 
 spots = np.array([-0.5, -0.17, 0.17, 0.5])
-ax.plot(1.25, 2.9, "o", color=diagrams.ORANGE, ms=8, mec="white")
+sampled = 1.25 + 0.33
+ax.plot(sampled, 2.9, "o", color=diagrams.ORANGE, ms=8, mec="white")
 ax.text(1.35, 2.5, "passes on\none sample", va="center", fontsize=10)
 ax.plot(1.25 + spots, [0.87] * 4, "^", color=diagrams.BLUE, ms=8)
-ax.plot(1.25, 0.87, "o", color=diagrams.ORANGE, ms=8, mec="white")
+ax.plot(sampled, 0.87, "o", color=diagrams.ORANGE, ms=8, mec="white")
 ax.text(1.25, 1.15, "inducing points", color=diagrams.BLUE, **centred)
 ax.text(
     1.25, 0.4, "The sample is near them,\nso it looks familiar.", **centred
