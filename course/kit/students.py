@@ -41,13 +41,24 @@ class Student:
         return found[1] if found else None
 
 
+def _common_folder(paths: list[PurePosixPath]) -> PurePosixPath:
+    return PurePosixPath(posixpath.commonpath([path.parent for path in paths]))
+
+
 def _unwrapped(names: list[str]) -> list[PurePosixPath]:
     """Drop the folders that hold every submission, since those name no student."""
     paths = [PurePosixPath(name.lstrip("/")) for name in names]
     if len(paths) < 2:
         return paths
-    wrapper = posixpath.commonpath([path.parent for path in paths])
-    return [path.relative_to(wrapper) for path in paths]
+    notebooks = [path for path in paths if path.suffix == ".ipynb"]
+    wrapper = _common_folder(paths)
+    if len(notebooks) == 1 and notebooks[0].parent == wrapper:
+        return paths  # one student's folder, with a notebook and its data
+    if len(notebooks) > 1:
+        # A file such as a README may lie above the folder of submissions.
+        above = _common_folder(notebooks).parents
+        wrapper = _common_folder([p for p in paths if not p.suffix or p.parent not in above])
+    return [path.relative_to(wrapper if wrapper in path.parents else path.parent) for path in paths]
 
 
 def _from_moodle(name: str) -> Student | None:
@@ -62,8 +73,14 @@ def _from_canvas(path: PurePosixPath, paths: list[PurePosixPath]) -> Student | N
     found = CANVAS.match(path.name)
     if not found:
         return None
-    # Canvas numbers each upload, so a name that recurs in another folder only looks like Canvas's.
-    if any(other.name.startswith(f"{found[0]}_") for other in paths if other.parent != path.parent):
+    # Canvas numbers each upload, so a name that recurs in another folder only looks like Canvas's,
+    # unless a copy lies beside another student's upload.
+    folders = {other.parent for other in paths if other.name.startswith(f"{found[0]}_")}
+    beside = filter(None, (CANVAS.match(other.name) for other in paths if other.parent in folders))
+    in_download = any(
+        each["name"] != found["name"] and each["id"] != found["id"] for each in beside
+    )
+    if len(folders) > 1 and not in_download:
         return None
     return Student(found["name"], found["id"], f"{found[0]}_")
 

@@ -136,3 +136,36 @@ def test_a_later_lone_column_is_the_calibration_column_of_its_name(save):
     clean = save(V1=P[:, 0], V2=P[:, 1], label=Y)
     found = audit.from_files(clean, shifted=save("b.csv", V1=P[:, 0], label=Y))
     assert found.shifted[0]["accuracy"] == ACCURACY
+
+
+@pytest.mark.parametrize(
+    ("others", "model"),
+    [
+        ({"sex_0": TOP, "sex_1": 1 - TOP}, {"neg": P[:, 0], "pos": P[:, 1]}),
+        ({"0": 1 - Y, "1": Y}, {"p0": P[:, 0], "p1": P[:, 1]}),
+        ({"top1": 1 * (TOP == Y)}, {"prob": P[:, 1]}),
+        ({"pred_1": TOP}, {"score": P[:, 1]}),
+    ],
+)
+def test_zeros_and_ones_are_not_taken_for_the_model(save, others, model):
+    path = save(**others, **model, label=Y)
+    with pytest.raises(ValueError, match=FLAGS):
+        audit.from_files(path)
+    assert audit.from_files(path, class_columns=list(model)).accuracy == ACCURACY
+
+
+@pytest.mark.parametrize("name", ["top5", "x2"])
+def test_a_number_in_its_name_does_not_make_a_column_a_logit(save, name):
+    path = save(logit_0=np.log(P[:, 0]), logit_1=np.log(P[:, 1]), label=Y, **{name: 0.5})
+    with pytest.raises(ValueError, match=f"'{name}', which may not be logits.*{FLAGS}"):
+        audit.from_files(path, logits=True)
+    assert audit.from_files(path, logits=True, class_columns="logit_*").accuracy == ACCURACY
+
+
+@pytest.mark.parametrize("others", [{}, {"confidence": P.max(axis=1)}])
+@pytest.mark.parametrize(("rare", "dtype"), [(1e-11, "f8"), (1e-8, "f4"), (1e-4, "f8")])
+def test_a_rare_class_that_no_label_names_is_kept(save, rare, dtype, others):
+    cat, dog = (P * (1 - rare)).astype(dtype).T
+    path = save(cat=cat, dog=dog, owl=rare, label=np.array(["cat", "dog"])[Y], **others)
+    found = audit.from_files(path, shifted=save("b.csv", cat=cat / 2, dog=dog / 2, owl=0.5))
+    assert found.class_names == ["cat", "dog", "owl"]

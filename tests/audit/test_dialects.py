@@ -201,6 +201,20 @@ def test_tied_probabilities_give_one_result_in_any_column_order(tmp_path):
         ("a b , c , label\n.25 , .75 , c\n.5 , .5 , a b", ["a b", "c"], [1, 0]),
         ('a, b, label\n.25, .75, "b"\n.5, .5, "a"', ["a", "b"], [1, 0]),
         pytest.param("\n" * 500 + "a,b,label\n.25,.75,b\n.5,.5,a", ["a", "b"], [1, 0], id="blanks"),
+        ("p_001,p_010,label\n.25,.75,010\n.5,.5,001", ["001", "010"], [1, 0]),
+        ("X001,X010,label\n.25,.75,010\n.5,.5,001", ["001", "010"], [1, 0]),
+        ("p_001,p_010,label\n.25,.75,10\n.5,.5,1", ["1", "10"], [1, 0]),
+        ("p_18_25,p_26_35,label\n.25,.75,26_35\n.5,.5,18_25", ["18_25", "26_35"], [1, 0]),
+        ("prob_false,prob_true,label\n.25,.75,true\n.5,.5,false", ["false", "true"], [1, 0]),
+        ("prob_ER+,prob_ER-,label\n.25,.75,ER-\n.5,.5,ER+", ["ER+", "ER-"], [1, 0]),
+        ("ER+_prob,ER-_prob,label\n.25,.75,ER-\n.5,.5,ER+", ["ER+", "ER-"], [1, 0]),
+        ("p_-1,p_1,label\n.25,.75,1\n.5,.5,-1", ["-1", "1"], [1, 0]),
+        ("0.5,1.0,label\n.25,.75,1.0\n.5,.5,0.5", ["0.5", "1.0"], [1, 0]),
+        ("a,b,label,tags\n.25,.75,b,x|y\n.5,.5,a,x|z", ["a", "b"], [1, 0]),
+        ("Title\na,b,label,tags\n.25,.75,b,x;y\n.5,.5,a,x;z", ["a", "b"], [1, 0]),
+        ("a,b,label\n25,75,1\n50,50,0", ["a", "b"], [1, 0]),
+        ("a\tb\tlabel\tnote\n1\t.25\t.75\tb\t\n2\t.5\t.5\ta\tx", ["a", "b"], [1, 0]),
+        (',"file\nname",a,b,label\n0,x,.25,.75,b\n1,y,.5,.5,a', ["a", "b"], [1, 0]),
         ("p1,label\n.75,1\n.5,0", ["0", "1"], [1, 0]),
         ("p0,label\n.25,1\n.5,0", ["0", "1"], [1, 0]),
         ("p_spam;label\n0,75;spam\n0,5;ham", ["ham", "spam"], [1, 0]),
@@ -210,6 +224,24 @@ def test_tied_probabilities_give_one_result_in_any_column_order(tmp_path):
 def test_spellings_of_classes(tmp_path, text, classes, labels):
     (tmp_path / "a.csv").write_bytes(text.encode())
     assert_holds(load(tmp_path / "a.csv"), [[0.25, 0.75], [0.5, 0.5]], labels, classes)
+
+
+@pytest.mark.parametrize(
+    ("classes", "text"),
+    [
+        (["a", "b"], "text,a,b\nhi; there,0.25,0.75"),
+        (["a", "b"], "id;a;b\nSmith, J;0,25;0,75"),
+        (["0", "1"], "p1\n0,75"),
+        (["0", "1"], "1\n0,75"),
+        (["250.01", "401.9"], "250.01,401.9\n0.25,0.75"),
+    ],
+)
+def test_a_later_table_of_one_row(tmp_path, classes, text):
+    np.savez(tmp_path / "a.npz", probs=np.full((2, 2), 0.5), labels=classes, classes=classes)
+    (tmp_path / "b.csv").write_text(text)
+    like = load(tmp_path / "a.npz")
+    sample = as_sample(read([tmp_path / "b.csv"], Options(), like.columns), Options(), like)
+    assert_holds(sample, [[0.25, 0.75]], None, classes)
 
 
 def test_logits_and_log_probabilities(tmp_path):
@@ -237,6 +269,9 @@ def test_what_is_left_out_is_reported(tmp_path):
     [
         ("cp1251", ["кошка", "собака"]),
         ("cp1252", ["crème", "très"]),
+        ("cp1251", ["да", "не"]),
+        ("cp1252", ["ärlig", "å"]),
+        ("cp1252", ["é", "não é"]),
         ("utf-8", ["狗", "猫"]),
         ("utf-8", ["limão", "maçã"]),
         ("utf-16-le", ["cat", "dog"]),

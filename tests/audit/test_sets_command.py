@@ -127,6 +127,12 @@ def test_names_survive_an_ascii_locale(call, monkeypatch):
     assert "猫|b" in stdout.buffer.getvalue().decode()
 
 
+def test_copied_numbers_stay_numbers(call):
+    Path("cal.csv").write_text("a,b,label\n.5,.5,a\n.5,.5,b\n")
+    Path("new.csv").write_text("x,a,b\n-1.5,.75,.25\n-1+1,.75,.25\n")
+    assert [row["x"] for row in call("cal.csv new.csv").rows] == ["-1.5", "'-1+1"]
+
+
 def test_names_and_ids_stay_text(call):
     Path("cal.csv").write_text("=1+1,a|b,label\n.5,.5,=1+1\n.5,.5,a|b\n")
     Path("new.csv").write_text("@file,=1+1,a|b\n+x\x1b[2J,.75,.25\n")

@@ -296,10 +296,21 @@ def test_two_notebooks_of_one_student_are_flagged_and_both_get_feedback(assignme
         {"one/ann_1_901_a.ipynb": "ann", "two/bo_2_902_a.ipynb": "bo"},
         {"j.ann": "j.ann", "j.bo": "j.bo"},
         {"Ann/a.ipynb": "Ann"},
+        {"Ann/hw.ipynb": "Ann", "Ann/data.csv": "Ann"},
+        {"subs/Ann.ipynb": "Ann", "subs/Bob.ipynb": "Bob", "readme.txt": "readme.txt"},
+        {"Ann/a1.ipynb": "Ann", "Ann/a2.ipynb": "Ann", "Bo/a.pdf": "Bo", "Cy": "Cy"},
+        {"all/Ann/a.ipynb": "Ann", "all/Bo/a.pdf": "Bo"},
     ],
 )
 def test_students_keep_their_own_names(owners):
     assert [student.name for student in students.identify(list(owners))] == list(owners.values())
+
+
+@pytest.mark.parametrize("folder", ["", "first/"])
+def test_a_copy_of_a_canvas_upload_keeps_its_id(folder):
+    names = [f"{folder}ann_11_501_hw.ipynb", f"{folder}bob_12_502_hw.ipynb"]
+    found = students.identify([*names, "late/ann_11_501_hw.ipynb"])
+    assert [student.id for student in found] == ["11", "12", "11"]
 
 
 def test_an_empty_folder_in_a_zip_is_a_submission(tmp_path):

@@ -112,6 +112,18 @@ def test_a_brain_folder_is_not_called_damaged():
         results.load(results.shipped("cifar10").folder.parents[1] / "brain")
 
 
+def test_the_report_spells_out_control_characters(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(plots, "write_figures", lambda *_: [])
+    results.save(model("NAME", 0.6, [], n=120), tmp_path, n_cal=40, alphas=[0.2], scores=["thr"])
+    # `save` refuses such a name, but a folder may have come from anyone.
+    for name, spelling in ("coverage.csv", "a\x1b[2J"), ("manifest.json", "a\\u001b[2J"):
+        (tmp_path / name).write_text((tmp_path / name).read_text().replace("NAME", spelling))
+    cli.report(tmp_path)
+    printed = capsys.readouterr().out
+    assert "a\\x1b[2J" in printed
+    assert "\x1b" not in printed
+
+
 def test_the_report_ends_with_each_methods_finding(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(plots, "write_figures", lambda *_: [])
     given = [*model("a very sharp model", 0.2, n=3000), *model("soft", 3, n=3000)]

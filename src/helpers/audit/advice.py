@@ -118,7 +118,8 @@ def _further_steps(found: Findings, kind: str, start: str) -> Iterator[Step]:
     if kind == "union":
         by_thr = _neglected_classes(found, "thr")
         neglected += by_thr
-        text = f"Use thr alone, if your data will not shift, at {thr['size']:.2f} labels per set."
+        text = "Use thr alone, if your data will not shift."
+        text += f" It gives {thr['size']:.2f} labels per set."
         if thr["empty"]:
             text += f" {per_cent(thr['empty'])} of its sets are empty."
         text += " It reaches the target on average"

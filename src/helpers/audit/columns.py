@@ -5,7 +5,7 @@ the numeric columns that sum to one. Logits have no sum, so there the labels mus
 """
 
 import fnmatch
-from functools import partial
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import numpy as np
 
 from .names import Names, are_numbered, class_number, find, listed, loose
 from .tables import NAME_THEM, Options
+
+_FLOAT32_NOISE = 1e-6  # a sum of probabilities says nothing about a column smaller than this
 
 
 def label_column(path: Path, header: Names, wanted: str | None) -> int | None:
@@ -34,11 +36,36 @@ def _matching(path: Path, header: Names, pattern: str) -> set[str]:
     return found
 
 
-def _distance_from_one(numbers: Any, columns: set[str]) -> float:
-    """Return the mean distance of these columns' sum from 1, or from 100 per cent."""
-    sums = numbers[sorted(columns)].sum(axis=1)
+def _distance_from_one(sums: Any) -> float:
+    """Return the mean distance of the rows' sums (n,) from 1, or from 100 per cent."""
     distances = np.minimum(abs(sums - 1), abs(sums / 100 - 1)).clip(upper=1)
     return round(distances.mean(), 9)  # so that a column of zeros leaves it exactly the same
+
+
+def _summing_to_one(numbers: Any, named: set[str], fractional: set[str]) -> set[str]:
+    """Return the columns whose sum is nearest to one, of the few choices that are likely."""
+
+    def total(columns: set[str]) -> Any:
+        return numbers[sorted(columns)].sum(axis=1)
+
+    numbered = {name for name in numbers if class_number(name) is not None}
+    choices = list(filter(None, [named | numbered, named, named | fractional]))
+    if not choices:  # the file may hold whole numbers of per cent
+        return set(numbers.dropna(axis=1, how="all"))
+    classes = min(choices, key=lambda columns: _distance_from_one(total(columns)))
+
+    # Rows can pass for probabilities without a rare class, so keep any column that fits their sum.
+    sums = total(classes)
+    limit = _distance_from_one(sums) + _FLOAT32_NOISE
+    if limit > 0.01:  # these do not sum to one, so there is no sum to fit
+        return classes
+    rest = fractional - classes
+    return classes | {name for name in rest if _distance_from_one(sums + total({name})) <= limit}
+
+
+def _are_one_series(names: set[str]) -> bool:
+    """Return whether the names differ only in their numbers, as z0 and z1 do, but z0 and x1 not."""
+    return are_numbered([*names]) and len({re.sub(r"-?\d+", "", name) for name in names}) == 1
 
 
 def class_columns(
@@ -61,11 +88,8 @@ def class_columns(
     if is_later and len(named) == len(known) and not options.logits:
         return named
     # An index, an id or a predicted class holds whole numbers, so only a name can make it a class.
-    classes = named.union(numbers.columns[(numbers % 1 > 0).any()])
-    if not options.logits:
-        numbered = {name for name in header if class_number(name) is not None}
-        choices = filter(None, [named | numbered, named, classes])
-        classes = min(choices, key=partial(_distance_from_one, numbers), default=named)
+    fractional = set(numbers.columns[(numbers % 1 > 0).any()])
+    classes = named | fractional if options.logits else _summing_to_one(numbers, named, fractional)
 
     unnamed = sorted(classes - named)
     values = numbers[[*classes]].to_numpy()
@@ -77,7 +101,12 @@ def class_columns(
         doubt = (
             f"one column of numbers, {listed([*classes])}, which may or may not be that of class 1"
         )
-    elif options.logits and unnamed and not are_numbered([*classes]):
+    elif fractional and np.isin(values, (0, 1)).all():
+        doubt = (
+            f"only 0 and 1 in {listed(sorted(classes))}, so the model's probabilities may be "
+            f"those in {listed(sorted(fractional))}"
+        )
+    elif options.logits and unnamed and not _are_one_series(classes):
         doubt = f"numbers in {listed(unnamed)}, which may not be logits, for they name no class"
     else:
         return classes

@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.checks import Floats, Integers
-from .names import Names, are_numbered, class_number, find, listed, loose, undecorated, whole_number
+from .names import (
+    Names,
+    are_numbered,
+    class_number,
+    find,
+    listed,
+    loose,
+    numeral,
+    undecorated,
+    whole_number,
+)
 from .tables import Table
 
 
@@ -48,8 +58,14 @@ def match_labels(table: Table, names: Names) -> Matched:
     table.refuse(labels < 0, cause, table.labels)
 
     # A class is called as its column is, but without a prefix that the labels do not have.
-    bare = list(map(undecorated, names) if None in wholes.union(numbers) else map(str, numbers))
-    if len(set(bare)) == K and not set(map(loose, texts)) & set(map(loose, names)):
+    spellings = set(map(loose, texts))
+    if None in wholes.union(numbers):
+        bare = list(map(undecorated, names))
+    elif spellings <= {loose(numeral(name)) for name in names}:
+        bare = list(map(numeral, names))  # so 001 and true stay as the labels have them
+    else:
+        bare = list(map(str, numbers))
+    if len(set(bare)) == K and spellings.isdisjoint(map(loose, names)):
         names = bare
     return Matched(names, labels, by_position)
 

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 _WORD = r"(?:p|prob(?:a|s|ability|abilities)?|pred|score|logits?|output|class)"
+_GAP = r"(?: - |[_.: ]+|-)"  # a second mark may be the class's own, as in p_-1 or ER-_prob
 # The three forms are prob_cat, P(cat) and cat_prob. The group that matches holds the class.
 _DECORATED = re.compile(
-    rf"^(?:\.?(?:{_WORD}[_.: -]+)+(.+)|{_WORD} ?[(\[](.+)[)\]]|(.+?)(?:[_. -]+{_WORD}| ?\(%\)))$",
+    rf"^(?:\.?(?:{_WORD}{_GAP})+(.+)|{_WORD} ?[(\[](.+)[)\]]|(.+?)(?:{_GAP}{_WORD}| ?\(%\)))$",
     re.IGNORECASE,
 )
 _BEFORE_NUMBER = re.compile(r"^[^\W\d]+ ?(?=\d+$)")  # as in p3, X3 or digit_3
@@ -24,6 +25,8 @@ def number(cell: str) -> float:
     >>> [number(cell) for cell in ("0,5", " 12.5 %", "1E-01", "cat")]
     [0.5, 0.125, 0.1, nan]
     """
+    if "_" in cell:  # Python would read 18_25 as 1825
+        return math.nan
     text = cell.replace(",", ".").replace("−", "-")
     # Per cent becomes an exponent, so that 12.3% is the very float that 0.123 is.
     text = re.sub(r"\s*%", "e-2", text)
@@ -64,9 +67,14 @@ def undecorated(name: str) -> str:
     return _DECORATED.sub(r"\1\2\3", name)
 
 
+def numeral(name: str) -> str:
+    """Return a numbered column's number as it is written: the 003 of p003 or of prob_003."""
+    return _BEFORE_NUMBER.sub("", undecorated(name))
+
+
 def class_number(name: str) -> int | None:
     """Return the 3 of a name such as 3, 3.0 or p3. Return None for a name such as cat."""
-    return whole_number(_BEFORE_NUMBER.sub("", undecorated(name)))
+    return whole_number(numeral(name))
 
 
 def are_numbered(names: Names) -> bool:
@@ -88,7 +96,7 @@ def find(texts: Names, names: Names) -> list[int]:
     [1, 0, 2, 3, -1]
     """
     found: dict[str, int] = {}
-    for spell in str, str.casefold, class_number, _loose_class:
+    for spell in str, str.casefold, undecorated, class_number, _loose_class:
         keys: list[object] = list(map(spell, names))
         counts = Counter(keys)
         places = {key: k for k, key in enumerate(keys) if counts[key] == 1 and key is not None}

@@ -1,5 +1,6 @@
 """Prediction sets for the rows of a file, written as CSV for `bayes-conformal sets`."""
 
+import math
 import re
 import warnings
 from collections.abc import Callable
@@ -7,8 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from .._core.checks import Booleans
-from .._core.quoting import inert
+from .._core.quoting import inert, printable
 from .files import Source, read
+from .names import number
 from .rendering import as_csv
 from .samples import Sample, as_sample
 from .tables import Options, Table
@@ -17,6 +19,11 @@ from .tables import Options, Table
 def _quoted(name: str) -> str:
     """Quote a name that holds the bar between classes, as CSV quotes a name that holds a comma."""
     return '"' + name.replace('"', '""') + '"' if re.search('[|"]', name) else name
+
+
+def _copied(cell: str) -> str:
+    """Return a cell that is safe in a spreadsheet. A number such as -1.5 is no formula."""
+    return printable(cell) if math.isfinite(number(cell)) else inert(cell)
 
 
 def _sets_as_csv(sets: Booleans, new: Sample, table: Table) -> str:
@@ -31,7 +38,7 @@ def _sets_as_csv(sets: Booleans, new: Sample, table: Table) -> str:
     for name, cells in table.others:
         if name in ("row", "size", "set"):
             name = f"new_{name}"
-        columns.append(list(map(inert, [name, *cells])))
+        columns.append(list(map(_copied, [name, *cells])))
     columns.append(["size", *sets.sum(axis=1).tolist()])
     members = ["|".join(names[order[kept[order]]]) for order, kept in zip(ranks, sets, strict=True)]
     columns.append(["set", *map(inert, members)])

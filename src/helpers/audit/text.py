@@ -2,9 +2,9 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from statistics import median_high
@@ -16,10 +16,12 @@ import pandas as pd
 
 from .columns import class_columns, label_column
 from .names import Names, listed, number
-from .tables import Options, Table
+from .tables import NAME_THEM, Options, Table
 
 # A table has too few words to choose well among more encodings than these.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# In cp1251 a Cyrillic word ends in two of these bytes. In cp1252 they are accented letters.
+_CYRILLIC_WORD = re.compile(rb"[\xc0-\xff][\xc0-\xff](?![a-z])")
 # If two delimiters fit, the earlier wins. So 0,1;0,9 is two numbers with decimal commas.
 _DELIMITERS = "\t;|, "
 _HEAD = 200  # the number of rows from which the delimiter and the header are found
@@ -37,8 +39,10 @@ class Row(NamedTuple):
 
 def _as_utf8(path: Path, notes: list[str]) -> bytes:
     """Return a file's text in UTF-8, with one kind of line break."""
+    content = path.read_bytes()
+    encodings = [*_ENCODINGS, "cp1251"] if _CYRILLIC_WORD.search(content) else _ENCODINGS
     # The high threshold keeps it from rejecting a table for not looking like prose.
-    matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=100)
+    matches = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=100)
     texts = [each for each in matches if "\0" not in str(each)]
     if not texts:
         raise ValueError(f"{path} is not text. Save it as plain CSV in UTF-8, or as .npz.")
@@ -51,14 +55,22 @@ def _as_utf8(path: Path, notes: list[str]) -> bytes:
 
 
 def _find_delimiter(content: bytes) -> str:
-    """Sniff the later of the first lines, which are below any title, without their quoted text."""
-    head = re.sub(r'"[^"]*"|\'', "x", content[: 2**20].decode(errors="ignore"))
-    lines = re.findall(r".*\S.*", head)[:_HEAD]
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)
-    with suppress(csv.Error):  # a single column has no delimiter
-        return sniffer.sniff("\n".join(lines[len(lines) // 2 :]), _DELIMITERS).delimiter
-    return ","
+    """Return the delimiter on whose count the most lines agree, outside their quoted text.
+
+    The header has a vote too, so a mark that is only in a column's cells loses.
+    """
+    head = re.sub(r'"[^"]*"', "x", content[: 2**20].decode(errors="ignore"))
+    first, *later = re.findall(r".*\S.*", head)[:_HEAD] or [""]
+    # A line such as 0,25 may be one number, so it is no evidence of a delimiter.
+    lines = [first, *(line for line in later if math.isnan(number(line)))]
+    lines = [re.sub(" +", " ", line).strip(" ") for line in lines]
+
+    def votes(delimiter: str) -> int:
+        counts = [line.count(delimiter) for line in lines]
+        usual = median_high(counts[len(counts) // 2 :])  # the later lines are below any title
+        return counts.count(usual) if usual else 0
+
+    return max(_DELIMITERS, key=votes)
 
 
 def _rows(path: Path, content: bytes, delimiter: str) -> Iterator[Row]:
@@ -72,11 +84,14 @@ def _rows(path: Path, content: bytes, delimiter: str) -> Iterator[Row]:
     except csv.Error as error:
         raise ValueError(
             f"{path} cannot be read as a table at line {reader.line_num} ({error}). "
-            "Look for a quotation mark that is not closed, there or above."
+            "Look for a quotation mark that is not closed, there or above. A cell that begins "
+            "with one must be quoted as a whole."
         ) from None
 
 
-def _find_header(path: Path, head: list[Row]) -> tuple[int, list[str]]:
+def _find_header(
+    path: Path, head: list[Row], options: Options, known: Names
+) -> tuple[int, list[str]]:
     """Return the number of title rows, and the columns' names.
 
     The header is the first row that is about as full as a typical row. The first cell is not
@@ -86,17 +101,22 @@ def _find_header(path: Path, head: list[Row]) -> tuple[int, list[str]]:
     titles = next((i for i, count in enumerate(filled) if count >= 0.6 * median_high(filled)), 0)
     if len(head) < titles + 2:
         raise ValueError(f"{path} has no rows, or is not text. Save a header and rows, as CSV.")
-    header, first, *_ = head[titles:]
+    header, *rows = head[titles:]
     names = [cell.strip() for cell in header.cells]
-    if any(number(name) % 1 > 0 for name in names):
+    # A class may be called 0.5, if the labels' column, a flag or the calibration file bears it out.
+    fractions = {name for name in names if number(name) % 1 > 0}
+    has_labels = label_column(path, names, options.label_column) is not None
+    if fractions.difference(known, options.class_columns) and not has_labels:
         raise ValueError(
             f"{path} has no header above the numbers on line {header.line}. Begin it with a row "
-            "that names each class, and 'label' for the true class, as in cat,dog,label."
+            "that names every column, with 'label' for the true class, as in cat,dog,label. If "
+            f"those numbers are the classes' names, the labels were not found. {NAME_THEM}"
         )
     # R's write.table gives its index no cell in the header, and some programs end each row with
     # a delimiter.
-    if len(first.cells) == len(names) + 1:
-        names.insert(0 if first.cells[-1] else len(names), "")
+    if len(rows[0].cells) == len(names) + 1:
+        has_index = any(row.cells[-1] for row in rows if len(row.cells) > len(names))
+        names.insert(0 if has_index else len(names), "")
     return titles, names
 
 
@@ -112,7 +132,9 @@ def read_text(path: Path, options: Options, known: Names) -> Table:
     notes: list[str] = []
     content = _as_utf8(path, notes)
     delimiter = _find_delimiter(content)
-    titles, names = _find_header(path, list(islice(_rows(path, content, delimiter), _HEAD)))
+    head = list(islice(_rows(path, content, delimiter), _HEAD))
+    titles, names = _find_header(path, head, options, known)
+    header = head[titles]
     if titles:
         notes.append(f"skipped {titles} row(s) of text above the header")
 
@@ -130,11 +152,15 @@ def read_text(path: Path, options: Options, known: Names) -> Table:
         notes.append("some quoted cells span lines; if none should, a stray quote has hidden rows")
 
     def read_csv(**settings: Any) -> pd.DataFrame:
+        # pandas miscounts a skipped row that spans lines, so it starts below the header.
+        body = io.BytesIO(content)
+        for _ in range(header.line):
+            body.readline()
         return pd.read_csv(
-            io.BytesIO(content),
+            body,
             sep=delimiter,
             names=range(len(names)),
-            skiprows=lambda record: record not in lines,
+            skiprows=lambda record: header.record + 1 + record not in lines,
             skipinitialspace=True,
             na_filter=False,
             low_memory=False,

@@ -39,10 +39,10 @@ def _sets_table(rows: pd.DataFrame) -> str:
     return by_method.to_string(index_names=False, float_format="%.3f")
 
 
-def report(
+def _paragraphs(
     run: Run, variant: str, alpha: float | None, write_figures: Callable[..., None]
 ) -> Iterator[str]:
-    """Yield the lines of `bayes-conformal report`. Last, write the full tables and the figures."""
+    """Yield the report's text, a piece at a time. Last, write the full tables and the figures."""
     summary = summary_table(run, variant=variant)
     if alpha is None:
         alpha = summary["alpha"][0]
@@ -65,8 +65,16 @@ def report(
             write_text(folder / CALIBRATION, to_csv(calibration_table(run)))
     write_figures(run.coverage, summary, caption, variant, folder)
     yield ""
-    yield printable(f"Figures and full tables: {folder}")
+    yield f"Figures and full tables: {printable(str(folder))}"
     for option in "alpha", "variant":
         others = run.coverage[option][~run.coverage[option].isin(rows[option])]
         if len(others):
             yield f"Also in this run, for --{option}: {', '.join(map(str, others.unique()))}"
+
+
+def report(
+    run: Run, variant: str, alpha: float | None, write_figures: Callable[..., None]
+) -> Iterator[str]:
+    """Yield the lines of `bayes-conformal report`, with control characters in names spelt out."""
+    for paragraph in _paragraphs(run, variant, alpha, write_figures):
+        yield from map(printable, paragraph.split("\n"))
