@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -163,3 +164,9 @@ def test_what_an_assignment_imports_reaches_its_set_up_cell_and_its_bundle(small
     with zipfile.ZipFile(tmp_path / "autograder.zip") as bundle:
         needs = yaml.safe_load(bundle.read("environment.yml"))["dependencies"][-1]["pip"]
     assert any(line.startswith("arviz==") for line in needs)
+
+
+def test_a_bundle_carries_only_the_shipped_runs_that_its_assignment_names(handout):
+    for name, wanted in ("02_split_conformal", {"cifar10"}), ("04_sghmc", set()):
+        with zipfile.ZipFile(handout(name) / "autograder.zip") as bundle:
+            assert set(re.findall(r"shipped/runs/([\w-]+)/", " ".join(bundle.namelist()))) == wanted

@@ -79,7 +79,7 @@ def test_inputs_ten_times_too_large_still_get_a_step_that_learns(tmp_path):
 @pytest.mark.parametrize(("falls", "rung"), [([], 0), ([True], 1)])
 def test_a_step_at_which_the_chain_collapses_is_passed_over(tmp_path, monkeypatch, falls, rung):
     reports = iter(falls)
-    monkeypatch.setattr(posteriors.sghmc, "has_collapsed", lambda *_, **__: next(reports, False))
+    monkeypatch.setattr(posteriors.collapse, "has_collapsed", lambda *_, **__: next(reports, False))
     monkeypatch.setattr(experiments.steps, "_ACCURACY_TO_SPARE", 0.5)
     chain = Fit(posteriors.SGHMC(epochs=2, batch_size=14), from_sgd=True)
     steps = compare(tmp_path, fits=[*ONE_SGD, chain]).manifest["step_sizes"]["sghmc-default"]
@@ -88,7 +88,7 @@ def test_a_step_at_which_the_chain_collapses_is_passed_over(tmp_path, monkeypatc
 
 
 def test_a_chain_that_collapses_at_every_step_is_not_said_to_diverge(tmp_path, monkeypatch):
-    monkeypatch.setattr(posteriors.sghmc, "has_collapsed", lambda *_, **__: True)
+    monkeypatch.setattr(posteriors.collapse, "has_collapsed", lambda *_, **__: True)
     monkeypatch.setattr(experiments.steps, "_LOWEST_RUNG", -1)
     chain = Fit(posteriors.SGHMC(epochs=2, batch_size=14), from_sgd=True)
     with pytest.raises(FloatingPointError, match="SGHMC collapsed even at the smallest step"):

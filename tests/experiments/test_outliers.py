@@ -80,7 +80,7 @@ def test_without_its_checkpoints_a_run_is_not_trained_again(scored, tmp_path):
 
 def test_such_a_run_ships_as_tables(scored, tmp_path):
     ship_run.ship(scored[0], SETTINGS, tmp_path)
-    tables = {f"{name}.csv" for name in ("coverage", "flagged", "history", "outliers")}
+    tables = {f"{name}.csv" for name in ("coverage", "flagged", "history", "outliers", "verdicts")}
     assert {path.name for path in tmp_path.iterdir()} == tables | {"manifest.json", "summary.json"}
 
 
