@@ -46,6 +46,9 @@
   for (const node of all("p, pre, code, table, img, svg, select, mjx-math, dt"))
     if (node.getBoundingClientRect().right > edge && !scrolls(node.parentElement))
       faults.push(`too wide: ${quote(node.closest(".math") ?? node)}`);
+  for (const node of all("div.math mjx-container"))
+    if (node.checkVisibility() && node.getBoundingClientRect().left < node.closest(".math").getBoundingClientRect().left - 2)
+      faults.push(`begins off the left edge: ${quote(node.closest(".math"))}`);
   // And that box must say so, and take the keyboard.
   for (const node of all("p, pre, table, div, mjx-container"))
     if (node.scrollWidth > node.clientWidth + 2 && /auto|scroll/.test(getComputedStyle(node).overflowX)

@@ -62,6 +62,9 @@ def test_each_check_can_fail(visit, tmp_path):
         "dark figure: bare (dark": "<img src='lost.png' alt='bare' style='background: none'>",
         "too wide: wide (light, 360)": "<p style='width: 500px'>wide</p>",
         "no cue to scroll: cut": "<p style='overflow: auto; width: 5px'>cut</p>",
+        "begins off the left edge: hid": (
+            "<div class='math'><mjx-container style='min-width: 2000px'>hid</mjx-container></div>"
+        ),
         "needless cue: fits": "<div class='scroll-cue'></div><p>fits</p>",
     }
     shutil.copytree(SITE / "_static", tmp_path / "_static")
