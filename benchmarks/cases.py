@@ -23,6 +23,8 @@ class Case(NamedTuple):
 LEVEL = 0.95  # "level", to within the noise of a median
 _WIDTHS = {"AlexNet 1/4": 0.25, "AlexNet": 1.0}
 _GRADIENT = {"tolerance": 2e-3, "is_relative": True}
+# bfloat16 has 8 bits of precision, and a rounded pixel can change which one wins its pooling.
+_ROUNDED_GRADIENT = {"tolerance": 0.2, "is_relative": True}
 
 
 def _training() -> list[Case]:
@@ -30,9 +32,13 @@ def _training() -> list[Case]:
     for name, width in _WIDTHS.items():
         ours, work = C("ours.sgd_steps", width), f"SGD step, {name}"
         plain, torch = C("jax_peers.sgd_steps", width), C("torch_peers.sgd_steps", width)
+        reshaping = C("jax_peers.sgd_steps", width, True)
+        rounded = C("ours.sgd_steps", width, "bfloat16")
         cases += [
             Case(work, "Haiku and Optax", ours, plain, 1.5 if width < 1 else None, **_GRADIENT),
-            Case(work, "PyTorch", ours, torch, LEVEL, **_GRADIENT),
+            Case(work, "Haiku and Optax, pooling by reshape", ours, reshaping, None, **_GRADIENT),
+            Case(work, "PyTorch", ours, torch, 1, **_GRADIENT),
+            Case(f"{work}, bfloat16", "ours in float32", rounded, ours, None, **_ROUNDED_GRADIENT),
         ]
     for name, width in _WIDTHS.items():
         for method in "mfv", "sghmc":

@@ -17,8 +17,8 @@ from .ours import alexnet_job
 from .plain import plain_alexnet
 
 
-def _plain_log_likelihood(width: float, params: Any, x: jax.Array, y: jax.Array) -> jax.Array:
-    logits, _ = plain_alexnet(width).apply(params, {}, None, x / 255, True)
+def _plain_log_likelihood(network: Any, params: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+    logits, _ = network.apply(params, {}, None, x / 255, True)
     return -optax.softmax_cross_entropy_with_integer_labels(logits, y).sum()
 
 
@@ -26,14 +26,16 @@ def _log_prior(params: Any) -> jax.Array:
     return -inputs.PRIOR / 2 * sum((w**2).sum() for w in jax.tree.leaves(params))
 
 
-def sgd_steps(width: float) -> Work:
+def sgd_steps(width: float, by_reshape: bool = False) -> Work:
     """Take SGD steps as Haiku's and Optax's own examples do."""
     (x, y), start = inputs.examples(inputs.N), inputs.alexnet_weights(width)
+    network = plain_alexnet(width, by_reshape)
     optimiser = optax.sgd(inputs.STEP_SIZE, momentum=0.9)
     state, t = (start, optimiser.init(start)), itertools.count(1)
 
     def loss(params: Any, x: jax.Array, y: jax.Array) -> jax.Array:
-        return -inputs.N / len(y) * _plain_log_likelihood(width, params, x, y) - _log_prior(params)
+        log_p = _plain_log_likelihood(network, params, x, y)
+        return -inputs.N / len(y) * log_p - _log_prior(params)
 
     @jax.jit
     def update(params: Any, momentum: Any, x: jax.Array, y: jax.Array) -> Any:
@@ -60,7 +62,7 @@ def blackjax_sghmc(width: float, with_our_gradient: bool) -> Work:
         if with_our_gradient:
             log_p = log_likelihood(job.network, params, {}, job.key, batch)[0]
         else:
-            log_p = _plain_log_likelihood(width, nest(params), *batch)
+            log_p = _plain_log_likelihood(plain_alexnet(width), nest(params), *batch)
         return inputs.N / inputs.BATCH * log_p + _log_prior(params)
 
     def sampler(gradient: Any, steps: int) -> Any:

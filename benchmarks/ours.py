@@ -30,13 +30,13 @@ METHODS = {
 }
 
 
-def _job(network: Any, train: Any) -> Problem:
-    return make_problems(METHODS["sgd"], Network(network), train)[0]
+def _job(network: Any, train: Any, precision: str = "float32") -> Problem:
+    return make_problems(METHODS["sgd"], Network(network, precision), train)[0]
 
 
-def alexnet_job(width: float) -> Problem:
+def alexnet_job(width: float, precision: str = "float32") -> Problem:
     """Return a job that starts from the weights that the peers get too."""
-    job = _job(networks.alexnet(width=width), inputs.examples(inputs.N))
+    job = _job(networks.alexnet(width=width), inputs.examples(inputs.N), precision)
     params = jax.tree.map(jnp.asarray, flatten(inputs.alexnet_weights(width)))
     return replace(job, start=Weights(params, {}))
 
@@ -79,9 +79,9 @@ def _stepper(method: str, job: Problem) -> Callable[[], Any]:
     return step
 
 
-def sgd_steps(width: float) -> Work:
+def sgd_steps(width: float, precision: str = "float32") -> Work:
     """Take SGD steps. The answer is how far three of them move the first kernel."""
-    job = alexnet_job(width)
+    job = alexnet_job(width, precision)
     step = _stepper("sgd", job)
     moved = [step() for _ in range(3)][-1].weights.params["conv2_d/w"]
     return Work(step, np.asarray(moved - job.start.params["conv2_d/w"]))

@@ -8,15 +8,23 @@ import jax
 import numpy as np
 
 
-def plain_alexnet(width: float) -> hk.TransformedWithState:
-    """Build the paper's AlexNet from `hk.Conv2D` and `hk.max_pool`."""
+def _pool(x: jax.Array, by_reshape: bool) -> jax.Array:
+    """Return the largest value in each 2 x 2 block of images (n, H, W, C)."""
+    if by_reshape:
+        n, h, w, c = x.shape
+        return x.reshape(n, h // 2, 2, w // 2, 2, c).max(axis=(2, 4))
+    return hk.max_pool(x, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+
+
+def plain_alexnet(width: float, by_reshape: bool = False) -> hk.TransformedWithState:
+    """Build the paper's AlexNet from `hk.Conv2D`, and from `hk.max_pool` unless `by_reshape`."""
 
     def forward(x: jax.Array, is_training: bool) -> jax.Array:
         x = (x - np.float32([0.49, 0.48, 0.44])) / 0.2
         for channels, side in (64, 3), (128, 3), (256, 2), (128, 2), (64, 2):
             x = jax.nn.swish(hk.Conv2D(round(channels * width), side)(x))
             if side == 3:
-                x = hk.max_pool(x, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+                x = _pool(x, by_reshape)
         x = hk.Flatten()(x)
         for _ in range(2):
             x = jax.nn.swish(hk.Linear(round(256 * math.sqrt(width)))(x))

@@ -92,7 +92,8 @@ def write_pictures(task: Task, path: Path) -> None:
 def ship(run: results.Run, settings: experiments.Settings, target: Path) -> None:
     """Write the manifest, tables, summary and histories; then the excerpt and the sample counts.
 
-    A run that has scored outliers brings those tables instead of the last two, to save room.
+    To save room, two kinds of run go without the last two. One that has scored outliers brings
+    those tables instead, and one at `full` scale brings its `calibration_table`.
     """
     read_manifest(run.folder, settings)
     task = load_task(settings, manifest=run.manifest)
@@ -109,6 +110,9 @@ def ship(run: results.Run, settings: experiments.Settings, target: Path) -> None
         shutil.copyfile(run.folder / name, target / name)
     write_summary(run, target / layout.SUMMARY)
     write_verdicts(results.load(target), target)
+    if settings.scale == "full":
+        write_text(target / layout.CALIBRATION, to_csv(results.calibration_table(run)))
+        return
     if outliers:
         return
 
@@ -135,4 +139,5 @@ if __name__ == "__main__":
     experiment, scale = finished.manifest["experiment"], finished.manifest["scale"]
     dataset = finished.manifest["settings"].get("dataset")
     books = experiments.settings(experiment, scale, dataset=dataset)
-    ship(finished, books, layout.SHIPPED / (dataset or experiment))
+    name = f"{experiment}-full" if scale == "full" else dataset or experiment
+    ship(finished, books, layout.SHIPPED / name)

@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks.plain import from_haikus_resnet, plain_alexnet
 from helpers import networks
-from helpers.networks.layers import Conv
+from helpers._core.backend import plain_layers
+from helpers.networks.layers import Conv, convolve, live_window
 
 KEY = jax.random.key(0)
 # Each function runs once, so optimising its machine code would only take time.
@@ -112,6 +113,21 @@ def test_alexnet_equals_a_layer_by_layer_transcription(path, shape, width):
     ours, theirs = networks.alexnet(width=width), plain_alexnet(width)
     params = random_like(jax.eval_shape(lambda: theirs.init(KEY, x, True)[0]))
     assert_close(*(jit(partial(outputs_and_gradient, n))(params, {}, x) for n in (ours, theirs)))
+
+
+@pytest.mark.parametrize("side", [1, 2, 3])
+@pytest.mark.parametrize("shape", [(2, 5, 4, 6), (2, 1, 7, 6)])
+def test_a_convolution_to_fewer_channels_equals_jaxs(side, shape):
+    taps = [live_window(size, side, 1).taps for size in shape[1:3]]
+    x, w = random_like([np.empty(shape), np.empty((*taps, 6, 2))])
+
+    def outputs_and_gradients():
+        y, backward = jax.vjp(lambda x, w: convolve(x, w, side), x, w)
+        return y, backward(y)
+
+    ours = jit(lambda: outputs_and_gradients())()
+    with plain_layers():
+        assert_close(ours, jit(lambda: outputs_and_gradients())())
 
 
 def test_alexnet_has_forward_derivatives_too():

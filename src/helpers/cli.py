@@ -24,7 +24,7 @@ app = Typer(
 
 # Spelt out here, so that --help need import nothing heavy.
 _Experiment = StrEnum("_Experiment", "digits fashion cifar10 medmnist organamnist")
-_Scale = StrEnum("_Scale", "quick laptop overnight colab paper")
+_Scale = StrEnum("_Scale", "quick laptop overnight full colab paper")
 _Corruptions = StrEnum("_Corruptions", "official regenerated")
 _Source = StrEnum("_Source", "tfds medmnist")
 _Precision = StrEnum("_Precision", "float32 bfloat16 float16")
@@ -49,7 +49,10 @@ def run(
     out: Annotated[Path, Option(help="The run folder.", metavar="DIR")],
     scale: Annotated[
         _Scale,
-        Option(help="Minutes, an hour, or a night on a CPU; a Colab GPU; a large GPU."),
+        Option(
+            help="Minutes, an hour, or a night on a CPU; for cifar10, one seed of the paper's "
+            "network; a Colab GPU; a large GPU."
+        ),
     ] = _Scale.quick,
     data_dir: Annotated[
         Path | None,

@@ -67,6 +67,17 @@ def test_the_paper_scale_is_the_papers_tables(experiment, steps, priors, samples
     }[experiment]
 
 
+def test_the_full_scale_is_the_papers_first_seed_with_both_links():
+    full, paper = (experiments.settings("cifar10", scale) for scale in ("full", "paper"))
+    assert (full.network, full.width, full.n_cal) == (paper.network, paper.width, paper.n_cal)
+    papers = {fit.name: replace(fit, seeds=[1]) for fit in paper.fits}
+    sgd, probit, monte_carlo = full.fits
+    assert (sgd, probit) == (papers["sgd"], papers["laplace"])
+    assert monte_carlo.method == replace(probit.method, link="mc")
+    with pytest.raises(ValueError, match="scale is 'full'"):
+        experiments.settings("digits", "full")
+
+
 @pytest.mark.parametrize(
     ("experiment", "mean"), [("cifar10", (0.49, 0.48, 0.44)), ("medmnist", (0.49,))]
 )

@@ -29,6 +29,8 @@ History = list[dict[str, float]]
 VARIABLE = "BAYES_CONFORMAL_PATH"
 # For code that runs once, such as a network's `init`: optimising it would take many seconds.
 RUNS_ONCE = {"xla_backend_optimization_level": 0}
+# For code that runs many times. Unless it is asked, JAX uses only half of a CPU's 512-bit vectors.
+RUNS_OFTEN = {"xla_cpu_prefer_vector_width": 512}
 _LIBRARIES = "bayes-conformal-book dm-haiku jax jaxlib numpy numpyro optax pandas pillow scipy"
 _IS_PLAIN = ContextVar("is_plain", default=False)
 

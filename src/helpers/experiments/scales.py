@@ -7,6 +7,9 @@
   long steps, a restart can throw a chain off the data.
 - `quick` only shows that the code works.
 
+CIFAR-10 has one more scale, `full`. It is as much of `paper` as a CPU can do: one seed, and no
+chain.
+
 Where a fit is shortened, its steps still add up to the paper's. For example, 12 epochs of MFV take
 a step of 4e-4 * 100 / 12. Run folders record every digit of those quotients, so the tables do too.
 The book's replication report says how the other numbers were chosen.
@@ -213,6 +216,14 @@ SCALES: dict[str, Any] = {
                 laplace(prior_precision="validation", variant="tuned", seeds=5),
             ],
         },
+        "full": {
+            "n_shifted": 2000,
+            "fits": [
+                sgd(epochs=100, step_size=8e-7, validate_every=10, seeds=1),
+                laplace(),
+                laplace(link="mc", variant="mc"),
+            ],
+        },
         "colab": {
             "n_shifted": 2000,
             "fits": [
@@ -359,6 +370,7 @@ def settings(experiment: str, scale: str = "quick", *, dataset: str | None = Non
     Args:
         experiment: "digits", "fashion", "cifar10", "medmnist" or "organamnist".
         scale: "quick", "laptop", "overnight" (five seeds of every method), "colab" or "paper".
+            "cifar10" also has "full": the paper's network and training, with one seed.
         dataset: For "medmnist", any single-label 2-D set, such as "retinamnist". By default it is
             "organcmnist", whose shift is another view. The others' shift is corruption.
 

@@ -1,8 +1,8 @@
 """Convolution and pooling that are quick on a CPU. On an accelerator they are JAX's own.
 
-On a CPU, JAX multiplies matrices at nearly the hardware's limit, but takes two to four times as
-long over a convolution's gradient, and far longer inside a compiled loop. So here a convolution is
-a matrix product, and pooling compares slices. Images are (n, H, W, C), and padding is "SAME".
+On a CPU, JAX's gradient of max pooling is very slow. So is that of a convolution inside a compiled
+loop, such as the loop over a batch's parts. So here pooling compares slices, and a convolution is a
+matrix product. Images are (n, H, W, C), and padding is "SAME".
 """
 
 import math
@@ -146,6 +146,18 @@ def _by_pixels(x: Array, w: Array, down: Window, across: Window, stride: int) ->
     return jnp.stack(y, axis=1).reshape(len(x), down.outputs, across.outputs, -1)
 
 
+def _by_taps(x: Array, w: Array, down: Window, across: Window) -> Array:
+    """Multiply the whole image by every tap, and then shift the products into place and add them.
+
+    Shifting the products, not the image, copies less if there are fewer channels after than before.
+    """
+    products = times(x, jnp.moveaxis(w, 2, 0))  # (n, H, W, taps * C')
+    channels = w.shape[3]
+    shifted = shifts(products, down, across, stride=1, fill=0)
+    terms = [each[..., tap * channels : (tap + 1) * channels] for tap, each in enumerate(shifted)]
+    return reduce(jnp.add, terms)
+
+
 def convolve(x: Array, w: Array, side: int, stride: int = 1) -> Array:
     """Slide a kernel over images x (n, H, W, C), with "SAME" padding, to give (n, H', W', C').
 
@@ -162,6 +174,8 @@ def convolve(x: Array, w: Array, side: int, stride: int = 1) -> Array:
         )
     if down.outputs * across.outputs <= 4:  # the patches would be mostly padding
         return _by_pixels(x, w, down, across, stride)
+    if stride == 1 and w.shape[3] < w.shape[2]:
+        return _by_taps(x, w, down, across)
     patches = jnp.concatenate(shifts(x, down, across, stride, 0), axis=-1)  # a row for each output
     return times(patches, w)
 

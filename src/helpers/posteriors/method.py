@@ -13,14 +13,13 @@ bit for bit. A GPU may add numbers in another order each time, so there the roun
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import optax
 from jax import Array
 
-from .._core.backend import History, load_tree, save_tree
+from .._core.backend import RUNS_OFTEN, History, load_tree, save_tree
 from .components import Component
 from .devices import map_together
 from .health import check_label_scale, check_scale
@@ -167,12 +166,14 @@ class Steps(NamedTuple):
     losses: Any
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def step(method: Trained, network: Network, state: Any, data: Data) -> tuple:
+def _step(method: Trained, network: Network, state: Any, data: Data) -> tuple:
     """Take the method's step on the next minibatch, and return the next state and the loss."""
     batches, batch, key = state.batches.take(data, method._batch_size)
     state, loss = method.step(network, state, batch, key)
     return state._replace(batches=batches), loss
+
+
+step = jax.jit(_step, static_argnums=(0, 1), compiler_options=RUNS_OFTEN)
 
 
 def take_steps(
@@ -202,7 +203,7 @@ def take_steps(
 
 def _scan(method: Trained, network: Network, count: int, state: Any, data: Data) -> tuple:
     def body(old: Any, _: None) -> tuple:
-        new, loss = step(method, network, old, data)
+        new, loss = _step(method, network, old, data)
         # A scan must keep its state's types, even where JAX has 64 bits switched on.
         return jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), new, old), loss
 

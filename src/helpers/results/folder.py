@@ -263,8 +263,9 @@ def shipped(experiment: str) -> Run:
     """Return one of the book's own runs, which come with the package.
 
     `SHIPPED_RUNS` names them: "cifar10", "organamnist", "retinamnist" and, once the paper's organ
-    experiment has run, "medmnist"; "digits" and "fashion", which have tables but no predictions;
-    and Chapter 22's last layers, "pretrained-cifar10" and "pretrained-organamnist".
+    experiment has run, "medmnist"; Chapter 22's last layers, "pretrained-cifar10" and
+    "pretrained-organamnist"; and three runs that have tables but no predictions. Those are
+    "digits", "fashion", and "cifar10-full", which is one seed of the paper's own network.
 
     >>> from helpers import results
     >>> results.shipped("cifar10").manifest["scale"]

@@ -21,7 +21,7 @@ GAIN = "gain_at_clean_size"  # in coverage
 GROWTH = "growth_at_clean_size"  # in the size of the sets
 
 
-class _Control:
+class Control:
     """The baseline's sets at any temperature or threshold. Each is measured only once."""
 
     def __init__(self, run: Run, baseline: str, pooled_names: dict[str, str]) -> None:
@@ -85,7 +85,7 @@ def against_control(
         pooled_names: The name that each shift is averaged under, for those that are.
     """
     seeds = default_seeds(run)
-    controls = _Control(run, baseline, pooled_names)
+    controls = Control(run, baseline, pooled_names)
     rows = {}
     for cell, row in zip(table.index, table.reset_index().itertuples(), strict=True):
         if row.set not in ("cred", "thr") or (row.method, row.set) == (baseline, "cred"):

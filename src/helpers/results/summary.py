@@ -156,7 +156,7 @@ def summarise(run: Run, variant: str = DEFAULT, baseline: str = BASELINE) -> pd.
     rows = _with_accuracy_interval(with_difference(chosen_rows(run.coverage, None, variant)))
     names = [*_MEASURES, "difference"]
     estimates = {name: read_intervals(rows, name) for name in names}
-    cells = _by_cell(rows.assign(**estimates), _pooled_names(rows))
+    cells = _by_cell(rows.assign(**estimates), pooled_names(rows))
     summary = cells[["train_seeds", "n_test"]].mean().round().astype(int)
     summary["empty_rate"] = cells["empty_rate"].mean()
     summary[names] = cells[names].agg(average)
@@ -176,7 +176,7 @@ def _with_accuracy_interval(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(accuracy_low=centre - margin, accuracy_high=centre + margin)
 
 
-def _pooled_names(rows: pd.DataFrame) -> dict[str, str]:
+def pooled_names(rows: pd.DataFrame) -> dict[str, str]:
     """Return the name that each shift is averaged under, for the shifts that are averaged."""
     graded = rows[is_graded(rows)]
     shifts = graded["dataset"].unique()
@@ -185,9 +185,9 @@ def _pooled_names(rows: pd.DataFrame) -> dict[str, str]:
     return {}
 
 
-def _by_cell(table: pd.DataFrame, pooled_names: dict[str, str]) -> Any:
+def _by_cell(table: pd.DataFrame, pooled: dict[str, str]) -> Any:
     """Group the rows that make up each row of the summary."""
-    return table.replace({"dataset": pooled_names}).groupby(_CELL, sort=False)
+    return table.replace({"dataset": pooled}).groupby(_CELL, sort=False)
 
 
 @lru_cache(maxsize=8)  # since measuring them can take a minute
@@ -205,12 +205,12 @@ def _paired_estimates(run: Run, baseline: str) -> pd.DataFrame:
 
 def _measure_run(run: Run, baseline: str) -> pd.DataFrame:
     """Return the estimates of the default variant, measured on its predictions, by `_CELL`."""
-    pooled_names = _pooled_names(chosen_rows(run.coverage, None, DEFAULT))
+    pooled = pooled_names(chosen_rows(run.coverage, None, DEFAULT))
 
     def measure(predictions: Iterator[Predictions]) -> pd.DataFrame:
         rows = estimate_table(predictions, evaluation_of(run))
         rows["alpha"] = [float(f"{alpha:.6g}") for alpha in rows["alpha"]]  # as in coverage.csv
-        return _by_cell(rows, pooled_names)[_MEASURES].agg(average)
+        return _by_cell(rows, pooled)[_MEASURES].agg(average)
 
     seeds = default_seeds(run)
     # One method at a time, since their predictions may fill the memory.
@@ -223,7 +223,7 @@ def _measure_run(run: Run, baseline: str) -> pd.DataFrame:
             left_out[name] = list(map(jackknife, whole[name], left_out[name]))
         table.update(left_out)
     if baseline in seeds and len(seeds) > 1:
-        return table.assign(**against_control(run, table, baseline, pooled_names))
+        return table.assign(**against_control(run, table, baseline, pooled))
     return table
 
 

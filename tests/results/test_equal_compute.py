@@ -1,0 +1,42 @@
+"""The study that sets the ensemble beside one network with all its training."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from helpers import experiments, results
+from studies import equal_compute
+
+
+def test_the_rival_takes_as_many_steps_as_the_whole_ensemble():
+    overnight = experiments.settings("cifar10", "overnight")
+    long = equal_compute.one_long_training(overnight)
+    (rival,) = long.fits
+    members = overnight.fits[0]
+    assert rival.method == replace(members.method, epochs=70)
+    assert not set(rival.seeds) & set(members.seeds)
+    assert replace(long, fits=overnight.fits) == overnight
+
+
+def test_against_its_own_members_the_ensemble_has_the_summarys_gains(finished):
+    table = equal_compute.gains_table(finished, finished).set_index(["alpha", "severity"])
+
+    def of_ensemble(rows):
+        rows = rows.query("method == 'ens' and set == 'cred'")
+        return rows.set_index(["alpha", "severity"]).loc[table.index]
+
+    summary = of_ensemble(results.summary_table(finished))
+    columns = table.filter(regex="^lead|^gain").columns
+    assert table["lead"].notna().any()
+    np.testing.assert_allclose(table[columns], summary[columns], atol=1e-9)
+    gaps = of_ensemble(results.difference_table(finished, against="sgd"))
+    np.testing.assert_allclose(table["accuracy_gain_low"], gaps["accuracy_low"], atol=1e-9)
+
+
+def test_runs_of_different_images_are_refused(finished):
+    manifest = deepcopy(finished.manifest)
+    manifest["data"]["shift_origin"] = "official"
+    with pytest.raises(ValueError, match="not of the same images"):
+        equal_compute.gains_table(finished, replace(finished, manifest=manifest))
