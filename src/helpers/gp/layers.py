@@ -161,6 +161,17 @@ class ConvGP(GPLayer):
         return f._replace(mean=f.mean + centre.sum(axis=-1, keepdims=True))
 
 
+def on_gaussians(gp: SparseGP) -> SparseGP:
+    """Return the GP whose kernel is Wasserstein-2, given points that are `stacked` Gaussians.
+
+    The second half of each inducing point holds standard deviations, which can't be negative. A
+    channel's mean and standard deviation share a lengthscale.
+    """
+    means, deviations = jnp.split(gp.z, 2, axis=1)
+    z = jnp.concatenate([means, jnp.abs(deviations)], axis=1)
+    return gp._replace(z=z, lengthscale=jnp.tile(gp.lengthscale, 2))
+
+
 @dataclass(eq=False, kw_only=True)
 class DistGPActivation(GPLayer):
     """A sparse GP whose inputs and inducing points are Gaussians, under the Wasserstein-2 kernel.
@@ -181,11 +192,7 @@ class DistGPActivation(GPLayer):
         """Map Gaussians (..., C) to Gaussians (..., outputs)."""
         check_gaussians(x, "DistGPActivation")
         points = stacked(x)
-        channels = x.mean.shape[-1]
-        gp = self._gp(points, channels)
-        # The second half of each inducing point holds standard deviations.
-        z = jnp.concatenate([gp.z[:, :channels], jnp.abs(gp.z[:, channels:])], axis=1)
-        gp = gp._replace(z=z, lengthscale=jnp.tile(gp.lengthscale, 2))
+        gp = on_gaussians(self._gp(points, x.mean.shape[-1]))
         f = self._marginals(gp, points, *x.distributional)
         return f._replace(mean=f.mean + x.mean.mean(axis=-1, keepdims=True)) if self.hidden else f
 

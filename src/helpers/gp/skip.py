@@ -13,8 +13,8 @@ import jax.numpy as jnp
 
 from .._core.checks import check_positive
 from .kernels import Gaussians, squared_distances, stacked
-from .layers import GPLayer, as_inputs, check_gaussians
-from .sparse import SparseGP, starting_points
+from .layers import GPLayer, as_inputs, check_gaussians, on_gaussians
+from .sparse import starting_points
 
 
 @dataclass(eq=False, kw_only=True)
@@ -64,14 +64,10 @@ class SkipGP(GPLayer):
         features = stacked(x)
         channels = x.mean.shape[-1]
         centres, lengthscale = self._fixed_parameters(features, skip)
-        gp = self._gp(features, channels)
-        means, deviations = jnp.split(gp.z, 2, axis=1)
-        gp = SparseGP(
-            z=jnp.concatenate([means, jnp.abs(deviations), centres], axis=1),
-            m=gp.m,
-            r=gp.r,
-            variance=gp.variance,
-            lengthscale=jnp.concatenate([jnp.tile(gp.lengthscale, 2), lengthscale]),
+        gp = on_gaussians(self._gp(features, channels))
+        gp = gp._replace(
+            z=jnp.concatenate([gp.z, centres], axis=1),
+            lengthscale=jnp.concatenate([gp.lengthscale, lengthscale]),
         )
         return self._marginals(gp, jnp.concatenate([features, skip], axis=-1), *x.distributional)
 
