@@ -125,6 +125,11 @@ def test_a_patient_with_no_networks_is_refused():
         brain.lesion_maps(IMAGES, left_out=3)
 
 
+def test_a_word_does_not_pass_for_true():
+    with pytest.raises(ValueError, match="bright_only is 'no'"):
+        brain.lesion_maps(IMAGES, left_out=26, bright_only="no")
+
+
 @pytest.mark.parametrize("number", brain.PATIENTS)
 def test_the_shipped_skip_has_the_reach_that_the_code_states(number):
     layer = read_weights(FOLDER / f"without-{number}.npz")["skip"]["skip_gp"]

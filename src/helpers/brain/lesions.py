@@ -45,6 +45,7 @@ def lesion_maps(images: ArrayLike, *, left_out: int, bright_only: bool = False) 
     >>> maps = brain.lesion_maps(patient.images[60:62], left_out=26)  # doctest: +SKIP
     """
     check_choice("left_out", left_out, PATIENTS)
+    check_choice("bright_only", bright_only, (False, True))
     x = as_floats(images, "images")
     if x.ndim != 4 or x.shape[-1] != 2 or not x[..., 0].any():
         raise ValueError(
