@@ -1,4 +1,5 @@
 import gc
+import importlib.metadata
 import importlib.util
 import os
 import shutil
@@ -29,6 +30,11 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 # And they optimise little. The book's build and the benchmarks run the code as users do.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# The pinned JAX has an older code generator too, which compiles a third sooner.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# Tracing makes millions of objects. By default, Python looks for garbage after every 700.
+gc.set_threshold(50_000)
 
 _DATA = os.environ.get("BAYES_CONFORMAL_DATA")
 

@@ -83,7 +83,7 @@ class Reader:
     def __init__(self, home, packages=JUPYTER, python=sys.executable):
         self.folder = home / "work"
         self.folder.mkdir()
-        ours = ("PYTHON", "BAYES", "JAX", "TQDM")
+        ours = ("PYTHON", "BAYES", "JAX", "XLA", "TQDM")
         self.environ = {k: v for k, v in ENVIRON.items() if not k.startswith(ours)}
         self.environ["PATH"] = f"{home / 'venv' / 'bin'}{os.pathsep}{ENVIRON['PATH']}"
         self.environ["BAYES_CONFORMAL_DATA"] = str(home / "data")

@@ -143,8 +143,8 @@ def test_on_an_accelerator_python_never_takes_a_single_step(accelerator, monkeyp
         is_compiled.append(isinstance(arguments[2].batches.t, jax.core.Tracer))
         return step(*arguments)
 
-    step, is_compiled = training.step, []
-    monkeypatch.setattr(training, "step", watched)
+    step, is_compiled = training._step, []
+    monkeypatch.setattr(training, "_step", watched)
     members = fit_many(SGD(epochs=3, batch_size=7), network, (X, Y), seeds=SEEDS, progress=False)
     assert [len(member.history) for member in members] == [3, 3, 3]
     assert is_compiled == [True]
