@@ -1,9 +1,13 @@
-"""Ask whether one network matches the CIFAR-10 ensemble, if it is trained for as long as all five.
+"""Ask what the short training of the shipped CIFAR-10 run explains, at the same width.
 
-Usage: python -m studies.equal_compute FOLDER
+Usage: python -m studies.long_training FOLDER
 
-It trains three such networks in FOLDER, where it resumes, and compares them with the shipped run on
-the same images and calibration splits. It writes the table that Chapter 12 shows.
+It trains three SGD networks, each for as long as the five members of the shipped ensemble together.
+It adds their Laplace approximations, and one MFV with the paper's 100 epochs from random weights.
+The run is in FOLDER, where it resumes. It has the shipped run's images and calibration splits.
+
+It writes two tables. `equal_compute.csv` sets the ensemble beside one such network, for Chapter 12.
+`long_training.csv` has each method's own figures, for the replication report.
 """
 
 import sys
@@ -15,6 +19,7 @@ import pandas as pd
 
 from helpers import experiments, results
 from helpers._core.files import to_csv, write_text
+from helpers.experiments.scales import laplace, mfv
 from helpers.results.leads import GAIN, Control
 from helpers.results.summary import pooled_names, summarise
 from helpers.results.tables import write_intervals
@@ -24,14 +29,20 @@ SEEDS = 6, 7, 8
 FIGURES = ["accuracy_gain", "lead", GAIN]
 
 
-def one_long_training(settings: experiments.Settings) -> experiments.Settings:
-    """Return settings for SGD alone, where each network has the epochs of the whole ensemble.
+def long_settings(short: experiments.Settings) -> experiments.Settings:
+    """Return the settings of the study, given those of the shipped run.
 
-    Nothing else changes. For CIFAR-10, 70 epochs times this step size is the paper's product.
+    SGD keeps its step size. For CIFAR-10, 70 epochs times that step size is the paper's product.
     """
-    members = settings.fits[0]
-    method = replace(members.method, epochs=len(members.seeds) * members.method.epochs)
-    return replace(settings, fits=[experiments.Fit(method, seeds=SEEDS)])
+    members = short.fits[0]
+    sgd = replace(members.method, epochs=len(members.seeds) * members.method.epochs)
+    fits = [
+        experiments.Fit(sgd, seeds=SEEDS),
+        replace(laplace(), seeds=SEEDS),
+        replace(laplace(link="mc", variant="mc"), seeds=SEEDS),
+        replace(mfv(epochs=100, step_size=4e-4, from_sgd=False), seeds=SEEDS[:1]),
+    ]
+    return replace(short, fits=fits)
 
 
 def ensemble_less_control(ensemble: results.Run, rival: results.Run) -> Iterator[dict[str, Any]]:
@@ -65,10 +76,20 @@ def gains_table(ensemble: results.Run, rival: results.Run) -> pd.DataFrame:
     return table
 
 
+def methods_table(run: results.Run) -> pd.DataFrame:
+    """Return the summary's rows for the study's own fits, clean and at the highest severity."""
+    variants = run.coverage.query("method == 'laplace'")["variant"].unique()
+    table = pd.concat(results.summary_table(run, variant=variant) for variant in variants)
+    is_fitted = table["method"].isin(["sgd", "laplace", "mfv"])
+    is_at_an_end = table["severity"].isin([0, table["severity"].max()])
+    return table[is_fitted & is_at_an_end]
+
+
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     shipped = results.shipped("cifar10")
-    long = one_long_training(experiments.settings("cifar10", "overnight"))
-    table = gains_table(shipped, experiments.run(long, sys.argv[1]))
-    write_text(shipped.folder / "equal_compute.csv", to_csv(table))
+    settings = long_settings(experiments.settings("cifar10", "overnight"))
+    long = experiments.run(settings, sys.argv[1])
+    write_text(shipped.folder / "equal_compute.csv", to_csv(gains_table(shipped, long)))
+    write_text(shipped.folder / "long_training.csv", to_csv(methods_table(long)))

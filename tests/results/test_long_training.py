@@ -7,21 +7,30 @@ import numpy as np
 import pytest
 
 from helpers import experiments, results
-from studies import equal_compute
+from studies import long_training
 
 
 def test_the_rival_takes_as_many_steps_as_the_whole_ensemble():
     overnight = experiments.settings("cifar10", "overnight")
-    long = equal_compute.one_long_training(overnight)
-    (rival,) = long.fits
+    long = long_training.long_settings(overnight)
+    rival = long.fits[0]
     members = overnight.fits[0]
     assert rival.method == replace(members.method, epochs=70)
     assert not set(rival.seeds) & set(members.seeds)
     assert replace(long, fits=overnight.fits) == overnight
 
 
+def test_the_posteriors_are_the_papers_and_the_two_links_share_their_networks():
+    overnight = experiments.settings("cifar10", "overnight")
+    sgd, probit, monte_carlo, mfv = long_training.long_settings(overnight).fits
+    papers = {fit.name: fit for fit in experiments.settings("cifar10", "colab").fits}
+    assert (mfv.method, mfv.from_sgd) == (papers["mfv"].method, False)
+    assert probit == replace(papers["laplace"], seeds=sgd.seeds)
+    assert monte_carlo == replace(probit, method=replace(probit.method, link="mc"), variant="mc")
+
+
 def test_against_its_own_members_the_ensemble_has_the_summarys_gains(finished):
-    table = equal_compute.gains_table(finished, finished).set_index(["alpha", "severity"])
+    table = long_training.gains_table(finished, finished).set_index(["alpha", "severity"])
 
     def of_ensemble(rows):
         rows = rows.query("method == 'ens' and set == 'cred'")
@@ -39,4 +48,4 @@ def test_runs_of_different_images_are_refused(finished):
     manifest = deepcopy(finished.manifest)
     manifest["data"]["shift_origin"] = "official"
     with pytest.raises(ValueError, match="not of the same images"):
-        equal_compute.gains_table(finished, replace(finished, manifest=manifest))
+        long_training.gains_table(finished, replace(finished, manifest=manifest))
