@@ -77,7 +77,7 @@ def test_brain_refuses_another_experiments_folder(call, copied):
 
 def test_the_choices_are_the_packages():
     assert list(cli._Experiment) == list(experiments.catalogue.EXPERIMENTS)
-    assert list(cli._Scale) == list(experiments.scales.SCALES["digits"])
+    assert list(cli._Scale) == list(experiments.scales.SCALES["cifar10"])
 
 
 def test_mistakes_end_in_one_message(call, copied, tmp_path):

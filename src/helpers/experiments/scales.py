@@ -222,6 +222,7 @@ SCALES: dict[str, Any] = {
                 sgd(epochs=100, step_size=8e-7, validate_every=10, seeds=1),
                 laplace(),
                 laplace(link="mc", variant="mc"),
+                mfv(epochs=100, step_size=4e-4, statistics_batches=0, from_sgd=False),
             ],
         },
         "colab": {
