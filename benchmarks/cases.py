@@ -24,7 +24,7 @@ LEVEL = 0.95  # "level", to within the noise of a median
 _WIDTHS = {"AlexNet 1/4": 0.25, "AlexNet": 1.0}
 _GRADIENT = {"tolerance": 2e-3, "is_relative": True}
 # bfloat16 has 8 bits of precision, and a rounded pixel can change which one wins its pooling.
-_ROUNDED_GRADIENT = {"tolerance": 0.2, "is_relative": True}
+_ROUNDED_GRADIENT = {"tolerance": 0.1, "is_relative": True}
 
 
 def _training() -> list[Case]:

@@ -3,11 +3,13 @@
 import sys
 import time
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from benchmarks import __main__ as table
-from benchmarks import harness, jax_peers, ours
+from benchmarks import harness, jax_peers, operations, ours
 from benchmarks.cases import Case
 from benchmarks.gpu import __main__ as gpu_check
 from benchmarks.gpu import parts, report
@@ -18,6 +20,18 @@ def test_a_row_takes_the_median_ratio_and_says_what_was_missed():
     case = Case("Work", "peer", Contender("a.b"), Contender("a.c"), 4, 0, seconds=5, memory=1e9)
     row = table.row(case, Measured([1, 2, 4], 0, 2e9), Measured([3, 20, 4], 0, 1e9))
     assert "| 2 s | 4 s | **3.00×** (1.00–10.00) | 4×: **missed**, 5 s, 1 GB: **missed** |" in row
+
+
+def test_the_profile_tells_products_from_other_work():
+    x = jnp.ones((200, 200))
+
+    def share(function):
+        compiled = jax.jit(function)
+        totals = operations.nanoseconds(lambda: compiled(x).block_until_ready())
+        return operations.share_of_products(totals)
+
+    assert share(lambda x: x @ x) == 1
+    assert share(jnp.flip) == 0
 
 
 @pytest.mark.parametrize("answer", [np.ones(3) + 1e-3, np.ones(1), np.full(3, np.nan)])
