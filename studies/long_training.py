@@ -6,8 +6,8 @@ It trains three SGD networks, each for as long as the five members of the shippe
 It adds their Laplace approximations, and one MFV with the paper's 100 epochs from random weights.
 The run is in FOLDER, where it resumes. It has the shipped run's images and calibration splits.
 
-It writes two tables. `equal_compute.csv` sets the ensemble beside one such network, for Chapter 12.
-`long_training.csv` has each method's own figures, for the replication report.
+It writes three tables. `equal_compute.csv` sets the ensemble beside one such network, for Chapter
+12. `long_training.csv` has each method's own figures, and `links.csv` compares LAPLACE's two links.
 """
 
 import sys
@@ -23,6 +23,7 @@ from helpers.experiments.scales import laplace, mfv
 from helpers.results.leads import GAIN, Control
 from helpers.results.summary import pooled_names, summarise
 from helpers.results.tables import write_intervals
+from studies.links import LINKS_FILE, links_table
 
 # The shipped run has seeds 1 to 5. With other seeds, the two runs' trainings are independent.
 SEEDS = 6, 7, 8
@@ -78,8 +79,7 @@ def gains_table(ensemble: results.Run, rival: results.Run) -> pd.DataFrame:
 
 def methods_table(run: results.Run) -> pd.DataFrame:
     """Return the summary's rows for the study's own fits, clean and at the highest severity."""
-    variants = run.coverage.query("method == 'laplace'")["variant"].unique()
-    table = pd.concat(results.summary_table(run, variant=variant) for variant in variants)
+    table = results.summary_table(run)
     is_fitted = table["method"].isin(["sgd", "laplace", "mfv"])
     is_at_an_end = table["severity"].isin([0, table["severity"].max()])
     return table[is_fitted & is_at_an_end]
@@ -93,3 +93,4 @@ if __name__ == "__main__":
     long = experiments.run(settings, sys.argv[1])
     write_text(shipped.folder / "equal_compute.csv", to_csv(gains_table(shipped, long)))
     write_text(shipped.folder / "long_training.csv", to_csv(methods_table(long)))
+    write_text(shipped.folder / LINKS_FILE, to_csv(links_table(long)))

@@ -28,6 +28,7 @@ from helpers.experiments.trainer import Trainer
 from helpers.results import folder as layout
 from helpers.results.summary import write_summary
 from studies.excerpts import MIXED, dealt, write_excerpt
+from studies.links import LINKS_FILE, links_table
 from studies.verdicts import write_verdicts
 
 SAMPLES = (1, 2, 3, 5, 10, 15, 20, 25, 30)
@@ -93,7 +94,7 @@ def ship(run: results.Run, settings: experiments.Settings, target: Path) -> None
     """Write the manifest, tables, summary and histories; then the excerpt and the sample counts.
 
     To save room, two kinds of run go without the last two. One that has scored outliers brings
-    those tables instead, and one at `full` scale brings its `calibration_table`.
+    those tables instead, and one at `full` scale brings its `calibration_table` and `links_table`.
     """
     read_manifest(run.folder, settings)
     task = load_task(settings, manifest=run.manifest)
@@ -112,6 +113,7 @@ def ship(run: results.Run, settings: experiments.Settings, target: Path) -> None
     write_verdicts(results.load(target), target)
     if settings.scale == "full":
         write_text(target / layout.CALIBRATION, to_csv(results.calibration_table(run)))
+        write_text(target / LINKS_FILE, to_csv(links_table(run)))
         return
     if outliers:
         return

@@ -71,8 +71,8 @@ def test_the_full_scale_is_the_papers_first_seed_with_both_links():
     full, paper = (experiments.settings("cifar10", scale) for scale in ("full", "paper"))
     assert (full.network, full.width, full.n_cal) == (paper.network, paper.width, paper.n_cal)
     papers = {fit.name: replace(fit, seeds=[1]) for fit in paper.fits}
-    sgd, probit, monte_carlo, mfv = full.fits
-    assert (sgd, probit, mfv) == (papers["sgd"], papers["laplace"], papers["mfv"])
+    sgd, probit, monte_carlo = full.fits
+    assert (sgd, probit) == (papers["sgd"], papers["laplace"])
     assert monte_carlo.method == replace(probit.method, link="mc")
     with pytest.raises(ValueError, match="scale is 'full'"):
         experiments.settings("digits", "full")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from helpers import experiments, results
-from studies import long_training
+from studies import links, long_training
 
 
 def test_the_rival_takes_as_many_steps_as_the_whole_ensemble():
@@ -49,3 +49,28 @@ def test_runs_of_different_images_are_refused(finished):
     manifest["data"]["shift_origin"] = "official"
     with pytest.raises(ValueError, match="not of the same images"):
         long_training.gains_table(finished, replace(finished, manifest=manifest))
+
+
+def test_the_methods_table_has_the_clean_images_and_the_strongest_shift(finished):
+    table = long_training.methods_table(finished)
+    assert set(table["method"]) == {"sgd", "laplace", "mfv"}
+    assert set(table["severity"]) == {0, finished.coverage["severity"].max()}
+
+
+def test_the_links_have_the_coverage_tables_figures_and_a_paired_difference(finished, monkeypatch):
+    monkeypatch.setitem(links._LINK_OF_VARIANT, "tuned", "mc")  # A second variant stands in.
+    table = links.links_table(finished).set_index(["link", "set", "alpha", "severity"])
+    probit, monte_carlo, gap = (table.loc[link] for link in ("probit", "mc", "probit - mc"))
+    rows = finished.coverage.query("method == 'laplace'")
+    saved = rows.groupby(["variant", "set", "alpha", "severity"])[links.FIGURES].mean()
+    for ours, theirs in [
+        (probit, saved.loc["default"]),
+        (monte_carlo, saved.loc["tuned"]),
+        (gap, saved.loc["default"] - saved.loc["tuned"]),
+    ]:
+        np.testing.assert_allclose(ours[links.FIGURES], theirs.loc[ours.index], atol=1e-4)
+
+    def width(rows):
+        return rows.loc["cred"].eval("size_high - size_low")
+
+    assert (width(gap) < np.hypot(width(probit), width(monte_carlo))).all()

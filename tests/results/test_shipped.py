@@ -14,7 +14,7 @@ from helpers.experiments.catalogue import load_task
 from helpers.experiments.folders import read_manifest
 from helpers.experiments.trainer import Trainer
 from helpers.results import Predictions, folder
-from studies import excerpts, ship_run
+from studies import excerpts, links, ship_run
 
 
 def test_an_excerpt_keeps_the_sets_of_a_very_overconfident_model(tmp_path):
@@ -63,6 +63,20 @@ def test_shipping_a_run(copied, tmp_path):
     whole = results.coverage_table(run.predictions("mfv"), n_cal=500)
     whole = whole.query("severity in (0, 5) and set == 'cred'")
     np.testing.assert_allclose(ours["size"], whole["size"], rtol=1e-5)
+
+
+def test_a_run_at_full_scale_ships_its_calibration_table_and_no_predictions(
+    copied, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(ship_run, "read_manifest", lambda *_: None)  # The tiny run stands in.
+    monkeypatch.setitem(links._LINK_OF_VARIANT, "tuned", "mc")
+    run = results.load(copied)
+    ship_run.ship(run, replace(tiny.SETTINGS, scale="full"), tmp_path / "shipped")
+    shipped = results.load(tmp_path / "shipped")
+    assert not shipped.has_predictions
+    assert (shipped.folder / links.LINKS_FILE).exists()
+    tables = results.calibration_table(shipped), results.calibration_table(run)
+    pd.testing.assert_frame_equal(*tables, rtol=1e-5)
 
 
 def test_predicting_again_gives_the_excerpt_of_the_saved_predictions(copied, tmp_path):

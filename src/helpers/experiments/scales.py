@@ -7,8 +7,8 @@
   long steps, a restart can throw a chain off the data.
 - `quick` only shows that the code works.
 
-CIFAR-10 has one more scale, `full`. It is as much of `paper` as a CPU can do: one seed, and no
-chain.
+CIFAR-10 has one more scale, `full`. It is the part of `paper` that a CPU can do in a few hours:
+one SGD network, and its Laplace approximation.
 
 Where a fit is shortened, its steps still add up to the paper's. For example, 12 epochs of MFV take
 a step of 4e-4 * 100 / 12. Run folders record every digit of those quotients, so the tables do too.
@@ -222,7 +222,6 @@ SCALES: dict[str, Any] = {
                 sgd(epochs=100, step_size=8e-7, validate_every=10, seeds=1),
                 laplace(),
                 laplace(link="mc", variant="mc"),
-                mfv(epochs=100, step_size=4e-4, statistics_batches=0, from_sgd=False),
             ],
         },
         "colab": {
