@@ -1460,7 +1460,12 @@ report.style.format(precision=3)
 # First compare the two rows with $\delta = 1$. They use exactly the same Gaussian, but the credible
 # sets of the probit link are more than twice as large. So these large sets come from the link, and
 # not from the posterior. The marginal likelihood chooses a larger $\delta$, which removes most of
-# this effect. Whenever you report a result for LAPLACE, state both the link and $\delta$.
+# this effect.
+#
+# The link matters in the same way on CIFAR-10, the paper's data set. There, the credible sets of
+# our long-trained networks cover more than their 95% target with the probit link, and less than
+# 95% with the Monte Carlo link. The replication report gives the numbers. So whenever you report a
+# result for LAPLACE, state both the link and $\delta$.
 #
 # The two Monte Carlo rows have the mean confidence that is closest to the accuracy. But a mean can
 # hide errors on single images, so we judge the models by the NLL, in the last column.

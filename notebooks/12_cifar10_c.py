@@ -784,7 +784,7 @@ shown.rename(index=str.upper).rename_axis(None)
 # - **ENS** covers more than its control at every severity. But it is already about 4 points ahead
 #   on clean images, and it is only about 5 points ahead at severity 5. So most of its gain is
 #   present without any shift. ENS is the most accurate model at severity 5, which may explain its
-#   gain. It also needs five times as much training as SGD.
+#   gain.
 # - **MFV** is about 2 points ahead on clean images. It loses this gain as the severity grows. At
 #   severity 5, the five trainings do not confirm the small gain that we saw for the first training.
 # - **SGHMC** is slightly ahead on clean images. At severity 5, it is more than 3 points *behind*
@@ -796,6 +796,47 @@ shown.rename(index=str.upper).rename_axis(None)
 # equally large sets covers more. A likely reason is that SGHMC is less accurate than SGD on these
 # images. Izmailov et al. (2021) also found that sampled networks are less accurate than SGD under
 # strong corruptions, although they ran very long chains. Chapter 13 explains how that can happen.
+#
+# ### Does the ensemble gain only because it is trained more?
+#
+# Our control has sets as large as those of ENS, but the comparison is still unequal in one way. ENS
+# consists of five networks, and each was trained for 14 epochs. So ENS had 70 epochs of training in
+# total, and its control had only 14.
+#
+# To remove this difference, we trained a single network for 70 epochs, and kept the weights with
+# the best validation accuracy. We did this three times, with new seeds. These networks are the
+# control in the first row of the next table.
+#
+# The second row answers another objection. So far we have matched the sizes on the *shifted*
+# images. That gives a method no credit if its sets grow under shift, although we want them to grow.
+# So in the second row we match the sizes on *clean* images, and keep that temperature under shift.
+
+# %% tags=["hide-input"]
+equal_training = pd.read_csv(run.folder / "equal_compute.csv")
+equal_training = equal_training.query("alpha == 0.05").set_index("severity")
+MATCHED_ON = {
+    "lead": "Sizes matched on the same images",
+    "gain_at_clean_size": "Sizes matched on clean images",
+}
+COLUMNS = {0: "Clean", 1: "Severity 1", 3: "Severity 3", 5: "Severity 5"}
+
+long_gains = pd.DataFrame()
+for name, description in MATCHED_ON.items():
+    for severity, column in COLUMNS.items():
+        points = 100 * equal_training.loc[severity]
+        margin = (points[f"{name}_high"] - points[f"{name}_low"]) / 2
+        entry = f"{points[name]:+.1f} ± {margin:.1f}"
+        long_gains.loc[description, column] = entry
+long_gains
+
+# %% [markdown]
+# The entries are the gains of ENS in points, for credible sets at $\alpha = 0.05$. Every interval
+# lies above zero, so the amount of training does not explain the gain. The longer training hardly
+# helps the single network. Its accuracy on clean images stays below 75%, whereas ENS reaches 80%.
+# (We kept its step size and its prior. Other settings might make better use of 70 epochs.)
+#
+# In the second row, the gain is about 4 points on clean images and about 4 points at severity 5. So
+# this comparison also shows that ENS is a better model, and not that it handles the shift better.
 #
 # ## Is aps better than thr under shift?
 #
@@ -930,7 +971,8 @@ if RUN_FOLDER:
 #   paired interval is the usual interval for the mean of these differences.
 # - A paired interval over images says nothing about another training.
 # - At equal size and at severity 5, only the ensemble covered clearly more than its control. It had
-#   most of that gain on clean images too.
+#   most of that gain on clean images too. It kept its gain when the control had equally long
+#   training.
 #
 # ## Check yourself
 #

@@ -112,6 +112,7 @@ set_up()
 import os
 import sys
 from importlib import resources
+from tempfile import TemporaryDirectory
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -150,6 +151,12 @@ def read_verdicts(run):
     return table.fillna({"Ours": ""}).replace("^'", "", regex=True)
 
 
+def in_points(row, column):
+    """Write a difference in coverage with its margin, in points."""
+    margin = (row[f"{column}_high"] - row[f"{column}_low"]) / 2
+    return f"{100 * row[column]:+.1f} ± {100 * margin:.1f}"
+
+
 def as_table(rows):
     """Lay out rows of text, aligned on the left and with no index."""
     left = {"selector": "th, td", "props": "text-align: left"}
@@ -173,9 +180,11 @@ def as_table(rows):
 #    five methods, by 9 to 14 points. Clean data predicted each of these directions.
 # 2. **The paper's descriptions of the methods reproduced only in part.** The paper reports that
 #    the credible sets of LAPLACE cover far more than the target on CIFAR-10. On that data set, ours
-#    are close to the target, and one setting, the prior precision, moves them to either side of it.
+#    are close to the target. The prior precision moves them to either side of it, and so does the
+#    approximation that LAPLACE uses to predict.
 # 3. **Our losses of coverage are smaller than the paper's** for MFV and for SGHMC. On the CT images
-#    our shift is milder. On CIFAR-10 we do not know the reason.
+#    our shift is milder. On CIFAR-10 we do not know the reason, but for MFV it is not our short
+#    training.
 # 4. **The paper's advice to prefer a posterior under shift is mostly advice to use larger sets.**
 #    We added a control that has equally large sets and no posterior. Only ENS beat that control
 #    under every shift of CIFAR-10 and the CT images.
@@ -244,11 +253,12 @@ def as_table(rows):
 # | MNIST digits (LeCun et al., 1998) | Rotation | `digits --scale laptop --outliers` | 6 |
 # | Fashion-MNIST: clothes (Xiao et al., 2017) | Rotation | `fashion --scale laptop --outliers` | 24 |
 #
-# Six scripts make further shipped results. Each takes a folder to work in.
+# Seven scripts make further shipped results. Each takes a folder to work in.
 #
 # | Results | Command | CPU minutes |
 # |---|---|--:|
 # | LAPLACE on networks of other sizes | `python -m studies.why_laplace FOLDER` | 70 |
+# | Our CIFAR-10 network, trained for longer | `python -m studies.long_training FOLDER` | 75 |
 # | SGHMC with and without restarts | `python -m studies.why_one_cycle FOLDER` | 140 |
 # | The remedies of Chapter 16 | `python -m studies.matching FOLDER` | 115 |
 # | The DistGP study of Chapters 20 and 21 | `python -m studies.distgp FOLDER` | 70 |
@@ -1025,7 +1035,111 @@ plt.show()
 #
 # MFV and SGHMC lose less coverage in our runs than in the paper. On the organs, the likely reason
 # is that our shift is milder. SGD's credible sets cover 94% under our shift, and 68% under the
-# paper's. On CIFAR-10 we have not found the reason.
+# paper's. For CIFAR-10, the next section tests two possible reasons.
+#
+# ### What width and training length explain
+#
+# Our main CIFAR-10 run has a quarter of the paper's width, and much shorter training. To see what
+# that changes, we trained the same network for longer. In this *long* run, SGD has 70 epochs, and
+# its step size times its epochs equals the paper's. MFV has the paper's own 100 epochs and step
+# size, and it starts from random weights.
+#
+# The table is for $\alpha = 0.05$. Its coverages and sizes are those of credible sets on clean
+# images. The last column is the effect of thr at severity 5, in points, with a paired 95% interval.
+# Where there is only one seed, the interval leaves out the variation between trainings.
+
+# %% tags=["hide-input"]
+trainings = {
+    "Main run": summaries["cifar10"],
+    "Long run": pd.read_csv(cifar.folder / "long_training.csv"),
+}
+by_training = pd.concat(trainings, names=["run"]).query("alpha == 0.05")
+by_training = by_training.reset_index("run")
+by_training = by_training.set_index(["method", "run", "set", "severity"])
+by_training = by_training.sort_index()
+
+training_rows = []
+for method in "sgd", "mfv", "laplace":
+    for name in trainings:
+        if (method, name) not in by_training.index:
+            continue
+        clean = by_training.loc[method, name, "cred", 0]
+        moved = by_training.loc[method, name, "thr", 5]
+        training_rows.append(
+            {
+                "Method": method.upper(),
+                "Run": name,
+                "Seeds": clean["train_seeds"],
+                "Accuracy": f"{clean['accuracy']:.1%}",
+                "Coverage": f"{clean['coverage']:.1%}",
+                "Size": f"{clean['size']:.2f}",
+                "Effect of thr": in_points(moved, "difference"),
+            }
+        )
+    theirs = papers_clean.loc[0.05, method, "cred"]
+    papers_row = {
+        "Method": method.upper(),
+        "Run": "The paper's",
+        "Coverage": f"{theirs['coverage']:.0%}",
+        "Size": f"{theirs['size']:.2f}",
+    }
+    if method in amounts.index:
+        effect = 100 * amounts["paper"][method]
+        papers_row["Effect of thr"] = f"about {effect:+.0f}"
+    training_rows.append(papers_row)
+as_table(training_rows).format(na_rep="", precision=0)
+
+# %% [markdown]
+# **Longer training does not bring SGD or MFV closer to the paper's coverage.** The accuracy of SGD
+# stays the same, and its credible sets cover even less. With the paper's schedule, MFV still covers
+# about 96%, and thr lowers its coverage by less than in our main run. So neither our short training
+# nor our start from SGD explains why the paper's MFV loses about 10 points.
+#
+# **Longer training explains a part of the difference for LAPLACE.** In the long run it over-covers,
+# and thr lowers its coverage under shift, as in the paper. But its sets are still smaller than the
+# paper's.
+#
+# ### LAPLACE's link
+#
+# A *link* turns LAPLACE's Gaussian over the logits into probabilities (Chapter 8). The paper uses
+# the probit approximation. The Monte Carlo link averages the softmax over samples of the same
+# Gaussian, so it has no error except that of sampling. The table compares the credible sets of the
+# two links on clean images, at $\alpha = 0.05$ and a prior precision of 1. The differences have
+# paired 95% intervals.
+
+# %% tags=["hide-input"]
+link_files = {"Long run": cifar.folder / "links.csv"}
+links = {}
+link_rows = []
+for name, path in link_files.items():
+    table = pd.read_csv(path).query("alpha == 0.05 and severity == 0")
+    links[name] = table.query("set == 'cred'").set_index("link")
+    for link, description in ("probit", "Probit"), ("mc", "Monte Carlo"):
+        figures = links[name].loc[link]
+        link_rows.append(
+            {
+                "Run": name,
+                "Link": description,
+                "Coverage": f"{figures['coverage']:.1%}",
+                "Size": f"{figures['size']:.2f}",
+            }
+        )
+    gap = links[name].loc["probit - mc"]
+    size_margin = (gap["size_high"] - gap["size_low"]) / 2
+    link_rows.append(
+        {
+            "Run": name,
+            "Link": "Probit minus Monte Carlo",
+            "Coverage": in_points(gap, "coverage") + " points",
+            "Size": f"{gap['size']:+.2f} ± {size_margin:.2f}",
+        }
+    )
+as_table(link_rows)
+
+# %% [markdown]
+# The same Gaussians over-cover through the probit link, and under-cover through the Monte Carlo
+# link. So in these networks it is the link, and not the posterior, that makes LAPLACE over-cover.
+# Chapter 8 explains why the probit link flattens the probabilities too much.
 #
 # ### The paper's advice
 #
@@ -1527,8 +1641,9 @@ plt.show()
 #
 # **ENS** gains about 5 points on corrupted CIFAR-10. But it already gains about 4 points on the
 # clean images. So most of its gain there is not special to the shift. A likely reason is that the
-# ensemble is more accurate, with five times the training of one network. On OrganAMNIST it gains
-# less than 2 points under each shift. Under rotation its intervals include zero.
+# ensemble is more accurate. It keeps its gain over one network that is trained five times as long
+# (Chapter 12). On OrganAMNIST it gains less than 2 points under each shift. Under rotation its
+# intervals include zero.
 #
 # **SGHMC** gains about a point on the other scans, where it is also more accurate than SGD. It
 # loses to its control under the corruptions of OrganAMNIST and of CIFAR-10. Under rotation, it
@@ -1542,6 +1657,41 @@ plt.show()
 # points, on clean or on corrupted images. This data set has only 1,080 training images, and the
 # networks are right on only about half of the test images. Every method's credible sets hold more
 # than 3.5 of the 5 labels, so there is little room for the methods to differ.
+#
+# ### The gain at equal clean size
+#
+# Figure A.13 matches the sizes on the shifted images. That gives a method no credit if its sets
+# grow under shift. So we also match the sizes on the *clean* images, and then leave the control
+# unchanged under shift. This comparison works for thr sets too. Their control is the SGD network's
+# thr sets, with the threshold that gives the same clean size.
+#
+# The table gives these gains on CIFAR-10, in points, at $\alpha = 0.05$. It uses the ensemble and
+# the first seed of each other method, on the clean images and on 2,000 images at severity 5. So its
+# paired 95% intervals allow for the images and the calibration split, but not for the seed.
+
+# %% tags=["hide-input"]
+at_the_ends = [p for p in cifar.predictions() if p.severity in (0, 5)]
+with TemporaryDirectory() as scratch:
+    excerpt = results.save(at_the_ends, scratch, n_cal=1000, alphas=[0.05])
+    first_seeds = results.summary_table(excerpt)
+first_seeds = first_seeds.set_index(["method", "set", "severity"])
+
+matched_rows = []
+for method in METHODS[1:]:
+    row = {"Method": method.upper()}
+    for kind in "cred", "thr":
+        for severity, images in {0: "clean", 5: "severity 5"}.items():
+            figures = first_seeds.loc[method, kind, severity]
+            gain = in_points(figures, "gain_at_clean_size")
+            row[f"{kind}, {images}"] = gain
+    matched_rows.append(row)
+as_table(matched_rows)
+
+# %% [markdown]
+# At severity 5, ENS is again the only method that clearly beats its control, with either kind of
+# set. No method has a larger gain under shift than on clean images. LAPLACE is level with its
+# control on clean images, and about 3 points behind it under shift. So at equal clean size, its
+# sets grow *less* under shift than those of the SGD network.
 #
 # ### How often is the forecast right?
 #

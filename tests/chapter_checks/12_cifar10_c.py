@@ -106,6 +106,13 @@ assert high.loc["sghmc", 5] < 0
 assert (low.loc["laplace"] * high.loc["laplace"] < 0).all()
 assert (low[5] > 0).sum() == 1
 
+# %% after="long_gains = pd.DataFrame()"
+assert (equal_training[["lead_low", "gain_at_clean_size_low"]] > 0).all(axis=None)
+assert (100 * equal_training["gain_at_clean_size"][[0, 5]]).round().tolist() == [4, 4]
+clean_accuracy = summary.loc[0.05, "cred", 0]["accuracy"]
+assert clean_accuracy["sgd"] < equal_training["accuracy"][0] < 0.75
+assert round(clean_accuracy["ens"], 2) == 0.8
+
 # %% after="def thr_of_equal_size("
 assert len(cal) == 8000
 for sets in three_sets.values():

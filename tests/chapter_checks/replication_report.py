@@ -204,6 +204,26 @@ assert (spread[spread > 0] / theory).between(1 / 3, 3).all()
 training, evaluation = (2.6 + 5) * 5 + 300, (0.4 + 0.8 + 0.7 + 30) * 3
 assert round((training + 2 * evaluation) / 60, 1) == 8.8
 
+# %% after="training_rows = []"
+on_clean = by_training.xs(("cred", 0), level=["set", "severity"])
+of_thr = by_training.xs(("thr", 5), level=["set", "severity"])
+main, long = (on_clean.xs(name, level="run") for name in ("Main run", "Long run"))
+assert long["train_seeds"].to_dict() == {"sgd": 3, "laplace": 3, "mfv": 1}
+assert abs(long["accuracy"]["sgd"] - main["accuracy"]["sgd"]) < 0.005
+assert long["coverage"]["sgd"] < main["coverage"]["sgd"] < 0.88
+assert round(long["coverage"]["mfv"], 2) == 0.96
+assert long["coverage"]["mfv"] < main["coverage"]["mfv"]
+assert of_thr["difference"]["mfv", "Main run"] < of_thr["difference"]["mfv", "Long run"] < 0
+assert amounts["paper"]["mfv"] == -0.1
+assert long["coverage_low"]["laplace"] > 0.95
+assert of_thr["difference_high"]["laplace", "Long run"] < 0
+assert main["size"]["laplace"] < long["size"]["laplace"] < 4
+
+# %% after="link_rows = []"
+for name, table in links.items():
+    assert table["coverage_high"]["mc"] < 0.95 < table["coverage_low"]["probit"]
+    assert abs(table["size"]["probit"] - on_clean["size"]["laplace", name]) < 1e-4
+
 # %% after="target_rows = []"
 assert [list(row.values())[1:] for row in target_rows] == [[20, 0, 0], [20, 0, 0], [17, 3, 0]]
 cases = conformal_cases["OrganAMNIST, other scans"]
@@ -316,6 +336,19 @@ for dataset in "clean", CORRUPTED:
     retina = select("retinamnist", dataset, "cred")
     assert retina["accuracy"].between(0.43, 0.55).all()
     assert (retina["size"] > 3.5).all()
+
+# %% after="matched_rows = []"
+gain, low = (
+    first_seeds[column].unstack("severity").dropna()
+    for column in ("gain_at_clean_size", "gain_at_clean_size_low")
+)
+assert low.index[low[5] > 0].tolist() == [("ens", "cred"), ("ens", "thr")]
+assert (gain[5] < gain[0]).all()
+assert (gain[0]["laplace"].abs() < 0.002).all()
+assert gain[5]["laplace"].between(-0.04, -0.025).all()
+sizes = first_seeds["size"].xs("thr", level="set").unstack()
+assert abs(sizes[0]["laplace"] - sizes[0]["sgd"]) < 0.05
+assert sizes[5]["laplace"] < sizes[5]["sgd"] - 0.4
 
 # %% after="record = pd.read_csv("
 right, wrong, undecided = (by_rule[c].unstack("rule") for c in ("right", "wrong", "undecided"))
