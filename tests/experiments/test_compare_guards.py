@@ -173,9 +173,9 @@ def test_the_books_experiments_keep_the_papers_choices():
             fits = experiments.settings(name, scale).fits
             of = {fit.name: fit.method for fit in fits if fit.variant == "default"}
             assert (of["laplace"].prior_precision, of["laplace"].link) == (1, "probit")
-            if scale != "full":  # It has no chain.
+            if scale != "full":  # It has only SGD and LAPLACE.
                 assert of["sghmc"].keep_adapting
-            assert of["mfv"].scale_step_size != MFV.scale_step_size
+                assert of["mfv"].scale_step_size != MFV.scale_step_size
 
 
 @pytest.mark.parametrize("scale", ["laptop", "overnight"])
