@@ -183,8 +183,8 @@ def as_table(rows):
 #    are close to the target. The prior precision moves them to either side of it, and so does the
 #    approximation that LAPLACE uses to predict.
 # 3. **Our losses of coverage are smaller than the paper's** for MFV and for SGHMC. On the CT images
-#    our shift is milder. On CIFAR-10 we do not know the reason, but for MFV it is not our short
-#    training.
+#    our shift is milder. On CIFAR-10 we do not know the reason, and longer training did not
+#    enlarge MFV's loss.
 # 4. **The paper's advice to prefer a posterior under shift is mostly advice to use larger sets.**
 #    We added a control that has equally large sets and no posterior. Only ENS beat that control
 #    under every shift of CIFAR-10 and the CT images.
@@ -416,11 +416,12 @@ as_table(fit_rows)
 # comparison, we calculate from the sum of the paper's step sizes that its standard deviations could
 # reach about 0.022.
 #
-# The package has three more scales, whose results we do not compare with the paper's.
+# The package has four more scales, whose results we do not compare with the paper's.
 #
 # | Scale | Step sizes | MFV starts from | SGHMC starts from |
 # |---|---|---|---|
 # | `quick` | Chosen from a short grid by validation loss, with `python -m studies.choose_steps cifar10 quick`. We exclude the largest step size that did not diverge, because it might diverge with another seed. The step sizes for the medical images were chosen on 13,000 Fashion-MNIST images. | SGD | SGD |
+# | `full` | SGD uses the paper's step size. This scale is only for CIFAR-10, and we have not run it to the end. | No MFV | No SGHMC |
 # | `colab` | SGD and MFV use the paper's step sizes. SGHMC keeps the paper's product of step size and burn-in length. These step sizes have not been checked on validation images. | Random weights | SGD |
 # | `paper` | Those in the paper's Tables 1 to 4 | Random weights | Random weights |
 #
@@ -1035,14 +1036,15 @@ plt.show()
 #
 # MFV and SGHMC lose less coverage in our runs than in the paper. On the organs, the likely reason
 # is that our shift is milder. SGD's credible sets cover 94% under our shift, and 68% under the
-# paper's. For CIFAR-10, the next section tests two possible reasons.
+# paper's. On CIFAR-10 we have not found the reason. The next section tests one possibility.
 #
-# ### What width and training length explain
+# ### What the length of training explains
 #
 # Our main CIFAR-10 run has a quarter of the paper's width, and much shorter training. To see what
-# that changes, we trained the same network for longer. In this *long* run, SGD has 70 epochs, and
-# its step size times its epochs equals the paper's. MFV has the paper's own 100 epochs and step
-# size, and it starts from random weights.
+# the length of training changes, we trained the same narrow network for longer. In this *long* run,
+# SGD has 70 epochs, and its step size times its epochs is about the paper's. MFV has the paper's
+# own 100 epochs and step size, and it starts from random weights. The images and the calibration
+# splits are those of the main run.
 #
 # The table is for $\alpha = 0.05$. Its coverages and sizes are those of credible sets on clean
 # images. The last column is the effect of thr at severity 5, in points, with a paired 95% interval.
@@ -1061,8 +1063,6 @@ by_training = by_training.sort_index()
 training_rows = []
 for method in "sgd", "mfv", "laplace":
     for name in trainings:
-        if (method, name) not in by_training.index:
-            continue
         clean = by_training.loc[method, name, "cred", 0]
         moved = by_training.loc[method, name, "thr", 5]
         training_rows.append(
@@ -1092,48 +1092,48 @@ as_table(training_rows).format(na_rep="", precision=0)
 # %% [markdown]
 # **Longer training does not bring SGD or MFV closer to the paper's coverage.** The accuracy of SGD
 # stays the same, and its credible sets cover even less. With the paper's schedule, MFV still covers
-# about 96%, and thr lowers its coverage by less than in our main run. So neither our short training
-# nor our start from SGD explains why the paper's MFV loses about 10 points.
+# about 96%, and thr lowers its coverage by less than in our main run. So at our width, the paper's
+# schedule and a random start do not give the paper's loss of about 10 points. This result rests on
+# one seed.
 #
 # **Longer training explains a part of the difference for LAPLACE.** In the long run it over-covers,
 # and thr lowers its coverage under shift, as in the paper. But its sets are still smaller than the
 # paper's.
+#
+# The width remains a possible reason for all three differences. We have not trained the paper's
+# full-width network to the end.
 #
 # ### LAPLACE's link
 #
 # A *link* turns LAPLACE's Gaussian over the logits into probabilities (Chapter 8). The paper uses
 # the probit approximation. The Monte Carlo link averages the softmax over samples of the same
 # Gaussian, so it has no error except that of sampling. The table compares the credible sets of the
-# two links on clean images, at $\alpha = 0.05$ and a prior precision of 1. The differences have
-# paired 95% intervals.
+# two links for the three networks of the long run. It is for clean images, $\alpha = 0.05$ and a
+# prior precision of 1. The differences have paired 95% intervals.
 
 # %% tags=["hide-input"]
-link_files = {"Long run": cifar.folder / "links.csv"}
-links = {}
+links = pd.read_csv(cifar.folder / "links.csv")
+links = links.query("set == 'cred' and alpha == 0.05 and severity == 0")
+links = links.set_index("link")
+
 link_rows = []
-for name, path in link_files.items():
-    table = pd.read_csv(path).query("alpha == 0.05 and severity == 0")
-    links[name] = table.query("set == 'cred'").set_index("link")
-    for link, description in ("probit", "Probit"), ("mc", "Monte Carlo"):
-        figures = links[name].loc[link]
-        link_rows.append(
-            {
-                "Run": name,
-                "Link": description,
-                "Coverage": f"{figures['coverage']:.1%}",
-                "Size": f"{figures['size']:.2f}",
-            }
-        )
-    gap = links[name].loc["probit - mc"]
-    size_margin = (gap["size_high"] - gap["size_low"]) / 2
+for link, description in ("probit", "Probit"), ("mc", "Monte Carlo"):
     link_rows.append(
         {
-            "Run": name,
-            "Link": "Probit minus Monte Carlo",
-            "Coverage": in_points(gap, "coverage") + " points",
-            "Size": f"{gap['size']:+.2f} ± {size_margin:.2f}",
+            "Link": description,
+            "Coverage": f"{links['coverage'][link]:.1%}",
+            "Size": f"{links['size'][link]:.2f}",
         }
     )
+gap = links.loc["probit - mc"]
+size_margin = (gap["size_high"] - gap["size_low"]) / 2
+link_rows.append(
+    {
+        "Link": "Probit minus Monte Carlo",
+        "Coverage": in_points(gap, "coverage") + " points",
+        "Size": f"{gap['size']:+.2f} ± {size_margin:.2f}",
+    }
+)
 as_table(link_rows)
 
 # %% [markdown]

@@ -33,7 +33,7 @@ FIGURES = ["accuracy_gain", "lead", GAIN]
 def long_settings(short: experiments.Settings) -> experiments.Settings:
     """Return the settings of the study, given those of the shipped run.
 
-    SGD keeps its step size. For CIFAR-10, 70 epochs times that step size is the paper's product.
+    SGD keeps its step size. Then 70 epochs times that step size is near the paper's product.
     """
     members = short.fits[0]
     sgd = replace(members.method, epochs=len(members.seeds) * members.method.epochs)

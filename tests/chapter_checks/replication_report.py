@@ -220,9 +220,8 @@ assert of_thr["difference_high"]["laplace", "Long run"] < 0
 assert main["size"]["laplace"] < long["size"]["laplace"] < 4
 
 # %% after="link_rows = []"
-for name, table in links.items():
-    assert table["coverage_high"]["mc"] < 0.95 < table["coverage_low"]["probit"]
-    assert abs(table["size"]["probit"] - on_clean["size"]["laplace", name]) < 1e-4
+assert links["coverage_high"]["mc"] < 0.95 < links["coverage_low"]["probit"]
+assert abs(links["size"]["probit"] - by_training["size"]["laplace", "Long run", "cred", 0]) < 1e-4
 
 # %% after="target_rows = []"
 assert [list(row.values())[1:] for row in target_rows] == [[20, 0, 0], [20, 0, 0], [17, 3, 0]]

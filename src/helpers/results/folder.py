@@ -264,8 +264,7 @@ def shipped(experiment: str) -> Run:
 
     `SHIPPED_RUNS` names them: "cifar10", "organamnist", "retinamnist" and, once the paper's organ
     experiment has run, "medmnist"; Chapter 22's last layers, "pretrained-cifar10" and
-    "pretrained-organamnist"; and three runs that have tables but no predictions. Those are
-    "digits", "fashion", and "cifar10-full", which is one seed of the paper's own network.
+    "pretrained-organamnist"; and "digits" and "fashion", which have tables but no predictions.
 
     >>> from helpers import results
     >>> results.shipped("cifar10").manifest["scale"]
