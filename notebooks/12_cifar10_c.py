@@ -805,7 +805,7 @@ shown.rename(index=str.upper).rename_axis(None)
 #
 # To remove this difference, we trained a single network for 70 epochs, and kept the weights with
 # the best validation accuracy. We did this three times, with new seeds. These networks are the
-# control in the first row of the next table.
+# control in the next table, whose first row gives the gain at equal size.
 #
 # The second row answers another objection. So far we have matched the sizes on the *shifted*
 # images. That gives a method no credit if its sets grow under shift, although we want them to grow.
@@ -815,8 +815,8 @@ shown.rename(index=str.upper).rename_axis(None)
 equal_training = pd.read_csv(run.folder / "equal_compute.csv")
 equal_training = equal_training.query("alpha == 0.05").set_index("severity")
 MATCHED_ON = {
-    "lead": "Sizes matched on the same images",
-    "gain_at_clean_size": "Sizes matched on clean images",
+    "lead": "Equal size",
+    "gain_at_clean_size": "Equal clean size",
 }
 COLUMNS = {0: "Clean", 1: "Severity 1", 3: "Severity 3", 5: "Severity 5"}
 

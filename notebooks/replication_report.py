@@ -1689,9 +1689,9 @@ as_table(matched_rows)
 
 # %% [markdown]
 # At severity 5, ENS is again the only method that clearly beats its control, with either kind of
-# set. No method has a larger gain under shift than on clean images. LAPLACE is level with its
-# control on clean images, and about 3 points behind it under shift. So at equal clean size, its
-# sets grow *less* under shift than those of the SGD network.
+# set. Every estimate is lower under shift than on clean images. LAPLACE is level with its control
+# on clean images, and about 3 points behind it under shift. One reason is that its sets grow *less*
+# under shift than those of the SGD network.
 #
 # ### How often is the forecast right?
 #
