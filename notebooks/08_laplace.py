@@ -1462,10 +1462,11 @@ report.style.format(precision=3)
 # not from the posterior. The marginal likelihood chooses a larger $\delta$, which removes most of
 # this effect.
 #
-# The link matters in the same way on CIFAR-10, the paper's data set. There, the credible sets of
-# our long-trained networks cover more than their 95% target with the probit link, and less than
-# 95% with the Monte Carlo link. The replication report gives the numbers. So whenever you report a
-# result for LAPLACE, state both the link and $\delta$.
+# The link also matters for the paper's own network on CIFAR-10. The paper found that LAPLACE's
+# credible sets are very large, and that they cover far more than their target. We find the same
+# with the probit link. With the Monte Carlo link, the same Gaussian gives much smaller sets, which
+# exceed the target by only half as much. The replication report gives the numbers. So whenever you
+# report a result for LAPLACE, state both the link and $\delta$.
 #
 # The two Monte Carlo rows have the mean confidence that is closest to the accuracy. But a mean can
 # hide errors on single images, so we judge the models by the NLL, in the last column.

@@ -133,6 +133,7 @@ NAMES = {
 runs = {name: results.shipped(name) for name in NAMES}
 summaries = {name: results.summary_table(runs[name]) for name in NAMES}
 cifar = runs["cifar10"]
+full = results.shipped("cifar10-full")
 
 
 def select(name, dataset, kind, alpha=0.05):
@@ -178,23 +179,25 @@ def as_table(rows):
 #    CT images of OrganAMNIST, we calibrated on one collection of scans and tested on another
 #    collection, which we call the *other scans*. There conformalising lowered the coverage of all
 #    five methods, by 9 to 14 points. Clean data predicted each of these directions.
-# 2. **The paper's descriptions of the methods reproduced only in part.** The paper reports that
-#    the credible sets of LAPLACE cover far more than the target on CIFAR-10. On that data set, ours
-#    are close to the target. The prior precision moves them to either side of it, and so does the
-#    approximation that LAPLACE uses to predict.
+# 2. **With the paper's own network, its numbers for SGD and LAPLACE reproduced closely.** On clean
+#    CIFAR-10, their credible sets cover 88% and 99%, as in the paper. With the narrower network and
+#    shorter training of our main run, LAPLACE covers only 95%. So these numbers describe one
+#    network, and not a method. They also depend on LAPLACE's prior precision, and on the
+#    approximation that it uses to predict.
 # 3. **Our losses of coverage are smaller than the paper's** for MFV and for SGHMC. On the CT images
-#    our shift is milder. On CIFAR-10 we do not know the reason, and longer training did not
-#    enlarge MFV's loss.
+#    our shift is milder. On CIFAR-10 we do not know the reason. Longer training did not enlarge
+#    MFV's loss, and we have no results for these two methods with the paper's own network.
 # 4. **The paper's advice to prefer a posterior under shift is mostly advice to use larger sets.**
 #    We added a control that has equally large sets and no posterior. Only ENS beat that control
 #    under every shift of CIFAR-10 and the CT images.
 # 5. **Set sizes forecast the direction slightly better than clean coverage does.** The forecast
 #    from sizes is that the coverage will rise if the conformal sets are larger than the credible
 #    sets on clean data.
-# 6. **This is a small replication.** Our networks are narrower than the paper's, and are trained
-#    for less time. We made the corruptions with our own code, and did not use the official
-#    CIFAR-10-C files. We have not run the paper's own shift of the CT images. Our copy of the paper
-#    has its text, tables and captions but no plots, so we compare only with its printed numbers.
+# 6. **This is a small replication.** We trained the paper's own network only once. Our other
+#    networks are narrower, and most are trained for less time. We made the corruptions with our own
+#    code, and did not use the official CIFAR-10-C files. We have not run the paper's own shift of
+#    the CT images. Our copy of the paper has its text, tables and captions but no plots, so we
+#    compare only with its printed numbers.
 #
 # ## Terms, and the paper's words for them
 #
@@ -252,6 +255,12 @@ def as_table(rows):
 # | RetinaMNIST: photographs of the eye (Yang et al., 2023) | Corruptions | `medmnist --dataset retinamnist --scale laptop` | 17 |
 # | MNIST digits (LeCun et al., 1998) | Rotation | `digits --scale laptop --outliers` | 6 |
 # | Fashion-MNIST: clothes (Xiao et al., 2017) | Rotation | `fashion --scale laptop --outliers` | 24 |
+# | CIFAR-10, with the paper's own network | Corruptions | `cifar10 --scale full` | 240 |
+#
+# The first row is our *main run*, and the last row is the *full run*. The full run has one seed of
+# SGD and of LAPLACE, with the paper's width and training. The section "The paper's own network"
+# gives its settings and its results. Elsewhere, a result for CIFAR-10 is from the main run unless we
+# say otherwise.
 #
 # Seven scripts make further shipped results. Each takes a folder to work in.
 #
@@ -266,7 +275,7 @@ def as_table(rows):
 # | The text classifier of Chapter 23 | `python -m studies.ship_deployment FOLDER` | 6 |
 #
 # The times are approximate. They are for one core of an AMD EPYC processor, except that the
-# `cifar10` run used a slower Intel Xeon. Another processor rounds differently, and training
+# main run used a slower Intel Xeon. Another processor rounds differently, and training
 # magnifies those differences. So expect a repeat to differ from our run as much as another seed
 # would.
 #
@@ -279,7 +288,7 @@ def as_table(rows):
 # The paper's CIFAR-10 experiment took about 130 hours on a GPU. This table shows how we shortened
 # it. The *burn-in* is the first part of a chain, from which no samples are kept.
 #
-# | On CIFAR-10 | The paper | Our run |
+# | On CIFAR-10 | The paper | Our main run |
 # |---|---|---|
 # | Training images | 47,500 | 47,500 |
 # | Network | AlexNet, with 1,488,202 weights | A quarter of its channels, with 172,634 weights |
@@ -290,7 +299,7 @@ def as_table(rows):
 # | Each corruption, at each severity | 10,000 images, from the official files | 500 images, corrupted by our code |
 # | Calibration | 1,000 images; 3 random splits | 1,000 images; 100 random splits |
 #
-# The next table gives the sizes of all five shipped runs. The *width* is the share of the paper's
+# The next table gives the sizes of the five shortened runs. The *width* is the share of the paper's
 # channels that the network keeps. The folded table after it gives each method's number of seeds,
 # epochs and step size. Both tables are read from the records that the runs saved.
 
@@ -346,7 +355,7 @@ as_table(fit_rows)
 #
 # | | The paper | Our runs |
 # |---|---|---|
-# | SGD's checkpoints | Validated every 10 epochs | Validated after each epoch |
+# | SGD's checkpoints | Validated every 10 epochs | Validated after each epoch, except in the full run |
 # | SGHMC's step size | Falls and restarts, in cycles of 75 epochs | One cycle of 30 epochs on CIFAR-10, and five short cycles on the other data |
 # | SGHMC's preconditioner | Starts at zero, in its library | Starts at the prior precision. From zero, a weight with no gradient jumps far on the first step. |
 # | Batch normalisation | Samples use running statistics, in its library | Each sample estimates its own statistics |
@@ -416,12 +425,11 @@ as_table(fit_rows)
 # comparison, we calculate from the sum of the paper's step sizes that its standard deviations could
 # reach about 0.022.
 #
-# The package has four more scales, whose results we do not compare with the paper's.
+# The package has three more scales, whose results we do not compare with the paper's.
 #
 # | Scale | Step sizes | MFV starts from | SGHMC starts from |
 # |---|---|---|---|
 # | `quick` | Chosen from a short grid by validation loss, with `python -m studies.choose_steps cifar10 quick`. We exclude the largest step size that did not diverge, because it might diverge with another seed. The step sizes for the medical images were chosen on 13,000 Fashion-MNIST images. | SGD | SGD |
-# | `full` | SGD uses the paper's step size. This scale is only for CIFAR-10, and we have not run it to the end. | No MFV | No SGHMC |
 # | `colab` | SGD and MFV use the paper's step sizes. SGHMC keeps the paper's product of step size and burn-in length. These step sizes have not been checked on validation images. | Random weights | SGD |
 # | `paper` | Those in the paper's Tables 1 to 4 | Random weights | Random weights |
 #
@@ -774,8 +782,7 @@ as_table(precision_rows)
 # ### LAPLACE's width and training length
 #
 # At a precision of 1, our LAPLACE's credible sets cover about 95% of clean images. The paper's
-# cover 99%. One explanation is that the paper used a smaller precision. A second explanation is the
-# paper's larger network.
+# cover 99%. This section shows how a larger network can make that difference.
 #
 # Write $\phi$ for the input to the last layer, and $K$ for the number of classes. Adding the same
 # vector to the weights of every class leaves the softmax unchanged. So the data do not constrain
@@ -821,10 +828,9 @@ as_table(study_rows)
 # points. Neither change alone reaches 99%. The narrowest network also covers more than ours,
 # despite its small $\phi$. That is because its SGD network already covers much more.
 #
-# A smaller precision does reach 99%: at $\delta = 0.2$, all four networks exceed it. But the
-# paper's network has four times our width *and* 100 epochs, and those two changes together might
-# also be enough. We have not trained that network. So we cannot tell whether the paper's 99% comes
-# from its prior or from its network.
+# A smaller precision does reach 99%: at $\delta = 0.2$, all four networks exceed it. But we need
+# not suppose that the paper used such a precision. Its network has four times our width *and* 100
+# epochs. The full run makes both changes, and there LAPLACE covers 99% at $\delta = 1$.
 #
 # ### SGHMC's chains
 #
@@ -925,8 +931,8 @@ as_table(nuts_rows)
 #
 # The paper's Figure 2 includes two tables, which are measured on the calibration images. They give
 # the coverage of credible sets, and the mean size of each kind of set. In the table below, each
-# entry gives our number, and then the paper's number in brackets. Our numbers are for the ensemble
-# and for the first seed of each other method.
+# entry gives our number, and then the paper's number in brackets. Our numbers are from the main
+# run. They are for the ensemble, and for the first seed of each other method.
 
 # %% tags=["hide-input"]
 KEYS = ["alpha", "method", "set"]
@@ -934,19 +940,25 @@ printed = results.papers_table("calibration")
 papers_clean = printed.query("experiment == 'cifar10'").set_index(KEYS)
 our_clean = results.calibration_table(cifar).set_index(KEYS)
 
-clean_rows = []
-for alpha in 0.05, 0.01:
-    for method in METHODS:
-        ours = our_clean["coverage"][alpha, method, "cred"]
-        theirs = papers_clean["coverage"][alpha, method, "cred"]
-        row = {"α": str(alpha), "Method": method.upper()}
-        row["Coverage of cred"] = f"{ours:.1%} ({theirs:.0%})"
-        for kind in "cred", "thr", "aps":
-            ours = our_clean["size"][alpha, method, kind]
-            theirs = papers_clean["size"][alpha, method, kind]
-            row[f"Size of {kind}"] = f"{ours:.2f} ({theirs:.2f})"
-        clean_rows.append(row)
-as_table(clean_rows)
+
+def beside_the_papers(table, methods):
+    """Show a calibration table, with the paper's numbers in brackets."""
+    rows = []
+    for alpha in 0.05, 0.01:
+        for method in methods:
+            ours = table["coverage"][alpha, method, "cred"]
+            theirs = papers_clean["coverage"][alpha, method, "cred"]
+            row = {"α": str(alpha), "Method": method.upper()}
+            row["Coverage of cred"] = f"{ours:.1%} ({theirs:.0%})"
+            for kind in "cred", "thr", "aps":
+                ours = table["size"][alpha, method, kind]
+                theirs = papers_clean["size"][alpha, method, kind]
+                row[f"Size of {kind}"] = f"{ours:.2f} ({theirs:.2f})"
+            rows.append(row)
+    return as_table(rows)
+
+
+beside_the_papers(our_clean, METHODS)
 
 # %% [markdown]
 # Three methods behave as in the paper. SGD under-covers, and conformalising enlarges its sets.
@@ -956,6 +968,31 @@ as_table(clean_rows)
 # Two methods differ. Our MFV over-covers less than the paper's at $\alpha = 0.05$, and it is on
 # target at $\alpha = 0.01$. Our LAPLACE is close to the target, whereas the paper's LAPLACE has the
 # largest credible sets of all five methods.
+#
+# ### The paper's own network
+#
+# These differences could come from a fault in our code, or from our smaller network. The full run
+# tells the two causes apart for SGD and LAPLACE. It uses the same code as the main run, with the
+# network and the training that the paper's tables give.
+#
+# | Setting | The full run |
+# |---|---|
+# | Network | AlexNet at full width, with 1,488,202 weights |
+# | SGD | One seed of 100 epochs, with step size 8e-7. We validate every 10 epochs and keep the most accurate checkpoint, which was that of epoch 60. |
+# | LAPLACE | On that network, with the probit approximation and a prior precision of 1. We did not tune the precision. |
+# | Each corruption, at each severity | 2,000 images, corrupted by our code |
+# | Calibration | 1,000 images; 100 random splits |
+#
+# The next table is laid out like the last one, with the paper's numbers in brackets.
+
+# %% tags=["hide-input"]
+full_clean = results.calibration_table(full).set_index(KEYS)
+beside_the_papers(full_clean, ["sgd", "laplace"])
+
+# %% [markdown]
+# **With the paper's network, we get the paper's numbers.** All four coverages round to the values
+# that the paper prints. Each of the twelve set sizes is within 5% of the paper's. This is one
+# training, so it does not show how much the numbers would vary with the seed.
 #
 # ### Excess coverage and the effect of conformalising
 #
@@ -1038,13 +1075,13 @@ plt.show()
 # is that our shift is milder. SGD's credible sets cover 94% under our shift, and 68% under the
 # paper's. On CIFAR-10 we have not found the reason. The next section tests one possibility.
 #
-# ### What the length of training explains
+# ### What width and the length of training explain
 #
-# Our main CIFAR-10 run has a quarter of the paper's width, and much shorter training. To see what
-# the length of training changes, we trained the same narrow network for longer. In this *long* run,
-# SGD has 70 epochs, and its step size times its epochs is about the paper's. MFV has the paper's
-# own 100 epochs and step size, and it starts from random weights. The images and the calibration
-# splits are those of the main run.
+# The main run has a quarter of the paper's width, and much shorter training. The full run removes
+# both differences at once. To tell them apart, we also trained the narrow network for longer. In
+# this *long run*, SGD has 70 epochs, and its step size times its epochs is about the paper's. MFV
+# has the paper's own 100 epochs and step size, and it starts from random weights. The images and
+# the calibration splits are those of the main run.
 #
 # The table is for $\alpha = 0.05$. Its coverages and sizes are those of credible sets on clean
 # images. The last column is the effect of thr at severity 5, in points, with a paired 95% interval.
@@ -1054,6 +1091,7 @@ plt.show()
 trainings = {
     "Main run": summaries["cifar10"],
     "Long run": pd.read_csv(cifar.folder / "long_training.csv"),
+    "Full run": results.summary_table(full),
 }
 by_training = pd.concat(trainings, names=["run"]).query("alpha == 0.05")
 by_training = by_training.reset_index("run")
@@ -1062,7 +1100,9 @@ by_training = by_training.sort_index()
 
 training_rows = []
 for method in "sgd", "mfv", "laplace":
-    for name in trainings:
+    for name, table in trainings.items():
+        if method not in set(table["method"]):
+            continue
         clean = by_training.loc[method, name, "cred", 0]
         moved = by_training.loc[method, name, "thr", 5]
         training_rows.append(
@@ -1090,56 +1130,73 @@ for method in "sgd", "mfv", "laplace":
 as_table(training_rows).format(na_rep="", precision=0)
 
 # %% [markdown]
-# **Longer training does not bring SGD or MFV closer to the paper's coverage.** The accuracy of SGD
-# stays the same, and its credible sets cover even less. With the paper's schedule, MFV still covers
-# about 96%, and thr lowers its coverage by less than in our main run. So at our width, the paper's
-# schedule and a random start do not give the paper's loss of about 10 points. This result rests on
-# one seed.
+# **For SGD, longer training alone does not explain the difference.** It leaves the narrow network's
+# accuracy the same, and its credible sets cover even less. The full-width network is more accurate
+# by over 5 points. Its credible sets are about as small as those of the long run, but they cover
+# the paper's 88%. The row "100 epochs" in the section "LAPLACE's width and training length" is a
+# control for this result. That network differs from the full run's only in its width, and its
+# credible sets cover 83%.
 #
-# **Longer training explains a part of the difference for LAPLACE.** In the long run it over-covers,
-# and thr lowers its coverage under shift, as in the paper. But its sets are still smaller than the
-# paper's.
+# **For LAPLACE, both the width and the length of training matter.** Its coverage and its set size
+# rise from the main run to the long run, and they rise again to about the paper's values in the
+# full run. As LAPLACE over-covers more, thr takes more of its coverage under shift. This is what the
+# paper's rule predicts.
 #
-# The width remains a possible reason for all three differences. We have not trained the paper's
-# full-width network to the end.
+# **For MFV, the length of training does not explain the difference.** With the paper's schedule, it
+# still covers about 96%, and thr lowers its coverage by less than in our main run. So at our width,
+# the paper's schedule and a random start do not give the paper's loss of about 10 points. This
+# result rests on one seed. The width remains a possible reason, since the full run has no MFV.
 #
 # ### LAPLACE's link
 #
 # A *link* turns LAPLACE's Gaussian over the logits into probabilities (Chapter 8). The paper uses
 # the probit approximation. The Monte Carlo link averages the softmax over samples of the same
 # Gaussian, so it has no error except that of sampling. The table compares the credible sets of the
-# two links for the three networks of the long run. It is for clean images, $\alpha = 0.05$ and a
-# prior precision of 1. The differences have paired 95% intervals.
+# two links, for the three networks of the long run and the one network of the full run. It is for
+# clean images, $\alpha = 0.05$ and a prior precision of 1. The Monte Carlo link has 100 samples.
+# The differences have paired 95% intervals.
 
 # %% tags=["hide-input"]
-links = pd.read_csv(cifar.folder / "links.csv")
-links = links.query("set == 'cred' and alpha == 0.05 and severity == 0")
-links = links.set_index("link")
+LINKS = {"probit": "Probit", "mc": "Monte Carlo"}
+links = {}
+for name, run in ("Long run", cifar), ("Full run", full):
+    table = pd.read_csv(run.folder / "links.csv")
+    table = table.query("set == 'cred' and alpha == 0.05 and severity == 0")
+    links[name] = table.set_index("link")
 
 link_rows = []
-for link, description in ("probit", "Probit"), ("mc", "Monte Carlo"):
+for name, by_link in links.items():
+    for link, description in LINKS.items():
+        link_rows.append(
+            {
+                "Run": name,
+                "Link": description,
+                "Coverage": f"{by_link['coverage'][link]:.1%}",
+                "Size": f"{by_link['size'][link]:.2f}",
+            }
+        )
+    gap = by_link.loc["probit - mc"]
+    size_margin = (gap["size_high"] - gap["size_low"]) / 2
     link_rows.append(
         {
-            "Link": description,
-            "Coverage": f"{links['coverage'][link]:.1%}",
-            "Size": f"{links['size'][link]:.2f}",
+            "Run": name,
+            "Link": "Probit minus Monte Carlo",
+            "Coverage": in_points(gap, "coverage") + " points",
+            "Size": f"{gap['size']:+.2f} ± {size_margin:.2f}",
         }
     )
-gap = links.loc["probit - mc"]
-size_margin = (gap["size_high"] - gap["size_low"]) / 2
-link_rows.append(
-    {
-        "Link": "Probit minus Monte Carlo",
-        "Coverage": in_points(gap, "coverage") + " points",
-        "Size": f"{gap['size']:+.2f} ± {size_margin:.2f}",
-    }
-)
 as_table(link_rows)
 
 # %% [markdown]
-# The same Gaussians over-cover through the probit link, and under-cover through the Monte Carlo
-# link. So in these networks it is the link, and not the posterior, that makes LAPLACE over-cover.
-# Chapter 8 explains why the probit link flattens the probabilities too much.
+# In both runs, the probit link makes the credible sets about 60% larger than the Monte Carlo link
+# does. Chapter 8 explains why it flattens the probabilities too much.
+#
+# In the long run, the same Gaussians over-cover through the probit link, and under-cover through
+# the Monte Carlo link. There the link is the whole reason why LAPLACE over-covers.
+#
+# In the full run, the Gaussian over-covers through both links. The Monte Carlo link removes about
+# half of the excess coverage. **So the link explains much of the size of the paper's LAPLACE sets,
+# but it is not the only reason why they over-cover.**
 #
 # ### The paper's advice
 #
@@ -1520,7 +1577,9 @@ verdict_table("cifar10", "6.1")
 # Of the 18 claims about the sign of an effect, 12 agree. The other six are about LAPLACE, or about
 # MFV at $\alpha = 0.01$. The paper expects a loss in those cases, because its models over-cover.
 # Our models do not over-cover there. So these six results bear on the paper's description of the
-# methods, and they do not contradict its rule.
+# methods, and they do not contradict its rule. In the full run, LAPLACE does over-cover, and all
+# four of its effects are losses, as the paper claims. We give no verdict from that run, because it
+# has only one seed.
 #
 # Four claims of the third kind disagree. Three of them give an amount by which thr changes the set
 # size or the coverage of MFV or SGHMC. The fourth says that MFV's credible sets cover more than

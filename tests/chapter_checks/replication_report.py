@@ -144,7 +144,7 @@ for run in last_layers.values():
     assert [fits[m]["settings"].get("epochs") for m in usual] == [200, 200, 1200, None]
     assert {fits[m]["settings"]["prior_precision"] for m in usual} == {5}
 
-# %% after="clean_rows = []"
+# %% after="def beside_the_papers("
 ours, theirs = (
     table["coverage"].xs("cred", level="set").unstack("alpha") - pd.Series({0.01: 0.99, 0.05: 0.95})
     for table in (our_clean, papers_clean)
@@ -161,6 +161,26 @@ assert abs(ours[0.01]["mfv"]) < 0.002
 assert (ours.loc["laplace"].abs() < 0.005).all()
 assert papers_clean["coverage"][0.05, "laplace", "cred"] == 0.99
 assert size["cred"].unstack().idxmax(axis=1).eq("laplace").all()
+
+# %% after="full_clean = results"
+settings = full.manifest["settings"]
+assert [settings[key] for key in ("width", "n_shifted", "n_cal")] == [1, 2000, 1000]
+assert settings["splits"][0] == {"count": 100, "rule": "exact"}
+fits = {(fit["method"], fit["variant"]): fit for fit in settings["fits"]}
+assert {len(fit["seeds"]) for fit in fits.values()} == {1}
+sgd, gaussian = (fits[method, "default"]["settings"] for method in ("sgd", "laplace"))
+assert (sgd["epochs"], sgd["step_size"], sgd["validate_every"]) == (100, 8e-7, 10)
+assert (gaussian["prior_precision"], gaussian["link"]) == (1, "probit")
+assert fits["laplace", "mc"]["settings"] == gaussian | {"link": "mc", "draws": 100}
+trained = pd.read_csv(full.folder / "history.csv").query("method == 'sgd'").set_index("epoch")
+assert trained["validation_accuracy"].idxmax() == 60
+
+theirs = papers_clean.loc[full_clean.index]
+assert len(theirs) == 12
+assert ((full_clean["size"] / theirs["size"] - 1).abs() < 0.05).all()
+covers, printed_covers = (each["coverage"].xs("cred", level="set") for each in (full_clean, theirs))
+assert covers.round(2).tolist() == printed_covers.tolist()
+assert covers[0.05][["sgd", "laplace"]].round(2).tolist() == [0.88, 0.99]
 
 # %% after="def draw_beside("
 excess, effect = {}, {}
@@ -207,7 +227,7 @@ assert round((training + 2 * evaluation) / 60, 1) == 8.8
 # %% after="training_rows = []"
 on_clean = by_training.xs(("cred", 0), level=["set", "severity"])
 of_thr = by_training.xs(("thr", 5), level=["set", "severity"])
-main, long = (on_clean.xs(name, level="run") for name in ("Main run", "Long run"))
+main, long, wide = (on_clean.xs(name, level="run") for name in trainings)
 assert long["train_seeds"].to_dict() == {"sgd": 3, "laplace": 3, "mfv": 1}
 assert abs(long["accuracy"]["sgd"] - main["accuracy"]["sgd"]) < 0.005
 assert long["coverage"]["sgd"] < main["coverage"]["sgd"] < 0.88
@@ -217,11 +237,23 @@ assert of_thr["difference"]["mfv", "Main run"] < of_thr["difference"]["mfv", "Lo
 assert amounts["paper"]["mfv"] == -0.1
 assert long["coverage_low"]["laplace"] > 0.95
 assert of_thr["difference_high"]["laplace", "Long run"] < 0
-assert main["size"]["laplace"] < long["size"]["laplace"] < 4
+assert main["size"]["laplace"] < long["size"]["laplace"] < 4 < wide["size"]["laplace"]
+assert main["coverage"]["laplace"] < long["coverage"]["laplace"] < wide["coverage"]["laplace"]
+assert of_thr["difference"]["laplace"][list(trainings)].is_monotonic_decreasing
+assert wide["accuracy"]["sgd"] > long["accuracy"]["sgd"] + 0.05
+assert abs(wide["size"]["sgd"] - long["size"]["sgd"]) < 0.05
+assert round(wide["coverage"]["sgd"], 2) == 0.88
+assert round(study[np.inf][0.25, 100], 2) == 0.83
+assert "mfv" not in wide.index
 
 # %% after="link_rows = []"
-assert links["coverage_high"]["mc"] < 0.95 < links["coverage_low"]["probit"]
-assert abs(links["size"]["probit"] - by_training["size"]["laplace", "Long run", "cred", 0]) < 1e-4
+for name, by_link in links.items():
+    assert abs(by_link["size"]["probit"] - by_training["size"]["laplace", name, "cred", 0]) < 1e-4
+    assert 1.55 < by_link["size"]["probit"] / by_link["size"]["mc"] < 1.7
+long, wide = links.values()
+assert long["coverage_high"]["mc"] < 0.95 < long["coverage_low"]["probit"]
+assert wide["coverage_low"]["mc"] > 0.95
+assert 0.45 < wide["coverage"]["probit - mc"] / (wide["coverage"]["probit"] - 0.95) < 0.55
 
 # %% after="target_rows = []"
 assert [list(row.values())[1:] for row in target_rows] == [[20, 0, 0], [20, 0, 0], [17, 3, 0]]
@@ -279,6 +311,10 @@ assert len(remarks) == 4
 assert remarks.index.str.match("(MFV|SGHMC), α = 0.05: thr changes").sum() == 3
 comparison = "α = 0.05: under shift MFV's cred sets cover more than SGHMC's"
 assert round(100 * remarks["ours"][comparison]) == -5
+effects = read_verdicts(full).query("section == '6.1' and topic == 'effect'")
+effects = effects[effects["claim"].str.startswith("LAPLACE")]
+assert len(effects) == 4
+assert (effects["high"] < 0).all()
 
 # The general argument, on the three runs.
 found = {

@@ -168,6 +168,16 @@ def test_the_shipped_run_is_of_todays_overnight_settings_with_five_seeds(cifar):
         results.shipped("imagenet")
 
 
+def test_the_shipped_full_run_is_of_todays_settings_with_one_seed_and_the_main_runs_data(cifar):
+    run = results.shipped("cifar10-full")
+    assert read_manifest(run.folder, experiments.settings("cifar10", "full"))
+    assert run.manifest["data"]["checksums"] == cifar.manifest["data"]["checksums"]
+    assert set(run.coverage["train_seeds"]) == {1}
+    assert run.coverage.groupby(["dataset", "severity"]).ngroups == 1 + 19 * 5
+    with pytest.raises(ValueError, match="bayes-conformal run cifar10 --scale full"):
+        next(run.predictions())
+
+
 def test_the_shipped_predictions_give_the_shipped_table(cifar):
     keys = ["method", "variant", "set", "alpha"]
     clean = [p for p in cifar.predictions() if p.severity == 0]

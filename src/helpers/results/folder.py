@@ -264,7 +264,8 @@ def shipped(experiment: str) -> Run:
 
     `SHIPPED_RUNS` names them: "cifar10", "organamnist", "retinamnist" and, once the paper's organ
     experiment has run, "medmnist"; Chapter 22's last layers, "pretrained-cifar10" and
-    "pretrained-organamnist"; and "digits" and "fashion", which have tables but no predictions.
+    "pretrained-organamnist"; and "digits", "fashion" and "cifar10-full", which have tables but no
+    predictions. The last is the paper's own network, with one seed.
 
     >>> from helpers import results
     >>> results.shipped("cifar10").manifest["scale"]
