@@ -972,8 +972,8 @@ beside_the_papers(our_clean, METHODS)
 # ### The paper's own network
 #
 # These differences could come from a fault in our code, or from our smaller network. The full run
-# tells the two causes apart for SGD and LAPLACE. It uses the same code as the main run, with the
-# network and the training that the paper's tables give.
+# tells the two causes apart for SGD and LAPLACE. It runs our code with the network and the training
+# that the paper's tables give.
 #
 # | Setting | The full run |
 # |---|---|
@@ -983,7 +983,8 @@ beside_the_papers(our_clean, METHODS)
 # | Each corruption, at each severity | 2,000 images, corrupted by our code |
 # | Calibration | 1,000 images; 100 random splits |
 #
-# The next table is laid out like the last one, with the paper's numbers in brackets.
+# The next table gives the results on the calibration images. Again the paper's numbers are in
+# brackets.
 
 # %% tags=["hide-input"]
 full_clean = results.calibration_table(full).set_index(KEYS)
@@ -1080,12 +1081,14 @@ plt.show()
 # The main run has a quarter of the paper's width, and much shorter training. The full run removes
 # both differences at once. To tell them apart, we also trained the narrow network for longer. In
 # this *long run*, SGD has 70 epochs, and its step size times its epochs is about the paper's. MFV
-# has the paper's own 100 epochs and step size, and it starts from random weights. The images and
-# the calibration splits are those of the main run.
+# has the paper's own 100 epochs and step size, and it starts from random weights. The long run has
+# the same images and calibration splits as the main run.
 #
 # The table is for $\alpha = 0.05$. Its coverages and sizes are those of credible sets on clean
-# images. The last column is the effect of thr at severity 5, in points, with a paired 95% interval.
-# Where there is only one seed, the interval leaves out the variation between trainings.
+# images. Ours are measured on the test images, so they differ a little from those on the
+# calibration images above. The last column is the effect of thr at severity 5, in points, with a
+# paired 95% interval. Where there is only one seed, the interval leaves out the variation between
+# trainings.
 
 # %% tags=["hide-input"]
 trainings = {
@@ -1192,7 +1195,7 @@ as_table(link_rows)
 # does. Chapter 8 explains why it flattens the probabilities too much.
 #
 # In the long run, the same Gaussians over-cover through the probit link, and under-cover through
-# the Monte Carlo link. There the link is the whole reason why LAPLACE over-covers.
+# the Monte Carlo link. So in those networks, it is the link that makes LAPLACE over-cover.
 #
 # In the full run, the Gaussian over-covers through both links. The Monte Carlo link removes about
 # half of the excess coverage. **So the link explains much of the size of the paper's LAPLACE sets,
