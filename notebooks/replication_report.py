@@ -262,12 +262,13 @@ def as_table(rows):
 # gives its settings and its results. Elsewhere, a result for CIFAR-10 is from the main run unless we
 # say otherwise.
 #
-# Seven scripts make further shipped results. Each takes a folder to work in.
+# Eight scripts make further shipped results. Each takes a folder to work in.
 #
 # | Results | Command | CPU minutes |
 # |---|---|--:|
 # | LAPLACE on networks of other sizes | `python -m studies.why_laplace FOLDER` | 70 |
 # | Our CIFAR-10 network, trained for longer | `python -m studies.long_training FOLDER` | 75 |
+# | MFV at our width and at the paper's | `python -m studies.wide_mfv FOLDER` | 210 |
 # | SGHMC with and without restarts | `python -m studies.why_one_cycle FOLDER` | 140 |
 # | The remedies of Chapter 16 | `python -m studies.matching FOLDER` | 115 |
 # | The DistGP study of Chapters 20 and 21 | `python -m studies.distgp FOLDER` | 70 |
@@ -358,7 +359,7 @@ as_table(fit_rows)
 # | SGD's checkpoints | Validated every 10 epochs | Validated after each epoch, except in the full run |
 # | SGHMC's step size | Falls and restarts, in cycles of 75 epochs | One cycle of 30 epochs on CIFAR-10, and five short cycles on the other data |
 # | SGHMC's preconditioner | Starts at zero, in its library | Starts at the prior precision. From zero, a weight with no gradient jumps far on the first step. |
-# | Batch normalisation | Samples use running statistics, in its library | Each sample estimates its own statistics |
+# | Batch normalisation, which only ResNet18 has | Samples use running statistics, in its library | Each sample estimates its own statistics |
 # | ResNet18 | All 11 million weights | A quarter of the channels. On the smallest feature maps, some weights of a filter only ever multiply the zeros of the padding. We drop those weights, which cannot affect the output. |
 # | Medical images | Trains on OrganCMNIST and tests on OrganSMNIST. Its numbers of images match version 2.2.3 of MedMNIST, and later versions have slightly different numbers. | OrganAMNIST and RetinaMNIST, from version 2.2.4 |
 # | LAPLACE | On CIFAR-10 only, in PyTorch | On every data set, in JAX |

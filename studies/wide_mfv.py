@@ -2,17 +2,20 @@
 
 Usage: python -m studies.wide_mfv FOLDER
 
-It trains one MFV at the main run's width and one at the paper's, in FOLDER, where it resumes. Both
-stand in for the paper's MFV: they have 40 of its 100 epochs, and steps that add up to the paper's.
-The images and calibration splits are the main run's.
+It trains three fits in FOLDER, where it resumes. The fit "wide" stands in for the paper's MFV. It
+has the paper's width, 40 of its 100 epochs, and steps that add up to the paper's. The fit "narrow"
+differs from it only in having the main run's width. The fit "long" is narrow too, but has the
+paper's own schedule, so it shows what the shortening does.
 
-It writes `wide_mfv.csv`, which compares the two, and their histories in `wide_mfv_history.csv`.
+The images and calibration splits are the main run's. It writes `wide_mfv.csv`, which compares the
+fits, and their histories in `wide_mfv_history.csv`.
 """
 
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -25,8 +28,20 @@ from helpers.results.estimates import average
 from helpers.results.folder import evaluation_of
 from helpers.results.tables import estimate_table, less_baseline, write_intervals
 
-WIDTHS = {"narrow": 0.25, "wide": 1.0}
-EPOCHS = 40
+
+class Design(NamedTuple):
+    """The two settings in which the fits differ."""
+
+    width: float
+    epochs: int
+
+
+FITS = {
+    "long": Design(width=0.25, epochs=100),
+    "narrow": Design(width=0.25, epochs=40),
+    "wide": Design(width=1.0, epochs=40),
+}
+COMPARISONS = [("narrow", "long"), ("wide", "narrow")]
 SEED = 6  # that of the MFV in `long_training`
 FIGURES = ["accuracy", "coverage", "size", "difference"]
 
@@ -48,28 +63,28 @@ def shortened(method: posteriors.MFV, epochs: int) -> posteriors.MFV:
     )
 
 
-def train(dataset: Dataset, width: float, folder: Path) -> posteriors.Posterior:
-    """Return the study's MFV at one width, from random weights."""
+def train(dataset: Dataset, design: Design, folder: Path) -> posteriors.Posterior:
+    """Return one of the study's fits, from random weights."""
     return posteriors.fit(
-        shortened(papers_mfv(), EPOCHS),
-        build_network("alexnet", width, dataset.classes),
+        shortened(papers_mfv(), design.epochs),
+        build_network("alexnet", design.width, dataset.classes),
         dataset.train,
         validation=dataset.validation,
         seed=SEED,
-        folder=folder / f"width-{width:g}",
+        folder=folder,
     )
 
 
 def predict(
-    posterior: posteriors.Posterior, task: Task, width: str
+    posterior: posteriors.Posterior, task: Task, name: str
 ) -> Iterator[results.Predictions]:
-    """Yield the variant `width`'s predictions, on clean images and at the highest severity."""
+    """Yield the variant `name`'s predictions, on clean images and at the highest severity."""
     severities = 0, max(each.severity for each in task.shifted)
     for each in task.sets:
         if each.severity in severities:
             yield results.Predictions(
                 method="mfv",
-                variant=width,
+                variant=name,
                 probs=posterior.predict(each.images()),
                 labels=each.labels,
                 dataset=each.dataset,
@@ -78,19 +93,20 @@ def predict(
             )
 
 
-def widths_table(predictions: Iterable[results.Predictions], run: results.Run) -> pd.DataFrame:
-    """Return the figures by `width`, on a run's calibration splits, as means over the shifts.
+def fits_table(predictions: Iterable[results.Predictions], run: results.Run) -> pd.DataFrame:
+    """Return the figures by `fit`, on a run's calibration splits, as means over the shifts.
 
-    The width is "narrow", "wide" or "wide - narrow". The column `difference` is a set's coverage
-    less that of cred. Each figure has a 95% interval, which is paired for both kinds of difference.
+    A fit is a name, such as "wide", or a comparison, such as "wide - narrow". The column
+    `difference` is a set's coverage less that of cred. Each figure has a 95% interval, which is
+    paired for both kinds of difference.
     """
     rows = estimate_table(predictions, evaluation_of(run))
     rows["difference"] = less_baseline(rows, "coverage", "set", "cred")
     means = rows.groupby(["variant", "set", "alpha", "severity"])[FIGURES].agg(average)
-    narrow = means.loc["narrow"]
-    wide = means.loc["wide"]
-    by_width = {"narrow": narrow, "wide": wide, "wide - narrow": wide - narrow}
-    table = pd.concat(by_width, names=["width"]).reset_index()
+    by_fit = {name: means.loc[name] for name in FITS}
+    for changed, control in COMPARISONS:
+        by_fit[f"{changed} - {control}"] = by_fit[changed] - by_fit[control]
+    table = pd.concat(by_fit, names=["fit"]).reset_index()
     classes = run.manifest["data"]["classes"]
     write_intervals(table, ["accuracy", "coverage", "difference"], -1, 1)
     write_intervals(table, ["size"], -classes, classes)
@@ -98,17 +114,17 @@ def widths_table(predictions: Iterable[results.Predictions], run: results.Run) -
 
 
 def main(folder: Path) -> None:
-    """Train and measure the two networks, and write their tables beside the main run's."""
+    """Train and measure the fits, and write their tables beside the main run's."""
     shipped = results.shipped("cifar10")
     task = load_task(experiments.settings("cifar10", "overnight"), manifest=shipped.manifest)
     predictions: list[results.Predictions] = []
     epochs = []
-    for name, width in WIDTHS.items():
-        posterior = train(task.dataset, width, folder)
+    for name, design in FITS.items():
+        posterior = train(task.dataset, design, folder / name)
         predictions += predict(posterior, task, name)
-        epochs += [{"width": name, **row} for row in posterior.history]
+        epochs += [{"fit": name, **row} for row in posterior.history]
     history = pd.DataFrame(epochs).drop(columns="seconds")
-    write_text(shipped.folder / "wide_mfv.csv", to_csv(widths_table(predictions, shipped)))
+    write_text(shipped.folder / "wide_mfv.csv", to_csv(fits_table(predictions, shipped)))
     write_text(shipped.folder / "wide_mfv_history.csv", to_csv(history))
 
 
