@@ -158,6 +158,12 @@ def in_points(row, column):
     return f"{100 * row[column]:+.1f} ± {100 * margin:.1f}"
 
 
+def in_labels(row):
+    """Write a difference in set size with its margin."""
+    margin = (row["size_high"] - row["size_low"]) / 2
+    return f"{row['size']:+.2f} ± {margin:.2f}"
+
+
 def as_table(rows):
     """Lay out rows of text, aligned on the left and with no index."""
     left = {"selector": "th, td", "props": "text-align: left"}
@@ -185,19 +191,20 @@ def as_table(rows):
 #    network, and not a method. They also depend on LAPLACE's prior precision, and on the
 #    approximation that it uses to predict.
 # 3. **Our losses of coverage are smaller than the paper's** for MFV and for SGHMC. On the CT images
-#    our shift is milder. On CIFAR-10 we do not know the reason. Longer training did not enlarge
-#    MFV's loss, and we have no results for these two methods with the paper's own network.
+#    our shift is milder. On CIFAR-10, our narrow network is one reason for MFV. With the paper's
+#    width and 40 of its 100 epochs, one MFV fit lost 16 points, where the paper's loses about 10.
+#    We do not know the reason for SGHMC, which we have not run with the paper's own network.
 # 4. **The paper's advice to prefer a posterior under shift is mostly advice to use larger sets.**
 #    We added a control that has equally large sets and no posterior. Only ENS beat that control
 #    under every shift of CIFAR-10 and the CT images.
 # 5. **Set sizes forecast the direction slightly better than clean coverage does.** The forecast
 #    from sizes is that the coverage will rise if the conformal sets are larger than the credible
 #    sets on clean data.
-# 6. **This is a small replication.** We trained the paper's own network only once. Our other
-#    networks are narrower, and most are trained for less time. We made the corruptions with our own
-#    code, and did not use the official CIFAR-10-C files. We have not run the paper's own shift of
-#    the CT images. Our copy of the paper has its text, tables and captions but no plots, so we
-#    compare only with its printed numbers.
+# 6. **This is a small replication.** We trained the paper's own network once with SGD, and once
+#    with a shortened MFV. Our other networks are narrower, and most are trained for less time. We
+#    made the corruptions with our own code, and did not use the official CIFAR-10-C files. We have
+#    not run the paper's own shift of the CT images. Our copy of the paper has its text, tables and
+#    captions but no plots, so we compare only with its printed numbers.
 #
 # ## Terms, and the paper's words for them
 #
@@ -268,7 +275,7 @@ def as_table(rows):
 # |---|---|--:|
 # | LAPLACE on networks of other sizes | `python -m studies.why_laplace FOLDER` | 70 |
 # | Our CIFAR-10 network, trained for longer | `python -m studies.long_training FOLDER` | 75 |
-# | MFV at our width and at the paper's | `python -m studies.wide_mfv FOLDER` | 210 |
+# | MFV with other widths and schedules | `python -m studies.wide_mfv FOLDER` | 260 |
 # | SGHMC with and without restarts | `python -m studies.why_one_cycle FOLDER` | 140 |
 # | The remedies of Chapter 16 | `python -m studies.matching FOLDER` | 115 |
 # | The DistGP study of Chapters 20 and 21 | `python -m studies.distgp FOLDER` | 70 |
@@ -406,7 +413,8 @@ as_table(fit_rows)
 # step size and the number of epochs equal to the paper's. For MFV on CIFAR-10, the paper has 100
 # epochs at a step size of 4e-4, so our 12 epochs have a step size of 3.3e-3. For SGHMC we keep the
 # same product for the burn-in. Our burn-in is 100 times shorter than the paper's, so our step size
-# is 100 times larger.
+# is 100 times larger. This rule is only approximate. The section "MFV's width and schedule" shows
+# that two schedules with the same product can give different posteriors.
 #
 # SGD has a different rule. Its loss is a sum over the training images, so its gradient grows with
 # the number of images. If the paper has $N$ training images and we have $N'$, then we multiply the
@@ -1075,7 +1083,8 @@ plt.show()
 #
 # MFV and SGHMC lose less coverage in our runs than in the paper. On the organs, the likely reason
 # is that our shift is milder. SGD's credible sets cover 94% under our shift, and 68% under the
-# paper's. On CIFAR-10 we have not found the reason. The next section tests one possibility.
+# paper's. On CIFAR-10 we have not found the reason for SGHMC. For MFV, the next two sections show
+# that the width and the training schedule both matter.
 #
 # ### What width and the length of training explain
 #
@@ -1146,10 +1155,90 @@ as_table(training_rows).format(na_rep="", precision=0)
 # full run. As LAPLACE over-covers more, thr takes more of its coverage under shift. This is what the
 # paper's rule predicts.
 #
-# **For MFV, the length of training does not explain the difference.** With the paper's schedule, it
+# **For MFV, longer training alone does not explain the difference.** With the paper's schedule, it
 # still covers about 96%, and thr lowers its coverage by less than in our main run. So at our width,
 # the paper's schedule and a random start do not give the paper's loss of about 10 points. This
-# result rests on one seed. The width remains a possible reason, since the full run has no MFV.
+# result rests on one seed. The full run has no MFV, so the next section tests its width separately.
+#
+# ### MFV's width and schedule
+#
+# We have not trained MFV with both the paper's width and its 100 epochs. Our *stand-in* for that fit
+# has the paper's width and 40 epochs. Its step size is 1e-3 in place of 4e-4, so that the step size
+# times the epochs is the paper's. Two controls show what each of these choices does.
+#
+# | Fit | Width | Epochs | Step size | Its purpose |
+# |---|---|--:|--:|---|
+# | Long | A quarter | 100 | 4e-4 | It has the paper's schedule. It repeats the MFV of the long run. |
+# | Narrow | A quarter | 40 | 1e-3 | It differs from the long fit only in its schedule. |
+# | Wide | The paper's | 40 | 1e-3 | It is the stand-in. It differs from the narrow fit only in its width. |
+#
+# Each fit has one seed and starts from random weights. We validate it ten times, and keep the most
+# accurate checkpoint. The images and calibration splits are those of the main run. The next table
+# has the same columns as the one above, and also the mean of the weights' standard deviations
+# $\sigma$. Its last two rows are differences, with paired 95% intervals. The intervals leave out
+# the variation between trainings.
+
+# %% tags=["hide-input"]
+by_fit = pd.read_csv(cifar.folder / "wide_mfv.csv")
+by_fit = by_fit.set_index(["fit", "alpha", "set", "severity"]).sort_index()
+mfv_history = pd.read_csv(cifar.folder / "wide_mfv_history.csv")
+best_rows = mfv_history.groupby("fit")["validation_accuracy"].idxmax()
+checkpoints = mfv_history.loc[best_rows].set_index("fit")
+
+mfv_rows = []
+for name in "long", "narrow", "wide":
+    clean = by_fit.loc[name, 0.05, "cred", 0]
+    moved = by_fit.loc[name, 0.05, "thr", 5]
+    mfv_rows.append(
+        {
+            "Fit": name.capitalize(),
+            "Mean σ": f"{checkpoints['mean_sigma'][name]:.2f}",
+            "Accuracy": f"{clean['accuracy']:.1%}",
+            "Coverage": f"{clean['coverage']:.1%}",
+            "Size": f"{clean['size']:.2f}",
+            "Effect of thr": in_points(moved, "difference"),
+        }
+    )
+theirs = papers_clean.loc[0.05, "mfv", "cred"]
+mfv_rows.append(
+    {
+        "Fit": "The paper's",
+        "Coverage": f"{theirs['coverage']:.0%}",
+        "Size": f"{theirs['size']:.2f}",
+        "Effect of thr": f"about {100 * amounts['paper']['mfv']:+.0f}",
+    }
+)
+for name in "narrow - long", "wide - narrow":
+    clean = by_fit.loc[name, 0.05, "cred", 0]
+    moved = by_fit.loc[name, 0.05, "thr", 5]
+    mfv_rows.append(
+        {
+            "Fit": name.replace("-", "minus").capitalize(),
+            "Accuracy": in_points(clean, "accuracy"),
+            "Coverage": in_points(clean, "coverage"),
+            "Size": in_labels(clean),
+            "Effect of thr": in_points(moved, "difference"),
+        }
+    )
+as_table(mfv_rows).format(na_rep="")
+
+# %% [markdown]
+# **At the paper's width, MFV over-covers as the paper's does.** The stand-in's credible sets cover
+# 99% of the clean images, and thr lowers their coverage under shift by about 16 points. That loss is
+# about twice the loss of the narrow fit. So our narrow network is one reason why the main run's MFV
+# loses less coverage than the paper's.
+#
+# **The schedule matters too, so the stand-in does not reproduce the paper's amounts.** Its sets are
+# larger than the paper's, and so is its loss of coverage. The controls suggest a reason. At a
+# quarter of the width, fewer and larger steps give larger standard deviations and larger credible
+# sets. They also add about 5 points to the loss. If the schedule had the same effect at the paper's
+# width, then the paper's schedule would give a loss of about 10 points, which is the paper's value.
+# That is an extrapolation from one seed, and we have not measured it.
+#
+# Both schedules have the same model and the same ELBO to maximise, so why do they differ? The
+# paper's schedule ends before the ELBO has reached its maximum. In its last epoch, the long fit's
+# negative ELBO is about 229,000, whereas the narrow fit reaches about 171,000. So MFV's coverage
+# here depends on how far the optimiser got, and not only on the prior and the data.
 #
 # ### LAPLACE's link
 #
@@ -1180,13 +1269,12 @@ for name, by_link in links.items():
             }
         )
     gap = by_link.loc["probit - mc"]
-    size_margin = (gap["size_high"] - gap["size_low"]) / 2
     link_rows.append(
         {
             "Run": name,
             "Link": "Probit minus Monte Carlo",
             "Coverage": in_points(gap, "coverage") + " points",
-            "Size": f"{gap['size']:+.2f} ± {size_margin:.2f}",
+            "Size": in_labels(gap),
         }
     )
 as_table(link_rows)
@@ -1582,8 +1670,8 @@ verdict_table("cifar10", "6.1")
 # MFV at $\alpha = 0.01$. The paper expects a loss in those cases, because its models over-cover.
 # Our models do not over-cover there. So these six results bear on the paper's description of the
 # methods, and they do not contradict its rule. In the full run, LAPLACE does over-cover, and all
-# four of its effects are losses, as the paper claims. We give no verdict from that run, because it
-# has only one seed.
+# four of its effects are losses, as the paper claims. The same is true of our stand-in for MFV at
+# the paper's width. We give no verdict from these two results, because each has only one seed.
 #
 # Four claims of the third kind disagree. Three of them give an amount by which thr changes the set
 # size or the coverage of MFV or SGHMC. The fourth says that MFV's credible sets cover more than

@@ -246,6 +246,45 @@ assert round(wide["coverage"]["sgd"], 2) == 0.88
 assert round(study[np.inf][0.25, 100], 2) == 0.83
 assert "mfv" not in wide.index
 
+# %% after="mfv_rows = []"
+fit_clean = by_fit.xs((0.05, "cred", 0), level=["alpha", "set", "severity"])
+fit_effect = by_fit.xs((0.05, "thr", 5), level=["alpha", "set", "severity"])
+points = 100 * fit_effect["difference"]
+assert mfv_history.groupby("fit")["epoch"].max().to_dict() == {
+    "long": 100,
+    "narrow": 40,
+    "wide": 40,
+}
+assert (mfv_history.groupby("fit")["validation_accuracy"].count() == 10).all()
+
+# The long fit repeats the long run's MFV.
+for figure_name in "accuracy", "coverage", "size":
+    repeated = on_clean[figure_name]["mfv", "Long run"]
+    assert np.isclose(fit_clean[figure_name]["long"], repeated, rtol=0.002)
+
+# The width.
+papers_mfv = papers_clean.loc[0.05, "mfv", "cred"]
+assert round(fit_clean["coverage"]["wide"], 2) == papers_mfv["coverage"] == 0.99
+assert round(points["wide"]) == -16
+assert round(points["wide"] / points["narrow"], 1) == 2
+assert fit_effect["difference_high"]["wide - narrow"] < 0
+
+# The schedule.
+assert fit_clean["size_low"]["wide"] > papers_mfv["size"]
+assert fit_effect["difference_high"]["wide"] < amounts["paper"]["mfv"]
+assert checkpoints["mean_sigma"]["narrow"] > checkpoints["mean_sigma"]["long"]
+assert fit_clean["size_low"]["narrow - long"] > 0
+assert round(points["narrow - long"]) == -5
+assert round(points["wide"] - points["narrow - long"]) == -10
+last_loss = mfv_history.groupby("fit")["loss"].last().round(-3)
+assert last_loss[["long", "narrow"]].tolist() == [229_000, 171_000]
+
+# The stand-in over-covers at both targets, and all four of its effects are losses.
+stand_in = by_fit.loc["wide"].reset_index()
+assert stand_in.query("set == 'cred' and severity == 0").eval("coverage_low > 1 - alpha").all()
+effects = stand_in.query("set != 'cred' and severity == 5")
+assert (effects["difference_high"] < 0).tolist() == [True] * 4
+
 # %% after="link_rows = []"
 for name, by_link in links.items():
     assert abs(by_link["size"]["probit"] - by_training["size"]["laplace", name, "cred", 0]) < 1e-4
