@@ -259,7 +259,7 @@ assert (mfv_history.groupby("fit")["validation_accuracy"].count() == 10).all()
 
 # The long fit repeats the long run's MFV.
 for figure_name in "accuracy", "coverage", "size":
-    repeated = on_clean[figure_name]["mfv", "Long run"]
+    repeated = by_training[figure_name]["mfv", "Long run", "cred", 0]
     assert np.isclose(fit_clean[figure_name]["long"], repeated, rtol=0.002)
 
 # The width.

@@ -37,7 +37,7 @@ def test_the_table_has_the_summarys_figures_and_a_paired_difference(finished):
     # Three of the run's methods stand in for the three fits.
     predictions = [
         replace(each, method="mfv", variant=name)
-        for method, name in [("mfv", "wide"), ("sghmc", "narrow"), ("laplace", "long")]
+        for method, name in [("mfv", "wide"), ("sghmc", "narrow"), ("ens", "long")]
         for each in finished.predictions(method)
     ]
     cell = ["set", "alpha", "severity"]
@@ -47,7 +47,7 @@ def test_the_table_has_the_summarys_figures_and_a_paired_difference(finished):
         (table.loc["wide"], summary.loc["mfv"]),
         (table.loc["narrow"], summary.loc["sghmc"]),
         (table.loc["wide - narrow"], summary.loc["mfv"] - summary.loc["sghmc"]),
-        (table.loc["narrow - long"], summary.loc["sghmc"] - summary.loc["laplace"]),
+        (table.loc["narrow - long"], summary.loc["sghmc"] - summary.loc["ens"]),
     ]:
         np.testing.assert_allclose(ours[wide_mfv.FIGURES], theirs.loc[ours.index], atol=1e-4)
 
