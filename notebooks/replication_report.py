@@ -1173,10 +1173,12 @@ as_table(training_rows).format(na_rep="", precision=0)
 # | Wide | The paper's | 40 | 1e-3 | It is the stand-in. It differs from the narrow fit only in its width. |
 #
 # Each fit has one seed and starts from random weights. We validate it ten times, and keep the most
-# accurate checkpoint. The images and calibration splits are those of the main run. The next table
-# has the same columns as the one above, and also the mean of the weights' standard deviations
-# $\sigma$. Its last two rows are differences, with paired 95% intervals. The intervals leave out
-# the variation between trainings.
+# accurate checkpoint. The images and calibration splits are those of the main run. The next table is
+# for $\alpha = 0.05$. It gives the mean of the weights' standard deviations $\sigma$, and then the
+# accuracy and the credible sets' coverage and size on clean test images. The last column is the
+# effect of thr at severity 5. The last two rows are differences, with paired 95% intervals, and
+# those of accuracy and coverage are in points. The intervals leave out the variation between
+# trainings.
 
 # %% tags=["hide-input"]
 by_fit = pd.read_csv(cifar.folder / "wide_mfv.csv")
@@ -1231,14 +1233,14 @@ as_table(mfv_rows).format(na_rep="")
 # **The schedule matters too, so the stand-in does not reproduce the paper's amounts.** Its sets are
 # larger than the paper's, and so is its loss of coverage. The controls suggest a reason. At a
 # quarter of the width, fewer and larger steps give larger standard deviations and larger credible
-# sets. They also add about 5 points to the loss. If the schedule had the same effect at the paper's
-# width, then the paper's schedule would give a loss of about 10 points, which is the paper's value.
-# That is an extrapolation from one seed, and we have not measured it.
+# sets. They also add about 5 points to the loss of coverage. If the schedule had the same effect at
+# the paper's width, then the paper's schedule would give a loss of about 10 points, which is the
+# paper's value. That is an extrapolation from one seed, and we have not measured it.
 #
-# Both schedules have the same model and the same ELBO to maximise, so why do they differ? The
-# paper's schedule ends before the ELBO has reached its maximum. In its last epoch, the long fit's
-# negative ELBO is about 229,000, whereas the narrow fit reaches about 171,000. So MFV's coverage
-# here depends on how far the optimiser got, and not only on the prior and the data.
+# The long fit and the narrow fit have the same ELBO to maximise, so why do they differ? At this
+# width, the paper's schedule ends before the ELBO has reached its maximum. In its last epoch, the
+# long fit's negative ELBO is about 229,000, whereas the narrow fit reaches about 171,000. So MFV's
+# coverage here depends on how far the optimiser got, and not only on the prior and the data.
 #
 # ### LAPLACE's link
 #
