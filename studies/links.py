@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from helpers import results
-from helpers.results.estimates import average
 from helpers.results.folder import DEFAULT, evaluation_of
-from helpers.results.tables import estimate_table, write_intervals
+from helpers.results.tables import estimate_table
+from studies.paired import paired_table
 
 LINKS_FILE = "links.csv"
 FIGURES = ["coverage", "size"]
@@ -32,12 +32,11 @@ def links_table(run: results.Run) -> pd.DataFrame:
     """
     rows = estimate_table(predictions_at_the_ends(run), evaluation_of(run))
     rows["link"] = rows["variant"].map(_LINK_OF_VARIANT)
-    means = rows.groupby(["link", "set", "alpha", "severity"])[FIGURES].agg(average)
-    probit = means.loc["probit"]
-    monte_carlo = means.loc["mc"]
-    by_link = {"probit": probit, "mc": monte_carlo, "probit - mc": probit - monte_carlo}
-    table = pd.concat(by_link, names=["link"]).reset_index()
-    classes = run.manifest["data"]["classes"]
-    write_intervals(table, ["coverage"], -1, 1)
-    write_intervals(table, ["size"], -classes, classes)
-    return table
+    return paired_table(
+        rows,
+        by="link",
+        names=["probit", "mc"],
+        comparisons=[("probit", "mc")],
+        figures=FIGURES,
+        classes=run.manifest["data"]["classes"],
+    )

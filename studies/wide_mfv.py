@@ -24,9 +24,9 @@ from helpers._core.files import to_csv, write_text
 from helpers.data import Dataset
 from helpers.experiments.catalogue import build_network, load_task
 from helpers.experiments.task import Task
-from helpers.results.estimates import average
 from helpers.results.folder import evaluation_of
-from helpers.results.tables import estimate_table, less_baseline, write_intervals
+from helpers.results.tables import estimate_table, less_baseline
+from studies.paired import paired_table
 
 
 class Design(NamedTuple):
@@ -102,15 +102,14 @@ def fits_table(predictions: Iterable[results.Predictions], run: results.Run) -> 
     """
     rows = estimate_table(predictions, evaluation_of(run))
     rows["difference"] = less_baseline(rows, "coverage", "set", "cred")
-    means = rows.groupby(["variant", "set", "alpha", "severity"])[FIGURES].agg(average)
-    by_fit = {name: means.loc[name] for name in FITS}
-    for changed, control in COMPARISONS:
-        by_fit[f"{changed} - {control}"] = by_fit[changed] - by_fit[control]
-    table = pd.concat(by_fit, names=["fit"]).reset_index()
-    classes = run.manifest["data"]["classes"]
-    write_intervals(table, ["accuracy", "coverage", "difference"], -1, 1)
-    write_intervals(table, ["size"], -classes, classes)
-    return table
+    return paired_table(
+        rows.rename(columns={"variant": "fit"}),
+        by="fit",
+        names=FITS,
+        comparisons=COMPARISONS,
+        figures=FIGURES,
+        classes=run.manifest["data"]["classes"],
+    )
 
 
 def main(folder: Path) -> None:
